@@ -1,0 +1,65 @@
+"""Checks on JSON that the model wrote. Nothing here rewrites a value."""
+
+import json
+import re
+from typing import NoReturn
+
+_SPACE = " \t\r\n"
+_OBJECT_OPENING = re.compile(r'\s*\{\s*["}]')
+
+
+def _reject(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+# Numbers stay text: only their form matters, and Python refuses to convert very long ones.
+_SYNTAX = json.JSONDecoder(parse_constant=_reject, parse_int=str, parse_float=str)
+
+
+def _value_end(text: str) -> int | None:
+    try:
+        return _SYNTAX.raw_decode(text, len(text) - len(text.lstrip(_SPACE)))[1]
+    except (ValueError, RecursionError):
+        return None
+
+
+def is_json(text: str) -> bool:
+    end = _value_end(text)
+    return end is not None and not text[end:].strip(_SPACE)
+
+
+def resembles_json(text: str) -> bool:
+    """True for JSON, and for an object that starts well and is then broken."""
+    return bool(_OBJECT_OPENING.match(text)) or is_json(text)
+
+
+def arguments_in(body: str) -> str | None:
+    """The one JSON object that is the body, as written, less any closing brackets after it."""
+    end = _value_end(body) if _OBJECT_OPENING.match(body) else None
+    if end is None or body[end:].strip(_SPACE + ")]}"):
+        return None
+    return body[:end] if body[end:].strip(_SPACE) else body
+
+
+class ObjectScanner:
+    """Sees where the first JSON object of a growing text closes, reading each character once."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+        self._in_string = self._escaped = False
+
+    def closes_in(self, text: str) -> bool:
+        for character in text:
+            if self._escaped:
+                self._escaped = False
+            elif self._in_string:
+                self._escaped, self._in_string = character == "\\", character != '"'
+            elif character == "{":
+                self._depth += 1
+            elif self._depth and character == '"':
+                self._in_string = True
+            elif self._depth and character == "}":
+                self._depth -= 1
+                if not self._depth:
+                    return True
+        return False

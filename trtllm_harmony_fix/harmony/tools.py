@@ -1,0 +1,38 @@
+"""The tools that a turn may call, and the calls that it makes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    takes_text: bool = False  # its body is free text, not a JSON object
+    built_in: bool = False  # addressed as `python` or `browser.search`, outside the `functions` namespace
+
+    @property
+    def recipient(self) -> str:
+        return self.name if self.built_in else f"functions.{self.name}"
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: str
+
+
+class Offer:
+    """The tools on offer. With `any_function`, every name under `functions.` counts as offered."""
+
+    def __init__(self, tools: Iterable[Tool] = (), *, any_function: bool = False) -> None:
+        self.tools = {tool.name: tool for tool in tools if tool.name}
+        self.any_function = any_function
+        self.longest_first = sorted(self.tools, key=len, reverse=True)
+
+    def __bool__(self) -> bool:
+        return self.any_function or bool(self.tools)
+
+    def __getitem__(self, name: str) -> Tool:
+        return self.tools.get(name) or Tool(name)
