@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from .decoder import Decoder, Text
+from .calls import may_be_nameless_call
+from .decoder import Decoder
 from .json_text import ObjectScanner
 from .tokens import CHANNEL, END, START, STOP_TOKENS, Vocabulary
 from .tools import Offer
+from .transcript import Text
 
 
 class EagerDecoder(Decoder):
@@ -20,7 +22,7 @@ class EagerDecoder(Decoder):
         texts = super().feed(tokens)
         if not self.damage:
             self._release_bangs()
-        return texts + self._take_texts()
+        return texts + self.transcript.take_unsent()
 
     def _add_text(self, text: str) -> None:
         if self._released:
@@ -28,8 +30,8 @@ class EagerDecoder(Decoder):
         super()._add_text(text)
         if self._scanner and not self._message.streaming_as and self._scanner.closes_in(text):
             self._scanner = None
-            header, _ = self._header_and_body(ends_in_call=False)
-            if header.has_recipient or self._may_be_nameless_call(header, "{"):
+            header, _ = self._message.split(self._offer, ends_in_call=False)
+            if header.has_recipient or may_be_nameless_call(header, "{", self._offer):
                 self._close(None)
                 self._released = True
 

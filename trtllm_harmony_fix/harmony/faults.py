@@ -3,37 +3,58 @@
 import enum
 
 
+class Remedy(enum.Enum):
+    RECOVER = "read on"  # the tokens have one reading
+    STEER = "steer"  # the output is sound, but the request asks for something else
+    RESUME = "resume, else fail"
+    FAIL = "fail"
+
+
+_RECOVER, _STEER, _RESUME, _FAIL = Remedy
+
+
 class Fault(enum.Enum):
-    """What went wrong, and whether the turn can still be read without guessing."""
+    """What went wrong, and what is done about it."""
 
-    MISSING_START = True, "A message began without <|start|>."
-    MISSING_END = True, "A message was not closed before the next one began."
-    MISSING_MESSAGE_TOKEN = True, "A message had no <|message|> between its header and its body."
-    IRREGULAR_HEADER = True, "A header had missing, repeated, glued or unknown words."
-    UNUSABLE_CHANNEL = True, "A message had no usable channel, so its ending decided what it was."
-    WRONG_CHANNEL = True, "A call or an answer was on a channel meant for something else."
-    WRONG_TERMINATOR = True, "A message ended with the wrong token for its kind."
-    STRAY_TOKENS = True, "Tokens that belong to no message were dropped."
-    EMPTY_MESSAGE = True, "A message with no body was dropped."
-    FOREIGN_ROLE = True, "A message written as the user, the system or a tool was dropped."
-    INVALID_UTF8 = True, "Bytes that make no character were replaced with U+FFFD."
-    EMPTY_ARGUMENTS = True, "A call had no body and its tool requires nothing, so its arguments are {}."
-    TRAILING_BRACKETS = True, "Closing brackets after a call's complete arguments were cut."
-    CALL_AFTER_STOP = True, "A further call followed the stop token, and was kept."
-    TEXT_AFTER_STOP = True, "Output after the stop token was dropped."
+    MISSING_START = _RECOVER, "A message began without its start token."
+    MISSING_END = _RECOVER, "A message was not closed before the next one began."
+    MISSING_MESSAGE_TOKEN = _RECOVER, "A message had no token between its header and its body."
+    IRREGULAR_HEADER = _RECOVER, "A header had missing, repeated, glued or unknown words."
+    UNUSABLE_CHANNEL = _RECOVER, "A message had no usable channel, so its ending decided what it was."
+    WRONG_CHANNEL = _RECOVER, "A call or an answer was on a channel meant for something else."
+    WRONG_TERMINATOR = _RECOVER, "A message ended with the wrong token for its kind."
+    STRAY_TOKENS = _RECOVER, "Tokens that belong to no message were dropped."
+    EMPTY_MESSAGE = _RECOVER, "A message with no body was dropped."
+    FOREIGN_ROLE = _RECOVER, "A message written as the user, the system or a tool was dropped."
+    INVALID_UTF8 = _RECOVER, "Bytes that make no character were replaced with U+FFFD."
+    EMPTY_ARGUMENTS = _RECOVER, "A call had no body and its tool requires nothing, so its arguments are {}."
+    TRAILING_BRACKETS = _RECOVER, "Closing brackets after a call's complete arguments were cut."
+    CALL_AFTER_STOP = _RECOVER, "A further call followed the stop token, and was kept."
+    TEXT_AFTER_STOP = _RECOVER, "Output after the stop token was dropped."
+    EXTRA_CALL = _RECOVER, "A further call was dropped, because parallel_tool_calls is false."
+    BUDGET_NOT_ENFORCED = _RECOVER, "Reasoning ran past its budget, because the turn could not be submitted again."
 
-    MISSING_RECIPIENT = False, "The model made a call with no readable tool name."
-    AMBIGUOUS_RECIPIENT = False, "The model named two different tools in one call."
-    UNKNOWN_TOOL = False, "The model called a tool that the request did not offer."
-    CALL_NOT_ALLOWED = False, "The model made a call although the request allows none."
-    MISSING_ARGUMENTS = False, "The model named a tool but wrote no arguments for it."
-    INVALID_ARGUMENTS = False, "The arguments of the model's call are not one JSON object."
-    NO_ANSWER = False, "The model stopped with neither an answer nor a call."
-    TOKEN_LOOP = False, "The model emitted a long run of token 0 (!)."
-    INVALID_ANSWER = False, "The model's answer is not the JSON that the request asks for."
-    ENGINE_ERROR = False, "The engine failed or dropped the request."
+    BUDGET_REACHED = _STEER, "The model's reasoning reached the request's budget."
+    CALL_REQUIRED = _STEER, "The model did not make the call that tool_choice requires."
 
-    def __init__(self, recoverable: bool, meaning: str) -> None:
-        self.recoverable = recoverable
+    MISSING_RECIPIENT = _RESUME, "The model made a call with no readable tool name."
+    AMBIGUOUS_RECIPIENT = _RESUME, "The model named two different tools in one call."
+    UNKNOWN_TOOL = _RESUME, "The model called a tool that the request did not offer."
+    CALL_NOT_ALLOWED = _RESUME, "The model made a call although the request allows none."
+    MISSING_ARGUMENTS = _RESUME, "The model named a tool but wrote no arguments for it."
+    INVALID_ARGUMENTS = _RESUME, "The arguments of the model's call are not one JSON object."
+    ARGUMENTS_BREAK_SCHEMA = _RESUME, "The arguments of the model's call do not fit the strict tool's schema."
+    NO_ANSWER = _RESUME, "The model stopped with neither an answer nor a call."
+    TOKEN_LOOP = _RESUME, "The model emitted a long run of token 0 (!)."
+    REASONING_LOOP = _RESUME, "The model's reasoning repeated itself exactly, at length."
+    INVALID_ANSWER = _RESUME, "The model's answer is not the JSON that the request asks for."
+
+    RESUME_TOO_LONG = _FAIL, "The turn was damaged, and resuming it needs a longer prompt than the engine accepts."
+    SCHEMA_CHECK_FAILED = _FAIL, "The model's output could not be checked against the request's schema."
+    ENGINE_ERROR = _FAIL, "The engine failed or dropped the request."
+    INTERNAL_ERROR = _FAIL, "trtllm-harmony-fix itself failed."
+
+    def __init__(self, remedy: Remedy, meaning: str) -> None:
+        self.remedy = remedy
         self.meaning = meaning
         self.code = self.name.lower()

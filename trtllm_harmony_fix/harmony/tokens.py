@@ -1,6 +1,6 @@
 """Harmony's special token ids, and the bytes of the ordinary ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 BANG = 0  # "!", which is what argmax picks from NaN logits
@@ -35,22 +35,35 @@ def is_ordinary(token: int) -> bool:
 class Vocabulary:
     """Looks up ordinary tokens, and remembers those that are whole characters. Share one between decoders."""
 
-    def __init__(self, token_bytes: Callable[[int], bytes]) -> None:
+    def __init__(self, token_bytes: Callable[[int], bytes], encode: Callable[[str], list[int]]) -> None:
         self._token_bytes = token_bytes
-        self.plain_text: dict[int, str] = {}
+        self.encode = encode  # to ordinary tokens only: a marker in the text stays text
+        self._plain: dict[int, str] = {}
 
     @classmethod
     def of(cls, encoding: Any) -> "Vocabulary":
         """Wrap an openai-harmony encoding."""
-        return cls(lambda token: encoding.decode([token], errors="surrogateescape").encode(errors="surrogateescape"))
+        return cls(
+            lambda token: encoding.decode([token], errors="surrogateescape").encode(errors="surrogateescape"),
+            lambda text: encoding.encode(text, disallowed_special=()),
+        )
+
+    def plain(self, tokens: Sequence[int]) -> str | None:
+        """Their text, if each is known to be whole characters and nothing more."""
+        if len(tokens) == 1:
+            return self._plain.get(tokens[0])
+        try:
+            return "".join(map(self._plain.__getitem__, tokens))
+        except KeyError:
+            return None
 
     def bytes_of(self, token: int) -> bytes:
-        if (text := self.plain_text.get(token)) is not None:
+        if (text := self._plain.get(token)) is not None:
             return text.encode()
         raw = self._token_bytes(token)
         text = raw.decode(errors="ignore")
         if token != BANG and text.encode() == raw:  # runs of BANG must be counted, so it is never plain
-            self.plain_text[token] = text
+            self._plain[token] = text
         return raw
 
     def spell(self, token: int) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 class Tool:
     name: str
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    strict: bool = False
     takes_text: bool = False  # its body is free text, not a JSON object
     built_in: bool = False  # addressed as `python` or `browser.search`, outside the `functions` namespace
 
@@ -24,11 +25,22 @@ class Call:
 
 
 class Offer:
-    """The tools on offer. With `any_function`, every name under `functions.` counts as offered."""
+    """The tools on offer, and what the request says about calling them."""
 
-    def __init__(self, tools: Iterable[Tool] = (), *, any_function: bool = False) -> None:
+    def __init__(
+        self,
+        tools: Iterable[Tool] = (),
+        *,
+        any_function: bool = False,
+        required: bool = False,
+        named: str | None = None,
+        parallel: bool = True,
+    ) -> None:
         self.tools = {tool.name: tool for tool in tools if tool.name}
-        self.any_function = any_function
+        self.any_function = any_function  # every name under `functions.` counts as offered
+        self.required = required or named is not None
+        self.named = named
+        self.parallel = parallel
         self.longest_first = sorted(self.tools, key=len, reverse=True)
 
     def __bool__(self) -> bool:

@@ -1,0 +1,1 @@
+"""The commands `trtllm-harmony-serve` and `trtllm-harmony`."""

@@ -1,0 +1,83 @@
+"""A small HTTP client for OpenAI-compatible servers. It uses no proxy and follows no redirect."""
+
+import contextlib
+import http.client
+import json
+import time
+import urllib.parse
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+MAX_REPLY_BYTES = 64 * 1024 * 1024
+
+
+class Unreachable(Exception):
+    pass
+
+
+@dataclass
+class Exchange:
+    status: int = 0
+    text: str = ""  # the body, unless it was an event stream
+    events: list[tuple[float, str]] | None = None  # each event's data, and the second at which it came
+    seconds: float = 0.0
+    broken: str | None = None  # why the reply stopped short
+    timed_out: bool = False
+
+
+@dataclass
+class Client:
+    url: str
+    api_key: str | None = field(default=None, repr=False)
+    timeout: float = 60.0  # for a whole exchange
+
+    def get(self, path: str) -> Exchange:
+        return self._exchange("GET", path, None)
+
+    def post(self, path: str, body: Any) -> Exchange:
+        return self._exchange("POST", path, json.dumps(body).encode())
+
+    def _exchange(self, method: str, path: str, body: bytes | None) -> Exchange:
+        parts = urllib.parse.urlsplit(self.url)
+        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        headers = {"Content-Type": "application/json"}
+        if self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key}"
+        exchange, started = Exchange(), time.monotonic()
+        with contextlib.closing(kind(parts.hostname or "", parts.port, timeout=self.timeout)) as connection:
+            try:
+                connection.connect()
+            except OSError as error:
+                raise Unreachable(f"Cannot connect to {self.url}: {error.strerror or error}.") from error
+            try:
+                connection.request(method, parts.path + path, body, headers)
+                self._read(connection.getresponse(), exchange, started)
+            except TimeoutError:
+                exchange.broken, exchange.timed_out = f"no complete reply within {self.timeout:g} s", True
+            except (OSError, http.client.HTTPException) as error:
+                exchange.broken = f"the connection broke ({type(error).__name__})"
+        exchange.seconds = time.monotonic() - started
+        return exchange
+
+    def _read(self, response: http.client.HTTPResponse, exchange: Exchange, started: float) -> None:
+        exchange.status = response.status
+        if "text/event-stream" not in response.headers.get("content-type", ""):
+            exchange.text = b"".join(self._chunks(response, started)).decode(errors="replace")
+            return
+        exchange.events, pending = [], b""
+        for chunk in self._chunks(response, started):
+            *blocks, pending = (pending + chunk).replace(b"\r\n", b"\n").split(b"\n\n")
+            for block in blocks:
+                if data := [line[5:].strip() for line in block.split(b"\n") if line.startswith(b"data:")]:
+                    exchange.events.append((time.monotonic() - started, b"\n".join(data).decode(errors="replace")))
+
+    def _chunks(self, response: http.client.HTTPResponse, started: float) -> Iterator[bytes]:
+        size = 0
+        while chunk := response.read1(1 << 16):
+            size += len(chunk)
+            if time.monotonic() - started > self.timeout:
+                raise TimeoutError
+            if size > MAX_REPLY_BYTES:
+                raise http.client.LineTooLong("reply")
+            yield chunk

@@ -1,0 +1,36 @@
+"""`trtllm-harmony decode`"""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from ..harmony.tools import Offer, Tool
+from .explain import explain, shown
+from .turn_files import read_entries
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, allow_dash=True))
+@click.option("--tool", "tools", multiple=True, metavar="NAME", help="For ids and text: a tool on offer. Default: any.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, one for each turn.")
+def decode(file: Path, tools: tuple[str, ...], as_json: bool) -> None:
+    """Explain what a model's output means, and what is wrong with it.
+
+    FILE is a capture, a JSON list of token ids, Harmony text, or a file of cases. Exits 1 if it holds a fault.
+    """
+    found_fault = False
+    for entry in read_entries(file, Offer(map(Tool, tools), any_function=not tools)):
+        explanation = explain(entry.capture)
+        summary = explanation.to_json()
+        found_fault |= bool(summary["faults"])
+        if as_json:
+            click.echo(json.dumps({"id": entry.id, **summary}))
+            continue
+        click.secho(f"{shown(entry.id)}: {summary['outcome']}", bold=True)
+        if entry.capture.note:
+            click.echo(f"  {shown(entry.capture.note)}")
+        tokens = () if entry.is_case else explanation.token_lines()
+        click.echo("\n".join([*tokens, *explanation.fault_lines(), *explanation.result_lines()]))
+    sys.exit(int(found_fault))

@@ -1,0 +1,102 @@
+"""Runs a capture through the turn runner, and describes what happened for people or for programs."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from ..harmony.transcript import Kind, Text
+from ..turn.engine import Submission
+from ..turn.result import Result, TurnError
+from ..turn.runner import Turn
+from ..wire.capture import Capture
+from ..wire.replay import replay_turn
+
+_MAX_STEPS_SHOWN = 40
+_MAX_STEP_WIDTH = 400
+
+
+def shown(text: object) -> str:
+    """Text from a model or a server, made safe for a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+@dataclass
+class Explanation:
+    capture: Capture
+    turn: Turn
+    submissions: list[Submission]
+    texts: list[Text]
+    ending: Result | TurnError
+
+    def to_json(self) -> dict[str, Any]:
+        result = self.ending if isinstance(self.ending, Result) else None
+        outcome = self.turn.history.outcome
+        return {
+            "outcome": outcome and outcome.value,
+            "reasoning": "".join(text for kind, text in self.texts if kind is Kind.REASONING) or None,
+            "content": (result and result.content) or None,
+            "tool_calls": [{"name": c.name, "arguments": _parsed(c.arguments)} for c in result.calls] if result else [],
+            "finish_reason": result and result.finish_reason,
+            "faults": [fault.code for fault in self.turn.history.faults],
+        }
+
+    def token_lines(self) -> Iterator[str]:
+        spell = self.turn.vocabulary.spell
+        for number, steps in enumerate(self.capture.attempts):
+            if number < len(self.submissions) and (prefix := self.submissions[number].prefix):
+                continued = shown("".join(map(spell, prefix)))
+                yield f"  submitted again, the prompt now ending: {click.style(continued[-_MAX_STEP_WIDTH:], dim=True)}"
+            hidden = range(_MAX_STEPS_SHOWN // 2, len(steps) - _MAX_STEPS_SHOWN // 2)
+            for index, step in enumerate(steps):
+                if index not in hidden:
+                    tokens = shown("·".join(map(spell, step.tokens)))
+                    if len(tokens) > _MAX_STEP_WIDTH:
+                        tokens = f"{tokens[: _MAX_STEP_WIDTH // 2]} … {tokens[-_MAX_STEP_WIDTH // 2 :]}"
+                    yield f"  step {index + 1:>2}  {tokens}"
+                elif index == hidden.start:
+                    yield f"  … {len(hidden)} more steps"
+
+    def fault_lines(self) -> Iterator[str]:
+        for fault, position in self.turn.history.faults.items():
+            yield f"  {click.style(fault.code, fg='yellow')} at token {position}: {fault.meaning}"
+
+    def result_lines(self) -> Iterator[str]:
+        summary = self.to_json()
+        for key in ("reasoning", "content"):
+            if summary[key]:
+                yield f"  {key}: {shown(summary[key])}"
+        if isinstance(self.ending, TurnError):
+            yield f"  error: {self.ending.fault.code}"
+            return
+        for call in self.ending.calls:
+            yield f"  call: {shown(call.name)} {shown(call.arguments)}"
+        yield f"  finish_reason: {self.ending.finish_reason}"
+
+
+def explain(capture: Capture) -> Explanation:
+    logging.getLogger(__name__.partition(".")[0]).addHandler(logging.NullHandler())  # the explanation says it all
+
+    async def run() -> Explanation:
+        turn, engine = replay_turn(capture, capture.rules)
+        texts: list[Text] = []
+        try:
+            return Explanation(capture, turn, engine.submissions, texts, await turn.run(texts.extend))
+        except TurnError as error:
+            return Explanation(capture, turn, engine.submissions, texts, error)
+
+    return asyncio.run(run())
+
+
+def _parsed(arguments: str) -> Any:
+    """An object where the arguments are one; free text and bad JSON stay as written."""
+    try:
+        value = json.loads(arguments)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return arguments
+    return value

@@ -1,0 +1,18 @@
+"""`trtllm-harmony`: the tools round the server. Exit status: 0 fine, 1 a fault was found, 2 bad usage or input."""
+
+import click
+
+from .. import __version__
+from .decode import decode
+from .demo import demo
+from .replay import replay
+
+
+@click.group(commands=[decode, demo, replay], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Tools for gpt-oss on TensorRT-LLM. To serve a model, run trtllm-harmony-serve."""
+
+
+if __name__ == "__main__":
+    main()

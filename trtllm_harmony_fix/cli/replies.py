@@ -1,0 +1,100 @@
+"""Folds a server's reply, streamed or not, into what a client would make of it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .client import Exchange
+
+
+@dataclass
+class Received:
+    status: int = 0
+    error: str | None = None
+    reasoning: str = ""
+    content: str = ""
+    calls: list[dict[str, Any]] = field(default_factory=list)  # id, name, and arguments as sent
+    finish: str | None = None
+    breaches: list[str] = field(default_factory=list)  # of the streaming protocol
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    first_token_seconds: float | None = None
+    seconds: float = 0.0
+
+
+def read_chat(exchange: Exchange) -> Received:
+    return fold(exchange, _chat_body, _chat_chunk)
+
+
+def fold(exchange: Exchange, body: Callable[[Received, Any], None], event: Callable[[Received, Any], None]) -> Received:
+    reply = Received(exchange.status, exchange.broken, seconds=exchange.seconds)
+    if exchange.status != 200:
+        reply.error = reply.error or f"HTTP {exchange.status}: {exchange.text[:500]}"
+        return reply
+    try:
+        if exchange.events is None and not exchange.broken:
+            body(reply, json.loads(exchange.text))
+        for seconds, data in exchange.events or ():
+            if data != "[DONE]":
+                event(reply, json.loads(data))
+            if reply.first_token_seconds is None and (reply.reasoning or reply.content or reply.calls):
+                reply.first_token_seconds = seconds
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        reply.error = f"the reply is not in OpenAI's format ({type(error).__name__}: {error})"
+    if not (reply.error or reply.finish):
+        reply.breaches.append("no finish reason")
+    return reply
+
+
+def read_usage(reply: Received, usage: Any, total: str) -> None:
+    if usage and usage.get(total) is not None:
+        reply.output_tokens = int(usage[total])
+        reasoning = (usage.get(f"{total}_details") or {}).get("reasoning_tokens")
+        reply.reasoning_tokens = None if reasoning is None else int(reasoning)
+
+
+def _chat_body(reply: Received, body: Any) -> None:
+    if body.get("error"):
+        reply.error = json.dumps(body["error"])
+        return
+    choice = body["choices"][0]
+    _add_text(reply, choice["message"])
+    for call in choice["message"].get("tool_calls") or ():
+        reply.calls.append({"id": call.get("id"), **{key: call["function"][key] for key in ("name", "arguments")}})
+    reply.finish = choice.get("finish_reason")
+    read_usage(reply, body.get("usage"), "completion_tokens")
+
+
+def _chat_chunk(reply: Received, chunk: Any) -> None:
+    if chunk.get("error"):
+        reply.error = json.dumps(chunk["error"])
+        return
+    read_usage(reply, chunk.get("usage"), "completion_tokens")
+    for choice in chunk["choices"]:
+        if choice.get("index"):
+            continue
+        delta = choice.get("delta") or {}
+        _add_text(reply, delta)
+        for part in delta.get("tool_calls") or ():
+            _add_call_part(reply, part)
+        reply.finish = choice.get("finish_reason") or reply.finish
+
+
+def _add_text(reply: Received, message: Any) -> None:
+    reply.reasoning += message.get("reasoning_content") or message.get("reasoning") or ""
+    reply.content += message.get("content") or ""
+
+
+def _add_call_part(reply: Received, part: Any) -> None:
+    index, function = part.get("index"), part.get("function") or {}
+    if type(index) is not int:
+        reply.breaches.append("a call's delta has no integer index")
+        index = 0
+    call = next((call for call in reply.calls if call["index"] == index), None)
+    if call is None:
+        reply.calls.append(call := {"index": index, "id": part.get("id"), "name": "", "arguments": ""})
+    elif part.get("id") or (function.get("name") and call["name"]):
+        reply.breaches.append("a call's id or name is repeated")
+    call["name"] = call["name"] or function.get("name") or ""
+    call["arguments"] += function.get("arguments") or ""

@@ -1,0 +1,111 @@
+"""The four kinds of file that `decode` takes, each read as captures."""
+
+import functools
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ..harmony.tokens import BANG, MARKERS, START, Vocabulary
+from ..harmony.tools import Offer
+from ..turn.engine import Step
+from ..turn.rules import Rules
+from ..wire import options
+from ..wire.capture import Capture
+from ..wire.errors import BadRequest
+from .files import BadInput, capture_at, json_values, read_text
+
+_TOKEN_OF = {marker: token for token, marker in MARKERS.items()}
+_MARKER = "|".join(map(re.escape, _TOKEN_OF))
+_PIECE = re.compile(rf"({_MARKER}|<\\\|\w+\\\|>|!{{2,}})")
+_LINE_BREAKS = re.compile(r"(?<=\|>)\s*\n\s*(?=<\|start\|>)")
+
+
+class Entry(NamedTuple):
+    id: Any
+    capture: Capture
+    is_case: bool = False
+
+
+@functools.cache
+def load_vocabulary() -> Vocabulary:
+    import openai_harmony
+
+    try:
+        return Vocabulary.of(openai_harmony.load_harmony_encoding("HarmonyGptOss"))
+    except openai_harmony.HarmonyError as error:
+        folder = os.environ.get("TIKTOKEN_ENCODINGS_BASE")
+        source = f"from {folder}" if folder else "from the network"
+        raise BadInput(
+            f"The vocabulary could not be loaded {source} ({error}). "
+            "Set TIKTOKEN_ENCODINGS_BASE to a folder that holds o200k_base.tiktoken."
+        ) from error
+
+
+def encode_harmony(text: str, vocabulary: Vocabulary) -> list[int]:
+    r"""`<|end|>` is the special token and `<\|end\|>` the same characters as text. Each `!` of a run is token 0."""
+    tokens = []
+    for index, piece in enumerate(_PIECE.split(text)):
+        if index % 2 == 0:
+            tokens += vocabulary.encode(piece)
+        elif piece in _TOKEN_OF:
+            tokens.append(_TOKEN_OF[piece])
+        else:
+            tokens += [BANG] * len(piece) if piece[0] == "!" else vocabulary.encode(piece.replace("\\", ""))
+    return tokens
+
+
+def read_entries(path: Path, offer: Offer) -> list[Entry]:
+    """`offer` applies to token ids and text, which say nothing of the request."""
+    text = read_text(path)
+    looks_like_json = text.lstrip()[0] in "{[" and not re.search(rf"(?:{_MARKER})\s*$", text)
+    if not looks_like_json and path.suffix not in (".json", ".jsonl"):
+        if not re.search(_MARKER, text):
+            raise BadInput.at(
+                path, 1, "not a capture, a list of token ids, a file of cases, or text with Harmony markers"
+            )
+        harmony = _LINE_BREAKS.sub("", re.sub(r"^\s*\n|\n\s*$", "", text))
+        return [Entry(path.name, _raw_turn(encode_harmony(harmony, load_vocabulary()), offer))]
+    values = list(json_values(path, text))
+    if not values:
+        raise BadInput.at(path, 1, "the file is empty")
+    if len(values) == 1 and isinstance(items := values[0][1], list) and items and isinstance(items[0], dict):
+        values = [(values[0][0], item) for item in items]
+    return [_entry(path, line, value, offer) for line, value in values]
+
+
+def _entry(path: Path, line: int, value: Any, offer: Offer) -> Entry:
+    if isinstance(value, list):
+        for index, token in enumerate(value):
+            if type(token) is not int or token < 0:
+                raise BadInput.at(path, line, f"item {index + 1} of the list, {token!r:.40}, is not a token id")
+        if not value:
+            raise BadInput.at(path, line, "the list holds no token ids")
+        return Entry(path.name, _raw_turn(value, offer))
+    if not isinstance(value, dict):
+        raise BadInput.at(path, line, "expected a capture, a case or a list of token ids")
+    if "format" in value or "attempts" in value:
+        return Entry(path.name, capture_at(path, line, value))
+    try:
+        return Entry(value.get("id", f"line {line}"), _case(value), is_case=True)
+    except BadRequest as error:
+        raise BadInput.at(path, line, str(error)) from error
+
+
+def _case(case: dict[str, Any]) -> Capture:
+    if (output := options.get(case, "output", str)) is None:
+        raise BadRequest("output", "is missing.")
+    if (finish := case.get("engine_finish", "stop")) not in ("stop", "length"):
+        raise BadRequest("engine_finish", 'must be "stop" or "length".')
+    tools = [tool if "function" in tool else {"function": tool} for tool in options.objects(case, "tools")]
+    request = {key: case.get(key) for key in ("tool_choice", "response_format")} | {"tools": tools}
+    return _one_attempt(options.chat_rules(request), encode_harmony(output, load_vocabulary()), finish)
+
+
+def _raw_turn(tokens: list[int], offer: Offer) -> Capture:
+    role = [START, *load_vocabulary().encode("assistant")]  # the prompt's last tokens, which people often copy too
+    return _one_attempt(Rules(offer), tokens[len(role) :] if tokens[: len(role)] == role else tokens, "stop")
+
+
+def _one_attempt(rules: Rules, tokens: list[int], finish: Literal["stop", "length"]) -> Capture:
+    return Capture.of(rules, [[Step(tokens, finish)]], load_vocabulary())

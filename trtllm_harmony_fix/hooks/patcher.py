@@ -1,0 +1,85 @@
+"""Finds upstream's attributes by shape, replaces them, and puts them back."""
+
+import importlib
+import inspect
+import logging
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from .catalogue import Hook
+
+logger = logging.getLogger(__name__)
+_INHERITED = object()
+
+
+class DoesNotFit(Exception):
+    """This TensorRT-LLM lacks something that the hook needs."""
+
+
+def find(module: str, name: str) -> Any:
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise DoesNotFit(f"{module}.{name} is missing ({error})") from error
+
+
+def method(owner: Any, name: str, *parameters: str, is_async: bool = False) -> Any:
+    """The method, provided that it takes these parameters."""
+    label = f"{owner.__name__}.{name}"
+    if not callable(found := getattr(owner, name, None)):
+        raise DoesNotFit(f"{label} is missing")
+    if missing := [parameter for parameter in parameters if parameter not in inspect.signature(found).parameters]:
+        raise DoesNotFit(f"{label} takes no {', '.join(missing)}")
+    if inspect.iscoroutinefunction(found) != is_async:
+        raise DoesNotFit(f"{label} is {'not ' if is_async else ''}a coroutine")
+    return found
+
+
+class Patcher:
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], None]] = []
+
+    def replace(self, owner: Any, name: str, replacement: Any) -> None:
+        original = vars(owner).get(name, _INHERITED)
+        setattr(owner, name, replacement)
+        self._undo.append(lambda: delattr(owner, name) if original is _INHERITED else setattr(owner, name, original))
+
+    def undo(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+
+class Installation:
+    """The hooks of one process, and how each fared."""
+
+    def __init__(self) -> None:
+        self.states: dict[str, tuple[str, str]] = {}  # name: applied, skipped or unfit; and why
+        self._patchers: list[Patcher] = []
+
+    def new_patcher(self) -> Patcher:
+        self._patchers.append(Patcher())
+        return self._patchers[-1]
+
+    def apply(self, hooks: Iterable[Hook], skip: Collection[str]) -> None:
+        for hook in hooks:
+            if not self.is_applied(hook.name):
+                self.states[hook.name] = ("skipped", "--harmony-skip") if hook.name in skip else self._install(hook)
+
+    def is_applied(self, name: str) -> bool:
+        return self.states.get(name, ("",))[0] == "applied"
+
+    def undo(self) -> None:
+        while self._patchers:
+            self._patchers.pop().undo()
+        self.states.clear()
+
+    def _install(self, hook: Hook) -> tuple[str, str]:
+        patcher = self.new_patcher()
+        try:
+            importlib.import_module(f"{__package__}.{hook.module}").install(patcher)
+        except Exception as error:
+            patcher.undo()
+            if not isinstance(error, DoesNotFit):
+                logger.exception("Installing the hook %s failed", hook.name)
+            return "unfit", str(error)
+        return "applied", ""

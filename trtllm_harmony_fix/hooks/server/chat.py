@@ -1,0 +1,48 @@
+"""Hook `chat`: /v1/chat/completions goes through our turn runner."""
+
+import functools
+from typing import Any
+
+from ...wire import options
+from ...wire.chat import ChatWriter
+from ...wire.errors import BadRequest, error_response
+from ...wire.reply import Reply
+from ..patcher import Patcher, find, method
+from . import takeover
+from .request_fields import fields_of
+from .routes import mark_as_hooked
+from .state import STATE
+from .vocabulary import ADAPTER_MODULE
+
+_FIELDS = (
+    *("model", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
+    *("stop", "include_stop_str_in_output"),
+)
+
+
+def install(patcher: Patcher) -> None:
+    server_class = find("tensorrt_llm.serve.openai_server", "OpenAIServer")
+    original = method(server_class, "chat_harmony", "request", "raw_request", is_async=True)
+    find(ADAPTER_MODULE, "get_harmony_adapter")
+    takeover.install(patcher)
+
+    @functools.wraps(original)
+    async def chat_harmony(self: Any, request: Any, raw_request: Any = None) -> Any:
+        disaggregated = getattr(request, "disaggregated_params", None)
+        if getattr(disaggregated, "request_type", None) == "context_only":
+            return await original(self, request, raw_request)  # one token, for a generation server to go on from
+        fields = fields_of(request, raw_request, _FIELDS)
+        try:
+            rules = options.chat_rules(fields)
+            await options.check_schemas(rules, "response_format")
+        except BadRequest as error:
+            return error_response(error)
+        taken = takeover.Takeover(self, raw_request, rules)
+        if refusal := await taken.run(lambda: original(self, request, raw_request)):
+            return refusal
+        writer = ChatWriter(fields, taken.turns, taken.call.usage)
+        reply = Reply(taken.turns, writer, STATE.record, taken.report_metrics)
+        return await reply.response(getattr(raw_request, "receive", None))
+
+    mark_as_hooked(chat_harmony)
+    patcher.replace(server_class, "chat_harmony", chat_harmony)

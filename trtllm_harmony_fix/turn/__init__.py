@@ -1,0 +1,1 @@
+"""Runs one model turn against an engine, under a request's rules."""

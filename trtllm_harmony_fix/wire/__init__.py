@@ -1,0 +1,1 @@
+"""OpenAI's formats: request options in; chunks, events and errors out."""
