@@ -47,6 +47,7 @@ class Transcript:
 
     def begin(self, kind: Kind, text: str) -> None:
         """Send the start of a message, on a new line if one of its sort came before."""
+        earlier: Kind | None
         if kind is Kind.REASONING:
             earlier = kind if self._has_reasoning else None
             self._has_reasoning = True

@@ -16,7 +16,7 @@ from ..turn.rules import JsonFormat, Rules
 FORMAT, VERSION = "trtllm-harmony-capture", 1
 
 
-def _object(required: Sequence[str] = (), **properties: Any) -> dict[str, Any]:
+def _object(required: Sequence[str] = (), /, **properties: Any) -> dict[str, Any]:
     return {"type": "object", "required": list(required), "properties": properties}
 
 

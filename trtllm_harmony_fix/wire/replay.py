@@ -77,4 +77,5 @@ def _overriding(captured: Rules, asked: Rules, fields: options.Fields) -> Rules:
     given = {name: value for name, value in vars(asked).items() if value or (value == 0 and value is not False)}
     if "tools" in fields or "tool_choice" in fields:
         given["offer"] = asked.offer if asked.offer or fields.get("tool_choice") != "auto" else captured.offer
-    return dataclasses.replace(captured, **given | {"streamed": asked.streamed})
+    given["streamed"] = asked.streamed
+    return dataclasses.replace(captured, **given)

@@ -98,13 +98,16 @@ class Reply:
     async def _stream(self) -> AsyncIterator[str]:
         loop = asyncio.get_running_loop()
         last_sent = loop.time()
+        timer: asyncio.TimerHandle
 
         def keep_alive() -> None:
             nonlocal timer, last_sent
-            if loop.time() >= last_sent + KEEP_ALIVE_SECONDS and not self._work.done():
+            if self._work.done():
+                return
+            if loop.time() >= last_sent + KEEP_ALIVE_SECONDS:
                 self._frames.put_nowait(self._writer.keep_alive())
                 last_sent = loop.time()
-            timer = loop.call_at(last_sent + KEEP_ALIVE_SECONDS, keep_alive) if not self._work.done() else timer
+            timer = loop.call_at(last_sent + KEEP_ALIVE_SECONDS, keep_alive)
 
         timer = loop.call_later(KEEP_ALIVE_SECONDS, keep_alive)
         try:

@@ -44,7 +44,7 @@ def protect() -> None:
         STATE.hooks.undo()
         raise CannotProtect(
             f"Not even the guard fits this TensorRT-LLM: {error}. Tool calls could be lost in silence, so this will "
-            "not start. Use NVIDIA's container and a newer trtllm-harmony-fix, or stock trtllm-serve with no speculation."
+            "not start. Use a newer trtllm-harmony-fix, or stock trtllm-serve with no speculation."
         ) from error
     finally:
         _is_protecting = False

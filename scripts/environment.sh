@@ -1,0 +1,14 @@
+# Sourced by the other scripts. `prepare VENV PIP_ARGUMENTS...` creates VENV and installs into it, unless it is current.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+prepare() {
+    local venv=$root/$1 stamp
+    shift
+    stamp=$venv/.prepared-$( (echo "$@"; cat "$root/pyproject.toml" "$root"/tests/*.txt) | cksum | cut -d' ' -f1)
+    [ -e "$stamp" ] && return
+    echo "Installing into $venv ..." >&2
+    [ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$venv"
+    (cd "$root" && "$venv/bin/pip" install -q --disable-pip-version-check "$@" >&2)
+    touch "$stamp"
+}

@@ -1,0 +1,42 @@
+"""Features that need a server of their own, or that the rig's engine cannot play."""
+
+import pytest
+
+from support import hosts
+from support.harmony import NAMELESS_CALL, RECOVERABLE_CALL, ROME, SOUND_CALL, TOOLS, WANTS_ROME
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_upstreams_request_metrics_are_fed(host, stream):
+    with hosts.serve(host, yaml="return_perf_metrics: true\nperf_metrics_max_requests: 8\n") as server:
+        assert server.chat(server.script(first=SOUND_CALL), tools=TOOLS, stream=stream).calls
+        assert len(server.http.get("/perf_metrics").json()) == 1
+
+
+@pytest.fixture(scope="module", params=["", "num_postprocess_workers: 1\n"], ids=["plain", "workers"])
+def late_server(request):
+    with hosts.serve("B", yaml=request.param) as server:
+        yield server
+
+
+def test_context_only_request_is_left_to_upstream(late_server):
+    marker = late_server.script(first=SOUND_CALL)
+    reply = late_server.chat(marker, tools=TOOLS, max_tokens=1, disaggregated_params={"request_type": "context_only"})
+    (entry,) = late_server.engine_requests(marker)
+    assert (reply.finish, entry["disaggregated"], entry["streaming"]) == ("length", "context_only", False)
+
+
+def test_generation_only_request_is_decoded_but_never_resubmitted(late_server, stream):
+    fields = {"tools": TOOLS, "stream": stream, "disaggregated_params": {"request_type": "generation_only"}}
+    assert late_server.chat(late_server.script(first=RECOVERABLE_CALL), **fields).calls == [["get_weather", ROME]]
+    marker = late_server.script(first=NAMELESS_CALL, **WANTS_ROME)
+    assert "missing_recipient" in late_server.chat(marker, **fields).error
+    entries = hosts.eventually(lambda: late_server.engine_requests(marker))
+    assert [entry["disaggregated"] for entry in entries] == ["generation_only"]
+
+
+def test_ranked_choices_stay_in_one_request(late_server, stream):
+    marker = late_server.script(first=RECOVERABLE_CALL)
+    reply = late_server.chat(marker, tools=TOOLS, n=2, best_of=4, stream=stream)
+    assert reply.finish == "tool_calls" and len(late_server.engine_requests(marker)) == 1
+    assert reply.usage["completion_tokens"] == 2 * late_server.engine_requests(marker)[0]["generated"]

@@ -1,0 +1,95 @@
+"""A scripted gpt-oss: decides which tokens follow a prompt. The script format is in the README."""
+
+import collections
+import json
+import os
+import re
+from pathlib import Path
+
+from openai_harmony import HarmonyEncodingName, load_harmony_encoding
+
+ENCODING = load_harmony_encoding(HarmonyEncodingName.HARMONY_GPT_OSS)
+START = "<|start|>assistant"
+LOOP = "!" * 4096
+_LITERAL = re.compile(r"<\\\|(\w+)\\\|>")
+_attempts: collections.Counter[str] = collections.Counter()
+
+
+def encode(text: str) -> list[int]:
+    """`<|end|>` is the special token, `<\\|end\\|>` the same characters as text; each `!` of a run is token 0."""
+    tokens = []
+    for i, part in enumerate(_LITERAL.split(text)):
+        if i % 2:
+            tokens += ENCODING.encode(f"<|{part}|>", disallowed_special=())
+            continue
+        for piece in re.split(r"(!{2,})", part):
+            tokens += [0] * len(piece) if piece.startswith("!!") else ENCODING.encode(piece, allowed_special="all")
+    return tokens
+
+
+def plan(prompt_tokens: list[int]) -> tuple[dict, str, list[int]]:
+    """Return the script, the part of this turn already in the prompt, and the tokens that the model says next."""
+    prompt = ENCODING.decode(prompt_tokens)
+    last_input = max(prompt.rfind("<|start|>user"), prompt.rfind("<|start|>functions."), 0)
+    prefix = prompt[last_input:].partition(START)[2]
+    names = re.findall(r"rig:([\w.-]+)", prompt[last_input:]) or re.findall(r"rig:([\w.-]+)", prompt)
+    if not names:
+        script = _default_script(prompt)
+        return script, prefix, encode(_continue(script, prefix))
+    script = json.loads(Path(os.environ["RIG_DIR"], names[-1] + ".json").read_text()) | {"name": names[-1]}
+    _attempts[names[-1]] += 1
+    if prefix and script.get("then"):
+        return script, prefix, encode(script["then"][min(_attempts[names[-1]] - 2, len(script["then"]) - 1)])
+    if "first" in script and _attempts[names[-1]] == 1 and not prefix:
+        return script, prefix, encode(script["first"]) if isinstance(script["first"], str) else script["first"]
+    return script, prefix, encode(LOOP if script.get("stubborn") else _continue(script, prefix))
+
+
+def log(script: dict, prompt_tokens: list[int], **entry) -> None:
+    """Note an engine request that has ended, for `Server.engine_requests`."""
+    if folder := os.environ.get("RIG_DIR"):
+        with Path(folder, "engine.jsonl").open("a") as file:
+            print(json.dumps({"script": script["name"], "prompt": ENCODING.decode(prompt_tokens), **entry}), file=file)
+
+
+def _default_script(prompt: str) -> dict:
+    """With no script named: call the first tool, giving each required argument a plain value, or else answer."""
+    tool = re.search(r"namespace functions.*?type (\S+) = \((.*?)\) => any", prompt, re.S)
+    if not tool or "<|start|>functions." in prompt:
+        return {"name": None, "reasoning": "Answer directly.", "answer": "Done."}
+    values = {"string": "Rome", "number": 1, "boolean": True}
+    arguments = {key: values.get(kind, []) for key, kind in re.findall(r"^(\w+): (\w+)", tool[2], re.M)}
+    return {"name": None, "reasoning": "Use the tool.", "call": {"name": tool[1], "arguments": arguments}}
+
+
+def _continue(script: dict, prefix: str) -> str:
+    """What a healthy model with the script's intent says after `prefix`."""
+    if "!!!" in prefix:
+        return LOOP
+    call = script.get("call") or script.get("call_if_forced") or {"name": "unknown", "arguments": {}}
+    bodies = {
+        "analysis": script.get("reasoning", "Think.") + "<|end|>",
+        "call": json.dumps(call["arguments"], ensure_ascii=False, separators=(",", ":")) + "<|call|>",
+        "final": script.get("answer", "Done.") + "<|return|>",
+    }
+    headers = {
+        "analysis": "<|channel|>analysis<|message|>",
+        "call": f"<|channel|>commentary to=functions.{call['name']} <|constrain|>json<|message|>",
+        "final": "<|channel|>final<|message|>",
+    }
+    goal = "call" if "call" in script else "final"
+    ending = START + headers[goal] + bodies[goal]
+    if prefix.endswith("<|end|>"):
+        return ending
+    done, _, tail = prefix.rpartition(START)
+    header, opened, body = tail.partition("<|message|>")
+    if opened:
+        kind = "call" if "to=" in header else "analysis" if "analysis" in header else "final"
+        rest = bodies[kind][len(body) :] if bodies[kind].startswith(body) else bodies[kind][bodies[kind].rindex("<|") :]
+        return rest + (ending if kind == "analysis" else "")
+    recipient_first = f" to=functions.{call['name']}<|channel|>commentary <|constrain|>json<|message|>"
+    order = [goal, "final", "call"] if done else ["analysis", goal, "final", "call"]
+    for kind, full in [*((kind, headers[kind]) for kind in order), ("call", recipient_first)]:
+        if full.startswith(header):
+            return full[len(header) :] + bodies[kind] + (ending if kind == "analysis" else "")
+    return "<|message|>" + bodies["call" if "to=" in header else "final"]

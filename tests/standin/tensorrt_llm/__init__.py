@@ -1,0 +1,9 @@
+"""A small stand-in for TensorRT-LLM, written from its public names and its known faults. CI serves through it.
+
+STANDIN_ERA picks the shape: A (to 1.3.0rc3), B (rc12, rc13), C (late 1.3.0rc), or D, whose chat handler has moved.
+"""
+
+import os
+
+ERA = os.environ.get("STANDIN_ERA", "B")
+__version__ = f"0+standin.{ERA}"

@@ -1,0 +1,43 @@
+from openai_harmony import Message, Role
+from tensorrt_llm.serve import harmony_adapter as adapter
+
+
+class ConversationHistoryStore:
+    def __init__(self):
+        self.responses, self.conversations = {}, {}
+
+    async def load_response(self, resp_id):
+        return self.responses.get(resp_id)
+
+    async def store_response(self, resp, resp_msgs, prev_resp_id=None):
+        self.responses[resp.id] = resp
+        self.conversations[resp.id] += resp_msgs
+
+
+def _parse_response_input(input_msg, prev_responses):
+    match input_msg.get("type", "message"):
+        case "message":
+            role = Role.DEVELOPER if input_msg["role"] == "system" else Role(input_msg["role"])
+            return Message.from_role_and_content(role, adapter.text_of(input_msg["content"]))
+        case "reasoning":
+            (part,) = input_msg["content"]
+            return Message.from_role_and_content(Role.ASSISTANT, part["text"])
+        case "function_call":
+            return adapter.call(input_msg["name"], input_msg["arguments"])
+        case "function_call_output":
+            (name,) = {made.name for made in prev_responses if getattr(made, "call_id", None) == input_msg["call_id"]}
+            return adapter.result(name, input_msg["output"])
+    raise ValueError(f"cannot render {input_msg['type']}")
+
+
+def prompt_for(request, previous, store):
+    if any(tool["type"] not in ("function", "web_search_preview", "code_interpreter") for tool in request.tools):
+        raise ValueError("cannot render this tool")
+    functions = [tool for tool in request.tools if tool["type"] == "function"]
+    messages = adapter.preface((request.reasoning or {}).get("effort"), request.instructions, functions)
+    messages, calls = (list(store.conversations[previous.id]), previous.output) if previous else (messages, [])
+    items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
+    messages += filter(None, (_parse_response_input(item, calls) for item in items))
+    if request.store:
+        store.conversations[request.request_id] = messages
+    return adapter.render(messages)

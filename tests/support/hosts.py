@@ -1,0 +1,54 @@
+"""The TensorRT-LLMs that tests serve through: our stand-in in each era's shape, and the real source if it is here."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from cpu_rig import server
+
+TESTS = Path(__file__).parent.parent
+OURS = [str(Path(sys.executable).with_name("trtllm-harmony-serve"))]
+STOCK = [sys.executable, "-m", "tensorrt_llm.commands.serve"]
+REAL = pytest.param("real", marks=pytest.mark.skipif(not os.environ.get("TRTLLM_SRC"), reason="TRTLLM_SRC is not set"))
+ALL_HOSTS = ["A", "B", "C", REAL]
+MAIN_HOSTS = ["B", REAL]
+
+
+def environment(host, **more):
+    """`host` None has no TensorRT-LLM at all."""
+    if host == "real":
+        return more
+    paths = [TESTS / "standin", TESTS / "rig"] if host else []
+    return {"TRTLLM_SRC": "", "STANDIN_ERA": host or "", "PYTHONPATH": os.pathsep.join(map(str, paths))} | more
+
+
+def serve(host, *flags, command=OURS, env=None, **options):
+    return server.serve(command, *flags, env=environment(host, **env or {}), **options)
+
+
+def run(host, command, env=None, **options):
+    env = os.environ | environment(host, **env or {})
+    return subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, timeout=180, **options)
+
+
+def python(host, code, **env):
+    """Run a test's code in a process that can import this host's TensorRT-LLM."""
+    done = run(host, [sys.executable, "-c", f"import sys; sys.path.append({str(TESTS)!r})\n{code}"], env)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done
+
+
+def status(running):
+    return running.http.get("/harmony/status").json()
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
