@@ -32,11 +32,15 @@ for case in CASES:
         whole = adapter.harmony_output_to_openai(model.encode(output), tools, case["tool_choice"])
         assert (calls([whole]), whole["content"]) == (expect["tool_calls"], expect["content"] or ""), case["id"]
         for size in (1, 6):
-            deltas = streamed(output, tools, size, case["tool_choice"])
+            has_no_object = output.endswith("<|message|>")  # then only the stop token can release the call
+            deltas = streamed(case["output"] if has_no_object else output, tools, size, case["tool_choice"])
             assert calls(deltas) == expect["tool_calls"], case["id"]
             assert "".join(d.get("content", "") for d in deltas) == (expect["content"] or ""), case["id"]
 
-for read in (lambda text: streamed(text, TOOLS, 6), lambda text: adapter.harmony_output_to_openai(model.encode(text), TOOLS)):
+def whole(text):
+    return adapter.harmony_output_to_openai(model.encode(text), TOOLS)
+
+for read in (whole, lambda text: streamed(text, TOOLS, 6)):
     with pytest.raises(Exception, match="missing_recipient") as raised:
         read(NAMELESS_CALL.removesuffix("<|call|>"))
     assert not isinstance(raised.value, (ValueError, RuntimeError))  # upstream's callers swallow those

@@ -56,7 +56,7 @@ def decode_steps(request, tokens, draft_len, accepted):
         seq_slot=0,
         stop_words_list=convert_wordlist(params._get_stop_words()),
     )
-    limits = dict(max_seq_len=1 << 20, max_num_sequences=1, max_beam_width=1)
+    limits = {"max_seq_len": 1 << 20, "max_num_sequences": 1, "max_beam_width": 1}
     with CudaIsCpu():
         sampler = eagle3.Eagle3OneModelSampler(
             TorchSampler.Args(max_draft_len=draft_len, max_total_draft_tokens=draft_len, **limits)
@@ -80,7 +80,7 @@ def decode_steps(request, tokens, draft_len, accepted):
                     request_ids=[request.id],
                 ),
             )
-            outputs = dict(new_tokens=chosen, new_tokens_lens=counts, next_new_tokens=chosen)
+            outputs = {"new_tokens": chosen, "new_tokens_lens": counts, "next_new_tokens": chosen}
             sample = sampler.sample_async(batch, outputs | {"next_draft_tokens": chosen[:, :draft_len]}, [])
         state.state = LlmRequestState.GENERATION_IN_PROGRESS
         sampler.update_requests(sample)
@@ -166,7 +166,7 @@ class ScriptedExecutor:
                 reason = FinishReason.CANCELLED
             final = reason != FinishReason.NOT_FINISHED
             if final:
-                ended = dict(prefix=prefix, generated=generated, steps=steps, finish=reason.name)
+                ended = {"prefix": prefix, "generated": generated, "steps": steps, "finish": reason.name}
                 model.log(script, request.prompt_token_ids, **ended, **asked)
             if final or request.streaming:
                 response, unsent = _response(request.id, unsent, reason), []

@@ -43,8 +43,8 @@ class ScriptedExecutor:
             finish = finish or ("cancelled" if result.aborted else None)
             if finish:
                 grammar = params.guided_decoding and params.guided_decoding.structural_tag
-                ended = dict(prefix=prefix, generated=generated, steps=step, finish=REASONS[finish])
-                asked |= dict(grammar=grammar, seed=params.seed, streaming=streaming)
+                ended = {"prefix": prefix, "generated": generated, "steps": step, "finish": REASONS[finish]}
+                asked |= {"grammar": grammar, "seed": params.seed, "streaming": streaming}
                 model.log(script, result.prompt_token_ids, **ended, **asked)
             if finish or (streaming and (step == 1 or not step % self.args.stream_interval)):
                 response, unsent = ("tokens", unsent, finish), []
