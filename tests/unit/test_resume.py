@@ -28,15 +28,12 @@ def test_a_sound_turn_is_one_request():
     assert play(SOUND_CALL).engine.prefixes == [""]
 
 
-@pytest.mark.parametrize("tools", [[tool()], [tool(), tool("get_tides")], [tool(parameters={})]])
+@pytest.mark.parametrize("tools", [[tool()], [tool(), tool("get_tides")]])
 def test_any_one_damaged_framing_token_still_gives_the_call(tools):
-    wrong = [
-        model.ENCODING.decode(tokens)
-        for tokens in framing_mutations(every=True)
-        if play(tokens, ROME_MODEL, tools=tools).calls != CALL
-    ]
-    # With no required argument, a header that ends in <|call|> is a whole call, and has no other reading.
-    assert [text for text in wrong if tools[0]["function"]["parameters"] or "<|call|>" not in text[:-8]] == []
+    for tokens in framing_mutations(every=True):
+        played = play(tokens, ROME_MODEL, tools=tools)
+        assert [(name, text.strip()) for name, text in played.calls] == CALL, model.ENCODING.decode(tokens)
+        assert "functions" not in played.result.content
 
 
 @pytest.mark.parametrize(

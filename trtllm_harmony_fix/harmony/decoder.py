@@ -14,6 +14,7 @@ from .transcript import Kind, Passage, Text, Transcript
 
 LOOP_LENGTH = 32
 UNLIMITED = sys.maxsize
+_CALL_LIKE = ("{", "=", "functions")  # arguments, or the rest of a header that <|message|> broke into
 _FILLER = " \t\r\n.,;:!?-…"
 
 
@@ -210,7 +211,7 @@ class Decoder:
             message.has_brace |= "{" in text
             kind, message.may_stream_as = message.may_stream_as, None
             on_commentary = message.header and message.header.channel == COMMENTARY
-            if kind and not (on_commentary and text.lstrip().startswith("{")):
+            if kind and not (on_commentary and text.lstrip().startswith(_CALL_LIKE)):
                 message.streaming_as = kind
                 self.transcript.begin(kind, "".join(message.pieces))
 
@@ -307,8 +308,7 @@ class Decoder:
         is_filler = not (message.header or header.channel or body.strip(_FILLER))
         if message.is_gap and (is_filler or ending == START or self.transcript.answered):
             return self.note(Fault.STRAY_TOKENS)
-        is_header_scrap = not message.header and header.channel != FINAL and body.strip() == "to"
-        if is_filler or is_header_scrap or not body.strip():
+        if is_filler or message.is_broken_off_header(header, body) or not body.strip():
             return self.note(Fault.EMPTY_MESSAGE)
         if calls.may_be_nameless_call(header, body, self._offer) and json_text.resembles_json(body):
             return self.note(Fault.MISSING_RECIPIENT)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .header import Header, split_message
+from .header import ANALYSIS, COMMENTARY, FINAL, Header, split_message
 from .tools import Offer
 from .transcript import Kind
 
@@ -31,6 +31,12 @@ class Message:
         if self.header:
             return self.header, "".join(self.pieces)
         return split_message(self.pieces, offer, first=self.first, started=self.started, ends_in_call=ends_in_call)
+
+    def is_broken_off_header(self, header: Header, body: str) -> bool:
+        """What passes for its body is only the start of a header's word, such as "comment" or "to"."""
+        if self.header or self.is_gap or header.channel == FINAL or not (self.marked or self.started):
+            return False
+        return any(word.startswith(body.strip()) for word in (ANALYSIS, COMMENTARY, FINAL, "assistant", "to"))
 
     def first_tokens(self, body: str, limit: int) -> tuple[str, int]:
         """Cut a held body to `limit` tokens, and count them. Each piece of a held message is one token."""

@@ -60,7 +60,7 @@ class Turn:
         return self._decoder.position
 
     def start(self) -> None:
-        skip_reasoning = self.rules.reasoning_budget == 0 and self._can_cut_reasoning(margin=8)
+        skip_reasoning = self.rules.reasoning_budget == 0 and self._can_cut_reasoning()
         self._submit(self._steering.first(skip_reasoning=skip_reasoning))
 
     def abort(self) -> None:
@@ -210,9 +210,9 @@ class Turn:
         advice = "Change the request, or serve without speculation (--harmony-engine no-speculation)."
         return TurnError(fault, f"{tried} {advice}")
 
-    def _can_cut_reasoning(self, margin: int = 0) -> bool:
+    def _can_cut_reasoning(self) -> bool:
         engine = self._engine
-        return engine.can_resubmit and not engine.limit_exceeded_by(self._steering.length_after_budget() + margin)
+        return engine.can_resubmit and not engine.limit_exceeded_by(self._steering.length_after_budget())
 
     def _lift_budget(self) -> None:
         decoder = self._decoder

@@ -56,8 +56,7 @@ class Steering:
 
     def length_after_budget(self) -> int:
         """The length of the prefix that a budget cut would submit. It changes nothing."""
-        passage = self._decoder.open_passage
-        extra = [passage] if passage else []
+        extra = [self._decoder.open_passage or Passage(Kind.REASONING, "")]
         if self.budget_steers:
             extra.append(self._note(Fault.BUDGET_REACHED, ""))
         return len(self._prefix([*render.closed(extra, self._rules.offer), *self._header_after_budget()]))

@@ -1,0 +1,32 @@
+"""Installed away from the checkout, with the newest releases of its dependencies."""
+
+import shutil
+import subprocess
+import sys
+
+from support import hosts
+from support.harmony import RECOVERABLE_CALL, TOOLS
+
+ROOT = hosts.TESTS.parent
+
+
+def test_wheel_from_a_git_url(tmp_path):
+    def run(*command, cwd=tmp_path):
+        done = hosts.run(None, command, cwd=cwd)
+        assert done.returncode == 0, done.stderr[-3000:]
+        return done.stdout
+
+    clone, scripts = tmp_path / "clone", tmp_path / "venv" / "bin"
+    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests"))
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    for arguments in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "test")):
+        subprocess.run(["git", *arguments], cwd=clone, check=True)
+    run(sys.executable, "-m", "venv", scripts.parent)
+    run(scripts / "pip", "install", "-q", f"git+{clone.as_uri()}", "pyyaml")
+    shutil.rmtree(clone)
+
+    assert "finish_reason=tool_calls" in run(scripts / "trtllm-harmony", "demo")
+    assert "--harmony-unfixed" in run(scripts / "trtllm-harmony-serve", "--help")
+    stock = [scripts / "python", *hosts.STOCK[1:]]
+    with hosts.serve("C", command=stock, env={"TRTLLM_HARMONY": "1"}) as server:
+        assert server.chat(server.script(first=RECOVERABLE_CALL), tools=TOOLS, stream=True).finish == "tool_calls"

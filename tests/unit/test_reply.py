@@ -1,0 +1,89 @@
+"""Keep-alives, and that nothing outlives a request however it ends."""
+
+import asyncio
+import gc
+import json
+import weakref
+
+import pytest
+
+from cpu_rig import model
+from support.harmony import NAMELESS_CALL, SOUND_CALL, TOOLS
+from support.turns import VOCABULARY
+from trtllm_harmony_fix.turn.engine import Step
+from trtllm_harmony_fix.turn.runner import Turn
+from trtllm_harmony_fix.wire import reply
+from trtllm_harmony_fix.wire.chat import ChatWriter
+from trtllm_harmony_fix.wire.options import chat_rules
+
+
+class GatedEngine:
+    """Silent, as in a long prefill, until its gate opens."""
+
+    can_resubmit = False
+
+    def __init__(self, output):
+        self.output, self.gate, self.running = output, asyncio.Event(), False
+
+    def submit(self, submission):
+        self.running = True
+        return self
+
+    async def __aiter__(self):
+        await self.gate.wait()
+        yield Step(model.encode(self.output), "stop")
+
+    def abort(self):
+        self.running = False
+
+
+async def exchange(engines, stream, on_frame=lambda count: None, leaves=None):
+    fields, frames, outcomes = {"model": "m", "tools": TOOLS, "stream": stream}, [], []
+    turns = [Turn(engine, VOCABULARY, chat_rules(fields)) for engine in engines]
+    for turn in turns:
+        turn.start()
+
+    async def receive():
+        await (leaves or asyncio.Event()).wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        frames.extend(filter(None, message.get("body", b"").decode().split("\n\n")))
+        on_frame(len(frames))
+
+    writer = ChatWriter(fields, turns, reply.PromptUsage())
+    response = await reply.Reply(turns, writer, lambda _, turn: outcomes.append(turn.history.outcome)).response(receive)
+    await response({"type": "http"}, receive, send)
+    for _ in range(10):
+        await asyncio.sleep(0)
+    assert asyncio.all_tasks() == {asyncio.current_task()} and not any(engine.running for engine in engines)
+    return frames, outcomes, weakref.ref(turns[0])
+
+
+def test_silence_is_filled_with_real_events(monkeypatch):
+    monkeypatch.setattr(reply, "KEEP_ALIVE_SECONDS", 0.01)
+    engine = GatedEngine(SOUND_CALL)
+    frames, _, _ = asyncio.run(exchange([engine], True, lambda count: count >= 4 and engine.gate.set()))
+    deltas = [json.loads(frame[6:])["choices"][0]["delta"] for frame in frames[:-1]]
+    assert deltas[:4] == [{"role": "assistant"}, {}, {}, {}] and "tool_calls" in deltas[-2]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("output", "leaves", "expected"),
+    [(SOUND_CALL, False, "clean"), (NAMELESS_CALL, False, "unrecoverable"), (SOUND_CALL, True, "disconnected")],
+)
+def test_nothing_outlives_a_request(stream, output, leaves, expected):
+    engine, gone = GatedEngine(output), asyncio.Event()
+    (gone if leaves else engine.gate).set()
+    _, outcomes, turn = asyncio.run(exchange([engine], stream, leaves=gone))
+    gc.collect()
+    assert outcomes == [expected] and turn() is None
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_one_failed_choice_fails_the_reply_and_stops_the_others(stream):
+    failing, waiting = GatedEngine(NAMELESS_CALL), GatedEngine(SOUND_CALL)
+    failing.gate.set()
+    frames, _, _ = asyncio.run(exchange([failing, waiting], stream))
+    assert "missing_recipient" in frames[-2 if stream else -1] and not any("tool_calls" in frame for frame in frames)
