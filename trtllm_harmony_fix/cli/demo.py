@@ -13,12 +13,12 @@ import uvicorn
 
 from ..wire.capture import Capture
 from ..wire.replay import replay_app
+from ..wire.rome import ROME_QUESTION, ROME_REQUEST
 from .client import Client
 from .explain import explain, shown
 from .files import read_capture
 from .replay import listen
 from .replies import read_chat
-from .rome import ROME_QUESTION, ROME_REQUEST
 
 NOTICE = (
     "This is a constructed replay, not a model. The tokens were written for the demo; the code that reads them is real."

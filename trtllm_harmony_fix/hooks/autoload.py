@@ -45,6 +45,7 @@ class _NotifyingLoader:
         self._callback()
 
 
+_WORKER_MODULE = "tensorrt_llm.executor.base_worker"
 _finder = AfterImport()
 
 
@@ -61,6 +62,14 @@ def arm() -> None:
     # The command's module is the backstop: if the server's has moved, applying fails there, loudly.
     for name in ("tensorrt_llm.serve.openai_server", "tensorrt_llm.commands.serve"):
         after_import(name, _protect_server)
+    after_import(_WORKER_MODULE, _await_plan)
+
+
+def _await_plan() -> None:
+    from .worker import entry
+
+    if hasattr(worker_class := getattr(sys.modules[_WORKER_MODULE], "BaseWorker", None), "setup_engine"):
+        setattr(worker_class, "setup_engine", entry.prepare_before_engine(worker_class))  # noqa: B010
 
 
 def _protect_server() -> None:

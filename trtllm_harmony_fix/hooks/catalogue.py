@@ -52,4 +52,37 @@ HOOKS = (
         link=f"{_UPSTREAM}/issues/16377",
         removal="Upstream's parser recovers from a damaged header.",
     ),
+    Hook(
+        name="self-test",
+        module="server.self_test",
+        target="OpenAIServer.__init__",
+        reason="/health and /v1/completions bypass Harmony, so neither can see a damaged call.",
+        link=f"{_UPSTREAM}/issues/16377",
+        removal="Upstream's own start-up check makes a tool call.",
+    ),
+    # After the self-test, whose request shows whether the engine runs in the server's own process.
+    Hook(
+        name="worker-entry",
+        module="server.worker_entry",
+        target="executor.proxy.worker_main, BaseWorker.setup_engine",
+        reason="The engine runs in other processes, which a patch in the server never reaches.",
+        link=f"{_UPSTREAM}/issues/16377",
+        removal="Neither worker hook is needed.",
+    ),
+    Hook(
+        name="kernel-repair",
+        module="worker.kernel_repair",
+        target="the text of mha.cu in TensorRT-LLM's library, in memory",
+        reason="The multi-token attention kernel leaves out attention sinks and shifts its window.",
+        link=f"{_UPSTREAM}/pull/15739",
+        removal="The release is 1.3.0rc21 or later.",
+    ),
+    Hook(
+        name="sampler-audit",
+        module="worker.audit",
+        target="Eagle3OneModelSampler.update_requests, or SpecSampler's",
+        reason="Shows whether accepted tokens reach the request, and how many are accepted per step.",
+        link=f"{_UPSTREAM}/issues/16377",
+        removal="The cause of that issue is confirmed to lie elsewhere.",
+    ),
 )

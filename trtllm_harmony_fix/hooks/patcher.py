@@ -44,6 +44,9 @@ class Patcher:
         setattr(owner, name, replacement)
         self._undo.append(lambda: delattr(owner, name) if original is _INHERITED else setattr(owner, name, original))
 
+    def on_undo(self, action: Callable[[], None]) -> None:
+        self._undo.append(action)
+
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()

@@ -67,6 +67,12 @@ OPTIONS = (
         " auto, the default, rejects unless the kernel is known to be fixed or not in use.",
     ),
     Option("skip", "NAME,...|all", _hook_names, "Leave these hooks off. The guard stays."),
+    Option(
+        "engine",
+        "repair|no-speculation|stock",
+        _one_of("repair", "no-speculation", "stock"),
+        "Repair a defective attention kernel in memory (the default), turn speculation off, or leave the engine alone.",
+    ),
     Option("resumes", "N", _count, "Resumes after damage, per turn. Default 2; 0 fails at once."),
     Option(
         "reasoning_effort",
@@ -81,6 +87,7 @@ OPTIONS = (
 class Settings:
     unfixed: str = "auto"
     skip: frozenset[str] = frozenset()
+    engine: str = "repair"
     resumes: int = 2
     reasoning_effort: str | None = None
 

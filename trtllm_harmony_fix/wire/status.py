@@ -12,6 +12,12 @@ _TOTALS = {
     "discarded_tokens": "Generated tokens that no reply kept.",
     "guard_rejections": "Requests refused because the fix is not in place.",
 }
+_AUDIT = {
+    "steps": ("speculation_steps_total", "counter", "Steps that verified drafts, summed over requests."),
+    "accepted_tokens": ("accepted_tokens_total", "counter", "Tokens that those steps gave, at least one each."),
+    "accepted_tokens_per_step": ("accepted_tokens_per_step", "gauge", "Their mean since the start."),
+    "mismatches": ("sampler_mismatches_total", "counter", "Steps that did not append the tokens that they accepted."),
+}
 
 
 class Metric(NamedTuple):
@@ -41,6 +47,10 @@ def metrics(status: Mapping[str, Any]) -> Iterator[Metric]:
     yield Metric("trtllm_harmony_faults_total", "counter", "Turns with each fault.", "code", counters["faults"])
     for name, meaning in _TOTALS.items():
         yield Metric(f"trtllm_harmony_{name}_total", "counter", meaning, None, {"": counters[name]})
+    audits = {str(worker["rank"]): worker["audit"] for worker in status.get("workers", ()) if worker["audit"]}
+    for key, (name, kind, meaning) in _AUDIT.items():
+        values = {rank: audit[key] for rank, audit in audits.items() if audit[key] is not None}
+        yield Metric(f"trtllm_harmony_{name}", kind, meaning, "rank", values)
 
 
 def prometheus_text(status: Mapping[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """The executor loop. Draft acceptance, the Eagle3 sampler and the result objects are TensorRT-LLM's own."""
 
 import asyncio
+import datetime
 import itertools
 import os
 import pickle
@@ -23,6 +24,15 @@ from cpu_rig import model
 from cpu_rig.bindings import FinishReason
 
 END_OF_TEXT, RETURN, CALL = 199999, 200002, 200012
+_TIMES = ("arrival_time", "first_scheduled_time", "first_token_time", "last_token_time")
+_BLOCKS = ("num_total_allocated_blocks", "num_new_allocated_blocks", "num_reused_blocks", "num_missed_blocks")
+_ZERO_METRICS = SimpleNamespace(
+    first_iter=0,
+    last_iter=0,
+    timing_metrics=SimpleNamespace(kv_cache_size=0, **dict.fromkeys(_TIMES, datetime.timedelta())),
+    kv_cache_metrics=SimpleNamespace(**dict.fromkeys(_BLOCKS, 0)),
+    speculative_decoding=SimpleNamespace(total_draft_tokens=0),
+)
 
 
 class Tokenizer:
@@ -97,7 +107,7 @@ def _response(request_id, tokens, reason):
         finish_reasons=[reason],
         sequence_index=0,
         decoding_iter=0,
-        request_perf_metrics=None,
+        request_perf_metrics=_ZERO_METRICS,
         **dict.fromkeys(unused.split()),
     )
     return SimpleNamespace(client_id=request_id, has_error=lambda: False, result=result)

@@ -3,7 +3,10 @@
 STANDIN_ERA picks the shape: A (to 1.3.0rc3), B (rc12, rc13), C (late 1.3.0rc), or D, whose chat handler has moved.
 """
 
+import ctypes
 import os
+from pathlib import Path
 
 ERA = os.environ.get("STANDIN_ERA", "B")
+LIBRARIES = [ctypes.CDLL(path) for path in Path(__file__).parent.glob("libs/*.so")]
 __version__ = f"0+standin.{ERA}"

@@ -18,6 +18,10 @@ from .steps import News, take_news
 logger = logging.getLogger(__name__)
 
 
+def engine_of(server: Any) -> Any:
+    return getattr(server, "generator", None) or getattr(server, "llm", None)
+
+
 @dataclass
 class EngineCall:
     """The call that upstream's handler was about to make: its prompt, sampling parameters and all the rest."""

@@ -74,7 +74,9 @@ def _serves_gpt_oss(server: Any, model: object) -> bool:
 
 
 def _action() -> str:
-    return "reject" if STATE.settings.unfixed == "auto" else STATE.settings.unfixed
+    if STATE.settings.unfixed != "auto":
+        return STATE.settings.unfixed
+    return "warn" if STATE.workers.kernel_is_harmless else "reject"
 
 
 def _warn_or_exit(routes: Collection[str], *, may_exit: bool) -> None:

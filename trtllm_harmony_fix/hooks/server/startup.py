@@ -2,14 +2,23 @@
 
 import functools
 import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
+from ..catalogue import HOOKS
 from ..checkpoint import is_gpt_oss
+from ..kernel import scan
+from ..kernel.decision import Action, decide
+from ..kernel.diagnosis import diagnose
+from ..kernel.gpu import first_gpu
 from ..patcher import DoesNotFit, Patcher, find, method
-from . import guard
+from ..worker import kernel_repair
+from . import guard, worker_entry
+from .state import STATE
 
 logger = logging.getLogger(__name__)
+_PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size", "context_parallel_size")
 
 
 def install(patcher: Patcher, announce: Callable[[], None]) -> None:
@@ -17,15 +26,67 @@ def install(patcher: Patcher, announce: Callable[[], None]) -> None:
         base = find("tensorrt_llm.llmapi.llm", "BaseLLM")
         original = method(base, "__init__", "model")
     except DoesNotFit as error:
+        if STATE.settings.engine == "no-speculation":
+            raise SystemExit(
+                f"trtllm-harmony: cannot turn speculation off: {error}. Remove it from the YAML."
+            ) from error
         announce()
-        logger.warning("Nothing can be checked before the weights load: %s. The guard acts after that.", error)
+        logger.warning("The kernel cannot be checked or repaired: %s. The guard acts once the weights load.", error)
         return
+    positional = list(original.__code__.co_varnames[2 : original.__code__.co_argcount])
 
     @functools.wraps(original)
     def __init__(self: Any, model: Any, *args: Any, **kwargs: Any) -> None:
         announce()
-        if kwargs.get("speculative_config") and is_gpt_oss(model):
-            guard.check_before_loading()
-        original(self, model, *args, **kwargs)
+        action = _prepare_engine(model, dict(zip(positional, args, strict=False)) | kwargs)
+        if action is Action.NO_SPECULATION:
+            kwargs.pop("speculative_config", None)
+        try:
+            original(self, model, *args, **kwargs)
+        except Exception:
+            if action is Action.REPAIR:
+                logger.error("The engine failed to start with its kernel edited. %s", kernel_repair.UNVERIFIED)
+            raise
 
     patcher.replace(base, "__init__", __init__)
+
+
+def _prepare_engine(model: Any, engine_settings: dict[str, Any]) -> Action:
+    worker_entry.publish(None)
+    speculates = bool(engine_settings.get("speculative_config"))
+    if not is_gpt_oss(model):
+        return Action.NO_SPECULATION if STATE.settings.engine == "no-speculation" else Action.NONE
+    try:
+        action = _decide(engine_settings)
+        if speculates and action is not Action.NO_SPECULATION and STATE.settings.engine != "stock":
+            _plan_workers(action, engine_settings)
+    except Exception:
+        logger.exception("The kernel could not be checked, and is left as it is.")
+        action = Action.NO_SPECULATION if STATE.settings.engine == "no-speculation" else Action.NONE
+    STATE.workers.action = action.value
+    if speculates and action is not Action.NO_SPECULATION:
+        guard.check_before_loading()
+    return action
+
+
+def _decide(engine_settings: dict[str, Any]) -> Action:
+    diagnosis = STATE.workers.diagnosis = diagnose(scan.installed_libraries(), first_gpu(), engine_settings)
+    if diagnosis.is_defective and not diagnosis.obstacle and not STATE.hooks.is_applied("worker-entry"):
+        diagnosis.obstacle = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
+    if decide(diagnosis, STATE.settings).action is Action.REPAIR:
+        diagnosis.obstacle = kernel_repair.obstacle_here()
+    action, reason, is_warning = decide(diagnosis, STATE.settings)
+    logger.log(logging.WARNING if is_warning else logging.INFO, "%s", reason)
+    if action is Action.NO_SPECULATION:
+        diagnosis.in_use, diagnosis.in_use_reason = False, "speculation was turned off"
+    return action
+
+
+def _plan_workers(action: Action, engine_settings: dict[str, Any]) -> None:
+    unwanted = STATE.settings.skip | (set() if action is Action.REPAIR else {"kernel-repair"})
+    hooks = [hook for hook in HOOKS if hook.in_worker and hook.name not in unwanted]
+    # An embedding program may run the sampler in this process, by no entry point of ours.
+    STATE.hooks.apply([hook for hook in hooks if hook.name == "sampler-audit"], skip=())
+    if hooks and "worker-entry" not in unwanted:
+        ranks = math.prod(engine_settings.get(key) or 1 for key in _PARALLELISM)
+        worker_entry.publish(STATE.workers.expect(ranks, [hook.name for hook in hooks]))

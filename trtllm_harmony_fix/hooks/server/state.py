@@ -10,6 +10,7 @@ from ...turn.runner import Turn
 from ..catalogue import HOOKS
 from ..patcher import Installation
 from ..settings import Settings
+from .workers import Workers
 
 
 @dataclass
@@ -19,7 +20,14 @@ class State:
     ledger: Ledger = field(default_factory=Ledger)
     guard: dict[str, Any] = field(default_factory=dict)
     announced: bool = False
-    cache_may_be_spoilt: bool = False
+    self_test: dict[str, Any] = field(default_factory=lambda: {"result": "skipped", "detail": "it has not run"})
+
+    def __post_init__(self) -> None:
+        self.workers = Workers(self.hooks)
+
+    @property
+    def cache_may_be_spoilt(self) -> bool:
+        return bool(self.guard.get("speculation")) and self.workers.cache_may_be_spoilt
 
     def record(self, request_id: str, turn: Turn) -> None:
         self.ledger.record(request_id, turn.history)
@@ -27,7 +35,7 @@ class State:
     def hook_report(self) -> list[dict[str, Any]]:
         report = []
         for hook in HOOKS:
-            if hook.name in self.hooks.states:
+            if not hook.in_worker and hook.name in self.hooks.states:
                 described = {key: value for key, value in dataclasses.asdict(hook).items() if key != "module"}
                 report.append(described | dict(zip(("state", "detail"), self.hooks.states[hook.name], strict=True)))
         return report
@@ -36,6 +44,10 @@ class State:
         return {
             "version": __version__,
             "hooks": self.hook_report(),
+            "kernel": self.workers.kernel_status(),
+            "workers": self.workers.reports,
+            "silent_ranks": self.workers.silent_ranks,
+            "self_test": self.self_test,
             "guard": self.guard,
             "counters": self.ledger.snapshot(),
         }

@@ -55,8 +55,8 @@ class RequestOutput(GenerationResultBase):
         match await self.queue.get():
             case ("tokens", tokens, finish):
                 self.take(tokens, finish)
-            case ("processed", processed, self._done):
-                self.outputs[0]._postprocess_result = processed
+            case ("processed", processed, done):
+                self.outputs[0]._postprocess_result, self._done = processed, done
             case ("error", message) if ERA == "C":
                 self.error, self._done = message, True
             case ("error", message):

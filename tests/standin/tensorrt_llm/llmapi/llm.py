@@ -1,10 +1,12 @@
 from types import SimpleNamespace
 
+from tensorrt_llm.executor import proxy
 from tensorrt_llm.executor.scripted import ScriptedExecutor
 
 DEFAULTS = {
     "speculative_config": None,
     "num_postprocess_workers": 0,
+    "tensor_parallel_size": 1,
     "stream_interval": 1,
     "max_num_tokens": 8192,
     "max_seq_len": None,
@@ -20,6 +22,7 @@ class BaseLLM:
 
     def _build_model(self):
         print("Loading weights", flush=True)
+        self._workers = proxy.start_workers(self.args.tensor_parallel_size)
         self._executor = ScriptedExecutor(self.args)
 
     def shutdown(self):

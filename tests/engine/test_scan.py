@@ -1,0 +1,84 @@
+import json
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+
+from support import kernels
+from support.commands import harmony
+from support.needs import needs
+from trtllm_harmony_fix.hooks.kernel import scan
+from trtllm_harmony_fix.hooks.kernel.diagnosis import diagnose
+from trtllm_harmony_fix.hooks.kernel.gpu import Gpu
+
+pytestmark = needs(programs=["gcc"])
+EAGLE = {"speculative_config": {"decoding_type": "Eagle"}}
+BOTH_FIXED = kernels.WINDOW_STATEMENT.replace(" + idxHeadTokenInGrp;", "; // no idxHeadTokenInGrp")
+
+
+@pytest.mark.parametrize(
+    ("change", "sinks", "window", "repairable"),
+    [
+        (str, "defective", "absent", True),
+        (lambda source: source + kernels.WINDOW_STATEMENT, "defective", "defective", True),
+        (lambda source: kernels.fixed(source) + BOTH_FIXED, "fixed", "fixed", None),
+        (lambda source: source.replace("addAttentionSinks", "other"), "absent", "absent", None),
+        (kernels.with_another_hash, "defective", "absent", False),
+        (lambda source: source + kernels.WINDOW_STATEMENT * 2, "defective", "defective", False),
+        (lambda source: source.replace("srcOffset < headGrpSize", "rewritten()"), "unknown", "absent", None),
+        (lambda source: "", "unknown", "unknown", None),
+    ],
+)
+def test_doctor_judges_each_defect(tmp_path, change, sinks, window, repairable):
+    result = harmony("doctor", "--json", "--library", kernels.build_library(tmp_path / "lib.so", change(kernels.mha())))
+    kernel = json.loads(result.stdout)["kernel"]
+    assert (kernel["sinks"], kernel["window"], kernel["repairable"]) == (sinks, window, repairable)
+    assert result.exit_code == (sinks == "defective") and "18141" in kernel["note"]
+    assert "tensorrt_llm" not in sys.modules
+
+
+def test_a_large_file_is_read_in_little_memory_and_across_chunk_edges(tmp_path):
+    source = kernels.mha().encode()
+    offset = 64 * scan._CHUNK - source.index(scan._LANDMARK) - 5
+    with (tmp_path / "large.so").open("wb") as file:
+        file.seek(offset)
+        file.write(source)
+    tracemalloc.start()
+    found = scan.sources_in(tmp_path / "large.so")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == ((offset, source),) and peak < 16 << 20
+
+
+def test_device_code_is_skipped_and_the_rest_is_not(tmp_path):
+    library = kernels.build_library(tmp_path / "lib.so", kernels.mha())
+    (tmp_path / "fatbin").write_text(kernels.fixed(kernels.mha()))
+    subprocess.run(["objcopy", "--add-section", f".nv_fatbin={tmp_path / 'fatbin'}", library], check=True)
+    assert [source.text.decode() for source in scan.sources_in(library)] == [kernels.mha()]
+
+
+@pytest.mark.parametrize("content", [b"", b"\x7fELF\x02\x01" + b"\xff" * 200])
+def test_a_file_that_is_no_library_is_unknown(tmp_path, content):
+    (tmp_path / "lib.so").write_bytes(content)
+    assert diagnose([tmp_path / "lib.so"], None, None).defects == {"sinks": "unknown", "window": "unknown"}
+    assert harmony("doctor", "--library", tmp_path / "missing.so").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("sm", "settings", "in_use"),
+    [
+        (121, EAGLE, True),
+        (89, EAGLE, True),
+        (90, EAGLE, True),
+        (90, EAGLE | {"kv_cache_config": {"dtype": "fp8"}}, False),
+        (121, EAGLE | {"kv_cache_config": {"dtype": "fp8"}}, True),
+        (100, EAGLE, False),
+        (121, {}, False),
+        (121, EAGLE | {"attn_backend": "FLASHINFER"}, False),
+        (121, {"speculative_config": {"eagle3_one_model": False}}, None),
+        (None, EAGLE, None),
+    ],
+)
+def test_whether_the_kernel_is_in_use(sm, settings, in_use):
+    assert diagnose([], sm and Gpu("GPU", sm), settings).in_use is in_use

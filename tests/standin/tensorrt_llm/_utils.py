@@ -1,0 +1,11 @@
+import os
+import sys
+
+
+def mpi_rank():
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi.COMM_WORLD.Get_rank() if mpi else 0
+
+
+def results_folder():
+    return os.environ.get("STANDIN_RESULTS")

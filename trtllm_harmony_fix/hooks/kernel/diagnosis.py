@@ -1,0 +1,92 @@
+"""Whether the kernel is defective, whether it would be used, and whether our edits would repair it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import scan
+from .edits import DEFECTIVE, UNKNOWN, WORST_FIRST, CannotEdit, changes_for, load_edits
+from .gpu import Gpu
+
+LATER_FIXES = (
+    "A release with both fixes of upstream PR 15739 may still lack those of PRs 18141 and 19220 (races, and NaN in "
+    "the sink term), which this scan does not look for. 1.3.0rc29 and later should have all of them."
+)
+_JIT_SWITCH = "TRTLLM_ENABLE_XQA_JIT"
+
+
+@dataclass
+class Diagnosis:
+    defects: dict[str, str]
+    libraries: list[str] = field(default_factory=list)  # those that hold the source
+    obstacle: str | None = None  # why the defects cannot be repaired
+    in_use: bool | None = None
+    in_use_reason: str = ""
+
+    @property
+    def is_defective(self) -> bool:
+        return DEFECTIVE in self.defects.values()
+
+    @property
+    def is_unknown(self) -> bool:
+        return UNKNOWN in self.defects.values()
+
+    @property
+    def is_harmless(self) -> bool:
+        return self.in_use is False or not (self.is_defective or self.is_unknown)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.defects,
+            "libraries": self.libraries,
+            "repairable": self.obstacle is None if self.is_defective else None,
+            "obstacle": self.obstacle,
+            "in_use": self.in_use,
+            "in_use_reason": self.in_use_reason,
+            "note": LATER_FIXES,
+        }
+
+
+def setting(holder: Any, name: str) -> Any:
+    """Upstream's settings come as objects in some releases and as dictionaries in others."""
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Mapping[str, Any] | None) -> Diagnosis:
+    """With no `engine_settings`, assume gpt-oss with one-model Eagle3."""
+    sources = [(library, source.text) for library in libraries for source in scan.sources_in(library)]
+    defects = {
+        edit.name: min((edit.state(text) for _, text in sources), key=WORST_FIRST.index, default=UNKNOWN)
+        for edit in load_edits()
+    }
+    diagnosis = Diagnosis(defects, sorted({str(library) for library, _ in sources}))
+    diagnosis.in_use, diagnosis.in_use_reason = _use(gpu, engine_settings)
+    try:
+        for _, text in sources:
+            changes_for(text)
+    except CannotEdit as error:
+        diagnosis.obstacle = str(error)
+    environment = {**os.environ, **(setting(engine_settings, "env_overrides") or {})}
+    if diagnosis.is_defective and str(environment.get(_JIT_SWITCH, "")).strip() == "0":
+        diagnosis.obstacle = f"{_JIT_SWITCH}=0 selects precompiled kernels, which no edit to the source can reach"
+    return diagnosis
+
+
+def _use(gpu: Gpu | None, settings: Mapping[str, Any] | None) -> tuple[bool | None, str]:
+    speculation = setting(settings, "speculative_config")
+    if settings is not None and not speculation:
+        return False, "speculation is off"
+    if (backend := setting(settings, "attn_backend") or "TRTLLM") and str(backend).upper() != "TRTLLM":
+        return False, f"attn_backend is {backend}"
+    if gpu is None:
+        return None, "no GPU was found; a DGX Spark (sm_121) uses it with Eagle3"
+    if gpu.sm >= 100 and gpu.sm not in (120, 121):
+        return False, f"sm_{gpu.sm} verifies drafts with another kernel"
+    if gpu.sm == 90 and setting(setting(settings, "kv_cache_config"), "dtype") == "fp8":
+        return False, "sm_90 with an fp8 KV cache verifies drafts with another kernel"
+    kind = str(setting(speculation, "decoding_type") or "Eagle")
+    if gpu.sm >= 120 and (setting(speculation, "eagle3_one_model") is False or kind in ("NGram", "DraftTarget")):
+        return None, f"with a separate drafter, sm_{gpu.sm} should use the prefill kernel, but that is unverified"
+    return True, f"sm_{gpu.sm} verifies drafts with it"

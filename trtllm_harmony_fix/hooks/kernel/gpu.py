@@ -1,0 +1,31 @@
+"""Which GPU this machine has."""
+
+import shutil
+import subprocess
+import sys
+from typing import NamedTuple
+
+
+class Gpu(NamedTuple):
+    name: str
+    sm: int  # compute capability: 121 on a DGX Spark
+    driver: str | None = None
+
+
+def first_gpu() -> Gpu | None:
+    """None if nothing can say. torch is asked only where it is already loaded."""
+    if torch := sys.modules.get("torch"):
+        try:
+            properties = torch.cuda.get_device_properties(0)
+            return Gpu(properties.name, 10 * properties.major + properties.minor)
+        except (AssertionError, RuntimeError):  # it was built without CUDA, or sees no device
+            pass
+    if not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"]
+    try:
+        first_line = subprocess.run(query, capture_output=True, text=True, timeout=2).stdout.partition("\n")[0]
+        name, capability, driver = (field.strip() for field in first_line.rsplit(",", 2))
+        return Gpu(name, int(capability.replace(".", "")), driver)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None

@@ -1,0 +1,64 @@
+"""Hook `worker-entry`: carries the server's plan into each process that runs the engine."""
+
+import asyncio
+import functools
+import json
+import os
+import pydoc
+from collections.abc import Callable
+from typing import Any
+
+from ..patcher import DoesNotFit, Patcher, find
+from ..worker import entry
+from .lifespan import OnStartup
+from .state import STATE
+
+# Evaluated where the task is unpickled. Naming our function directly would fail the start on a node that lacks it.
+_OURS_IF_INSTALLED = "partial(run, main, plan) if (run := locate(name)) else main"
+
+
+class _WorkerMain:
+    """Stands for `worker_main`. It travels with the task, so it needs no environment: a sibling process shares none."""
+
+    def __init__(self, original: Callable[..., Any]) -> None:
+        self._original = original
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if plan := _current_plan():
+            entry.prepare(plan)
+        return self._original(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = {"main": self._original, "plan": _current_plan(), "partial": functools.partial, "locate": pydoc.locate}
+        return eval, (_OURS_IF_INSTALLED if names["plan"] else "main", names | {"name": f"{entry.__name__}.run"})
+
+
+def install(patcher: Patcher) -> None:
+    original = find("tensorrt_llm.executor.proxy", "worker_main")
+    patcher.replace(find("tensorrt_llm.executor", "proxy"), "worker_main", _WorkerMain(original))
+    worker_class = _worker_class()
+    patcher.replace(worker_class, "setup_engine", entry.prepare_before_engine(worker_class))
+    server_class = find("tensorrt_llm.serve.openai_server", "OpenAIServer")
+    build_server = server_class.__init__
+
+    @functools.wraps(build_server)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        build_server(self, *args, **kwargs)
+        self.app.add_middleware(OnStartup, action=lambda: asyncio.to_thread(STATE.workers.warn_of_silent_ranks))
+
+    patcher.replace(server_class, "__init__", __init__)
+
+
+def publish(plan: dict[str, Any] | None) -> None:
+    os.environ[entry.PLAN_VARIABLE] = json.dumps(plan) if plan else ""
+
+
+def _current_plan() -> Any:
+    return json.loads(os.environ.get(entry.PLAN_VARIABLE) or "null")
+
+
+def _worker_class() -> Any:
+    worker_class = find("tensorrt_llm.executor.base_worker", "BaseWorker")
+    if not hasattr(worker_class, "setup_engine"):
+        raise DoesNotFit("BaseWorker.setup_engine is missing")
+    return worker_class

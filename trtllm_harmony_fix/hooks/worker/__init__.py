@@ -1,0 +1,1 @@
+"""Hooks in the processes that run the engine. They may warn, but never fail a request or a start."""
