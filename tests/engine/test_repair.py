@@ -101,4 +101,4 @@ def test_nvrtc_compiles_another_multi_token_kernel_and_the_same_single_token_one
 
 def _without_launcher(source):
     """flashinfer adds host code at the end, which NVRTC cannot compile."""
-    return source[: source.index(b"static uint32_t configureKernel()")]
+    return source[: source.index(b"static uint32_t configureKernel()")] + b"#endif\n"

@@ -35,7 +35,8 @@ def compile_kernel(source: bytes, headers: Path, *, multi_token: bool, arch="sm_
         getattr(nvrtc, f"nvrtcGet{kind}")(program, buffer := ctypes.create_string_buffer(size.value))
         return buffer.raw
 
-    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, None, 0, None, None) == 0
+    stubs = (ctypes.c_char_p * 1)(b""), (ctypes.c_char_p * 1)(b"cassert")  # NVRTC has assert built in
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, None, 1, *stubs) == 0
     failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     assert not failed, output("ProgramLog").decode()[:3000]
     return output("PTX" if arch.startswith("compute") else "CUBIN")

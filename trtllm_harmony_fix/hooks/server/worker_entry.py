@@ -4,7 +4,6 @@ import asyncio
 import functools
 import json
 import os
-import pydoc
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +12,16 @@ from ..worker import entry
 from .lifespan import OnStartup
 from .state import STATE
 
-# Evaluated where the task is unpickled. Naming our function directly would fail the start on a node that lacks it.
-_OURS_IF_INSTALLED = "partial(run, main, plan) if (run := locate(name)) else main"
+# Runs where the task is unpickled. Pickling our function by name would fail the start on a node that lacks it.
+_WRAP_IF_INSTALLED = """
+import functools, sys
+try:
+    from trtllm_harmony_fix.hooks.worker.entry import run
+except Exception as error:
+    print(f"trtllm-harmony: this rank starts without the worker's hooks: {error}", file=sys.stderr)
+else:
+    task = functools.partial(run, task, plan)
+"""
 
 
 class _WorkerMain:
@@ -29,8 +36,9 @@ class _WorkerMain:
         return self._original(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names = {"main": self._original, "plan": _current_plan(), "partial": functools.partial, "locate": pydoc.locate}
-        return eval, (_OURS_IF_INSTALLED if names["plan"] else "main", names | {"name": f"{entry.__name__}.run"})
+        plan = _current_plan()
+        names = {"code": _WRAP_IF_INSTALLED if plan else "", "task": self._original, "plan": plan}
+        return eval, ("exec(code) or task", names)
 
 
 def install(patcher: Patcher) -> None:
