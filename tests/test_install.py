@@ -22,7 +22,7 @@ def test_wheel_from_a_git_url(tmp_path):
     for arguments in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "test")):
         subprocess.run(["git", *arguments], cwd=clone, check=True)
     run(sys.executable, "-m", "venv", scripts.parent)
-    run(scripts / "pip", "install", "-q", f"git+{clone.as_uri()}", "pyyaml")
+    run(scripts / "pip", "install", "-q", f"git+{clone.as_uri()}", "openai", "pyyaml")
     shutil.rmtree(clone)
 
     assert "finish_reason=tool_calls" in run(scripts / "trtllm-harmony", "demo")

@@ -8,9 +8,10 @@ class Remedy(enum.Enum):
     STEER = "steer"  # the output is sound, but the request asks for something else
     RESUME = "resume, else fail"
     FAIL = "fail"
+    REPORT = "log and count"
 
 
-_RECOVER, _STEER, _RESUME, _FAIL = Remedy
+_RECOVER, _STEER, _RESUME, _FAIL, _REPORT = Remedy
 
 
 class Fault(enum.Enum):
@@ -53,6 +54,8 @@ class Fault(enum.Enum):
     SCHEMA_CHECK_FAILED = _FAIL, "The model's output could not be checked against the request's schema."
     ENGINE_ERROR = _FAIL, "The engine failed or dropped the request."
     INTERNAL_ERROR = _FAIL, "trtllm-harmony-fix itself failed."
+
+    CALL_LEFT_AS_TEXT = _REPORT, "Another model's reply has no call, but its text holds the markup of one."
 
     def __init__(self, remedy: Remedy, meaning: str) -> None:
         self.remedy = remedy

@@ -18,7 +18,7 @@ class DoesNotFit(Exception):
 
 def find(module: str, name: str) -> Any:
     try:
-        return getattr(importlib.import_module(module), name)
+        return getattr(__import__(module, fromlist=[name]), name)  # `name` may be a submodule
     except (ImportError, AttributeError) as error:
         raise DoesNotFit(f"{module}.{name} is missing ({error})") from error
 

@@ -17,6 +17,8 @@ from .capture import Capture
 from .chat import ChatWriter
 from .errors import BadRequest, error_response
 from .reply import PromptUsage, Reply
+from .responses import ResponsesWriter
+from .responses_options import Declared, responses_options
 from .status import add_status_routes
 
 MAX_CHOICES = 128
@@ -58,6 +60,18 @@ def replay_app(captures: Mapping[str, Capture]) -> FastAPI:
         await options.check_schemas(rules, "response_format")
         turns = start_turns(fields, rules, count)
         return await Reply(turns, ChatWriter(fields, turns, PromptUsage()), record).response(request.receive)
+
+    @app.post("/v1/responses")
+    async def responses(request: Request) -> Response:
+        fields = body.parse_object(await body.read_bytes(request.receive))
+        read = responses_options(fields)
+        await options.check_schemas(read.rules, "text.format")
+        turns = start_turns(fields, read.rules)
+        read.rules = turns[0].rules
+        for tool in read.rules.offer.tools.values():
+            if not tool.built_in:
+                read.declared.setdefault(tool.name, Declared(tool, {"name": tool.name}, None))
+        return await Reply(turns, ResponsesWriter(fields, read, PromptUsage()), record).response(request.receive)
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:

@@ -29,9 +29,11 @@ def install(patcher: Patcher) -> None:
     @functools.wraps(original)
     async def chat_harmony(self: Any, request: Any, raw_request: Any = None) -> Any:
         disaggregated = getattr(request, "disaggregated_params", None)
+        fields = fields_of(request, raw_request, _FIELDS)
+        if "messages" in fields:
+            request.messages = fields["messages"]
         if getattr(disaggregated, "request_type", None) == "context_only":
             return await original(self, request, raw_request)  # one token, for a generation server to go on from
-        fields = fields_of(request, raw_request, _FIELDS)
         try:
             rules = options.chat_rules(fields)
             await options.check_schemas(rules, "response_format")

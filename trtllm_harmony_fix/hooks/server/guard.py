@@ -52,7 +52,7 @@ def _stand_guard(server: Any, arguments: list[Any]) -> None:
     # With no engine settings to read, assume the worst.
     speculation = engine_args is None or bool(getattr(engine_args, "speculative_config", None))
     at_risk = speculation and _serves_gpt_oss(server, getattr(engine_args, "model", getattr(server, "model", "")))
-    hooked = hooked_routes(server.app)
+    hooked = hooked_routes(server.app) if getattr(server, "use_harmony", False) else set()
     unfixed = sorted(served_routes(server.app) - hooked) if at_risk else []
     rejects = bool(unfixed) and _action() != "warn"
     STATE.guard = {

@@ -10,11 +10,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ...wire import body
 from ...wire.errors import BadRequest, error_response
 from ..patcher import Patcher, find
-from . import chat_request
-from .routes import CHAT, hooked_routes, route_of
+from . import chat_request, responses_request
+from .routes import CHAT, RESPONSES, hooked_routes, route_of
 
 _TAKEN = "trtllm_harmony.taken"
-_FOR_UPSTREAM = {CHAT: chat_request.for_upstream}
+_FOR_UPSTREAM = {CHAT: chat_request.for_upstream, RESPONSES: responses_request.for_upstream}
 
 
 def install(patcher: Patcher) -> None:

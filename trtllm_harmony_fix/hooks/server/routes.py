@@ -5,7 +5,7 @@ from typing import Any
 from starlette.types import Scope
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
-HOOK_OF_ROUTE = {CHAT: "chat"}
+HOOK_OF_ROUTE = {CHAT: "chat", RESPONSES: "responses"}
 
 
 def mark_as_hooked(handler: Any) -> None:

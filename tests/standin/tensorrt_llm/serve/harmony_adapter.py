@@ -83,9 +83,13 @@ class HarmonyAdapter:
             elif message["role"] == "assistant":
                 messages += [said(message["reasoning"], "analysis")] if message.get("reasoning") else []
                 names |= {made["id"]: made["function"]["name"] for made in message.get("tool_calls", ())}
-                messages += [call(**made["function"]) for made in message.get("tool_calls", ())]
-                messages += [said(text_of(message["content"]), "final")] if message.get("content") else []
+                messages += self.harmony_assistant_message(message, {f["name"] for f in functions}, bool(functions))
         return render(messages)
+
+    def harmony_assistant_message(self, assistant_msg, external_tools, should_filter_external_tools):
+        made = [one["function"] for one in assistant_msg.get("tool_calls", ())]
+        messages = [call(**one) for one in made if one["name"] in external_tools or not should_filter_external_tools]
+        return messages + ([said(text_of(assistant_msg["content"]), "final")] if assistant_msg["content"] else [])
 
     def harmony_output_to_openai(self, harmony_output_tokens, available_tools=None, tool_choice=None):
         if self.harmony_output:

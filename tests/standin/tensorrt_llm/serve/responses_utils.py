@@ -9,12 +9,16 @@ class ConversationHistoryStore:
     async def load_response(self, resp_id):
         return self.responses.get(resp_id)
 
+    async def get_conversation_history(self, resp_id):
+        return self.conversations[resp_id]
+
     async def store_response(self, resp, resp_msgs, prev_resp_id=None):
         self.responses[resp.id] = resp
         self.conversations[resp.id] += resp_msgs
 
 
 def _parse_response_input(input_msg, prev_responses):
+    input_msg = input_msg if isinstance(input_msg, dict) else input_msg.model_dump()
     match input_msg.get("type", "message"):
         case "message":
             role = Role.DEVELOPER if input_msg["role"] == "system" else Role(input_msg["role"])
@@ -30,14 +34,21 @@ def _parse_response_input(input_msg, prev_responses):
     raise ValueError(f"cannot render {input_msg['type']}")
 
 
-def prompt_for(request, previous, store):
+def _construct_harmony_messages(request, prev_response, prev_msgs):
     if any(tool["type"] not in ("function", "web_search_preview", "code_interpreter") for tool in request.tools):
         raise ValueError("cannot render this tool")
     functions = [tool for tool in request.tools if tool["type"] == "function"]
-    messages = adapter.preface((request.reasoning or {}).get("effort"), request.instructions, functions)
-    messages, calls = (list(store.conversations[previous.id]), previous.output) if previous else (messages, [])
-    items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
-    messages += filter(None, (_parse_response_input(item, calls) for item in items))
+    preface = adapter.preface((request.reasoning or {}).get("effort"), request.instructions, functions)
+    messages, calls = (list(prev_msgs), list(prev_response.output)) if prev_response else (preface, [])
+    for item in [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input:
+        messages.append(_parse_response_input(item, calls))
+        calls.append(item)
+    return messages
+
+
+def prompt_for(request, previous, store):
+    earlier = store.conversations[previous.id] if previous and request.store else []
+    messages = _construct_harmony_messages(request, previous, earlier)
     if request.store:
         store.conversations[request.request_id] = messages
     return adapter.render(messages)
