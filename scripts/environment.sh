@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 prepare() {
     local venv=$root/$1 stamp
     shift
-    stamp=$venv/.prepared-$( (echo "$@"; cat "$root/pyproject.toml" "$root"/tests/*.txt) | cksum | cut -d' ' -f1)
+    stamp=$venv/.prepared-$( (echo "$@"; cat "$root/pyproject.toml" "$root"/tests/*.txt "$root"/tests/clients/*.txt) | cksum | cut -d' ' -f1)
     [ -e "$stamp" ] && return
     echo "Installing into $venv ..." >&2
     [ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$venv"

@@ -42,13 +42,14 @@ def test_every_unrecoverable_case_ends_in_a_good_reply(server, stream):
     for case in UNRECOVERABLE:
         may_call = case["tools"] and case["tool_choice"] != "none"
         call = {"name": case["tools"][0]["name"], "arguments": {"a": 1}} if may_call else None
-        intent = {"call": call} if call else {"answer": '{"title":"T","pages":1,"rows":[1]}'}
+        intent = (
+            {"call": call}
+            if call
+            else {"answer": '{"rows":[1]}' if "rows" in case["output"] else '{"title":"T","pages":1}'}
+        )
         reply = score.play(server, case | {"engine_finish": "stop"}, stream, [5, 2], **intent)
-        if case["id"] == "structured-output-headerless-unclosed" and stream and reply.error:
-            assert "invalid_answer" in reply.error  # it began as JSON, so it was sent before its end was known
-        else:
-            expected = ([call], "tool_calls") if call else ([], "stop")
-            assert (reply.error, score.parsed_calls(reply), reply.finish) == (None, *expected), case["id"]
+        expected = ([call], "tool_calls") if call else ([], "stop")
+        assert (reply.error, score.parsed_calls(reply), reply.finish) == (None, *expected), case["id"]
 
 
 def test_requests_to_the_engine_are_bounded_and_never_the_same(server, stream):

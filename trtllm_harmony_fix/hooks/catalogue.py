@@ -32,7 +32,7 @@ HOOKS = (
         name="responses",
         module="server.responses",
         target="OpenAIServer.openai_responses, BaseLLM.generate_async",
-        reason="It streams one token of each step and no call, and turns a call on the analysis channel into reasoning.",
+        reason="It streams one token of each step and no call, and reads a call on `analysis` as reasoning.",
         link=f"{_UPSTREAM}/issues/16377",
         removal="Upstream streams every token and call there, and recovers or reports a damaged one.",
     ),

@@ -44,7 +44,8 @@ def _chat_message(given: Fields, within: str) -> Entry:
     # Replies carry it under both names, and upstream would render each.
     if reasoning := text_of(given.get("reasoning") or given.get("reasoning_content")):
         message["reasoning"] = reasoning
-    if calls := objects(given, "tool_calls"):
+    calls = objects(given, "tool_calls")
+    if calls or not message["content"].strip():  # upstream fails on a message that has neither key nor text
         message["tool_calls"] = [_chat_call(call, f"{within}.tool_calls[{index}]") for index, call in enumerate(calls)]
     return message
 

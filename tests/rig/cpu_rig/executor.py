@@ -37,7 +37,14 @@ _ZERO_METRICS = SimpleNamespace(
 
 class Tokenizer:
     eos_token_id, pad_token_id = RETURN, END_OF_TEXT
-    tokenizer = SimpleNamespace(vocab_size=199998)
+    tokenizer, name_or_path = SimpleNamespace(vocab_size=199998), "rig"
+
+    def get_chat_template(self, *_, **__):
+        return "unused"
+
+    def apply_chat_template(self, conversation, **_):
+        """For models other than gpt-oss."""
+        return " ".join(str(message["content"]) for message in conversation)
 
     def encode(self, text, **_):
         return model.ENCODING.encode(text, allowed_special="all")
@@ -193,6 +200,7 @@ class ScriptedExecutor:
 def _build_model(self):
     self._tokenizer, self._hf_model_dir = Tokenizer(), Path(self.args.model)
     self._generation_config = SimpleNamespace(eos_token_id=[RETURN, END_OF_TEXT, CALL])
+    self.input_processor = lambda inputs, _: (model.encode(inputs["prompt"]), None)
     self._executor = ScriptedExecutor(self.args)
 
 

@@ -9,7 +9,7 @@ from ...wire.responses_items import FREE_FORM_PARAMETER
 
 
 def format_instructions(answer_format: JsonFormat) -> str:
-    """The section of the developer message that gpt-oss was trained on. Upstream shows the schema only to the grammar."""
+    """The developer message's section that gpt-oss was trained on. Upstream shows only the grammar the schema."""
     description = "".join(f"// {line}\n" for line in answer_format.description.splitlines())
     schema = json.dumps(answer_format.schema, ensure_ascii=False, separators=(",", ":"))
     return f"# Response Formats\n\n## {answer_format.name or 'response'}\n\n{description}{schema}"

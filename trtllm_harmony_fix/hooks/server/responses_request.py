@@ -18,7 +18,7 @@ _NEAREST_EFFORT = {"none": "low", "minimal": "low", "xhigh": "high", "max": "hig
 def for_upstream(request: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The body for upstream, and the fields that it no longer holds as the client meant them."""
     read = responses_options(request)
-    taken = {key: request.get(key) for key in (*_OURS, "instructions", "reasoning", "text")}
+    taken: dict[str, Any] = {key: request.get(key) for key in (*_OURS, "instructions", "reasoning", "text")}
     rewritten = {key: value for key, value in request.items() if key not in (*_OURS, *_NO_EFFECT, "stream_options")}
     # Validation would turn lists in the items into iterators, or drop their fields, so the hook puts them back.
     taken["input"], rewritten["input"] = history.responses_input(request), ""
