@@ -88,6 +88,10 @@ class Decoder:
             self.damage, self._plain_kind = self.damage or fault, None
 
     @property
+    def is_streaming(self) -> bool:
+        return self._message.streaming_as is not None
+
+    @property
     def is_reasoning(self) -> bool:
         """Reasoning is the last thing that the model said."""
         passages = self.transcript.passages

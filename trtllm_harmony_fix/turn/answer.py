@@ -49,10 +49,9 @@ class StopStrings:
 class JsonGate:
     """Lets an answer through only once it has begun as the JSON that was asked for."""
 
-    def __init__(self, answer_format: JsonFormat, *, streamed: bool) -> None:
+    def __init__(self, answer_format: JsonFormat) -> None:
         self.is_junk = False
         self.has_sent = False
-        self._streamed = streamed
         self._pieces: list[str] = []
         self._head = ""  # its first two characters that are not space
         declared = answer_format.schema.get("type")
@@ -67,7 +66,7 @@ class JsonGate:
     def is_json(self) -> bool:
         return not self.is_junk and json_text.is_json(self.text)
 
-    def filter(self, text: str) -> str:
+    def filter(self, text: str, *, may_open: bool) -> str:
         self._pieces.append(text)
         if self.has_sent:
             return text
@@ -76,7 +75,7 @@ class JsonGate:
             self.is_junk = bool(self._head) and not self._begins_well()
         # A bare number or word cannot be told from prose until it ends.
         is_certain = len(self._head) == 2 and self._head[0] in '{["' and not self.is_junk
-        return self.flush() if is_certain and self._streamed else ""
+        return self.flush() if is_certain and may_open else ""
 
     def flush(self) -> str:
         if self.has_sent:

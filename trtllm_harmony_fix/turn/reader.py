@@ -59,7 +59,7 @@ class Reader:
 
     def forget_answer(self) -> None:
         if self._rules.answer_format:
-            self.gate = JsonGate(self._rules.answer_format, streamed=self._rules.streamed)
+            self.gate = JsonGate(self._rules.answer_format)
         if self._stops:
             self._stops.flush()
             self._stops.matched = None
@@ -84,7 +84,8 @@ class Reader:
 
     def _gated(self, text: str) -> list[Text]:
         if self.gate and text:
-            text = self.gate.filter(text)
+            # An answer that was held to its end can be checked whole before any of it goes.
+            text = self.gate.filter(text, may_open=self._rules.streamed and self.decoder.is_streaming)
             if self.gate.is_junk:
                 self.decoder.note(Fault.INVALID_ANSWER)
         return [Text(Kind.ANSWER, text)] if text else []
