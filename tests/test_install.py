@@ -22,11 +22,13 @@ def test_wheel_from_a_git_url(tmp_path):
     for arguments in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "test")):
         subprocess.run(["git", *arguments], cwd=clone, check=True)
     run(sys.executable, "-m", "venv", scripts.parent)
-    run(scripts / "pip", "install", "-q", f"git+{clone.as_uri()}", "openai", "pyyaml")
+    run(scripts / "pip", "install", "-q", f"git+{clone.as_uri()}", "openai")
     shutil.rmtree(clone)
 
     assert "finish_reason=tool_calls" in run(scripts / "trtllm-harmony", "demo")
     assert "--harmony-unfixed" in run(scripts / "trtllm-harmony-serve", "--help")
+    assert "gpt-oss-120b-eagle3" in run(scripts / "trtllm-harmony", "recipe", "list")
+    assert '"window": "unknown"' in run(scripts / "trtllm-harmony", "doctor", "--json", "--library", sys.executable)
     stock = [scripts / "python", *hosts.STOCK[1:]]
     with hosts.serve("C", command=stock, env={"TRTLLM_HARMONY": "1"}) as server:
         assert server.chat(server.script(first=RECOVERABLE_CALL), tools=TOOLS, stream=True).finish == "tool_calls"

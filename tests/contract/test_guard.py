@@ -34,7 +34,10 @@ def test_without_hooks_only_requests_with_tools_are_refused(host):
 def test_a_release_that_the_hooks_do_not_fit_is_left_to_the_guard():
     with hosts.serve("D") as server:
         (chat,) = [hook for hook in hosts.status(server)["hooks"] if hook["name"] == "chat"]
-        assert (chat["state"], chat["detail"]) == ("unfit", "OpenAIServer.chat_harmony is missing")
+        assert (chat["state"], chat["detail"]) == (
+            "unfit",
+            "OpenAIServer.chat_harmony is missing from tensorrt_llm.serve.openai_server",
+        )
         assert is_refused(server, "/v1/chat/completions", CHAT | {"tools": TOOLS})
         assert "Hook chat: unfit" in server.log()
 

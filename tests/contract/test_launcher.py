@@ -5,7 +5,7 @@ import pytest
 
 from support import hosts
 from support.harmony import RECOVERABLE_CALL, ROME, TOOLS
-from trtllm_harmony_fix.cli.serve import split_arguments
+from trtllm_harmony_fix.cli.serve_arguments import split_arguments
 
 FROM_PYTHON = "import trtllm_harmony_fix as fix; fix.apply(); from tensorrt_llm.commands.serve import main; main()"
 

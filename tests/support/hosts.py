@@ -12,7 +12,7 @@ from cpu_rig import server
 
 TESTS = Path(__file__).parent.parent
 OURS = [str(Path(sys.executable).with_name("trtllm-harmony-serve"))]
-STOCK = [sys.executable, "-m", "tensorrt_llm.commands.serve"]
+STOCK = [sys.executable, "-c", "from tensorrt_llm.commands.serve import main; main()"]  # as its script does
 REAL = pytest.param("real", marks=pytest.mark.skipif(not os.environ.get("TRTLLM_SRC"), reason="TRTLLM_SRC is not set"))
 ALL_HOSTS = ["A", "B", "C", REAL]
 MAIN_HOSTS = ["B", REAL]

@@ -3,17 +3,35 @@
 import contextlib
 import http.client
 import json
+import re
 import time
 import urllib.parse
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from .files import BadInput
+
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 
 class Unreachable(Exception):
     pass
+
+
+def server_url(given: str) -> str:
+    """The server's root, from its address with or without `http://` and `/v1`."""
+    url = re.sub(
+        r"(/v1(/chat/completions|/responses|/models)?)?/*$", "", given if "://" in given else f"http://{given}"
+    )
+    try:
+        parts = urllib.parse.urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isascii()
+    except ValueError:
+        is_usable = False
+    if not is_usable or re.search(r"[\s@?#]", url):
+        raise BadInput("That is not a server's address, such as http://localhost:8000. A key goes in OPENAI_API_KEY.")
+    return url
 
 
 @dataclass

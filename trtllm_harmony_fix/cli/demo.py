@@ -16,7 +16,7 @@ from ..wire.replay import replay_app
 from ..wire.rome import ROME_QUESTION, ROME_REQUEST
 from .client import Client
 from .explain import explain, shown
-from .files import read_capture
+from .files import read_captures
 from .replay import listen
 from .replies import read_chat
 
@@ -30,7 +30,7 @@ _CAPTURES = Path(__file__).with_name("captures")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def demo(as_json: bool) -> None:
     """Watch damaged tool calls arrive. Needs no GPU, vocabulary or network."""
-    captures = {path.stem: read_capture(path) for path in sorted(_CAPTURES.glob("*.json"))}
+    captures = {path.stem: read_captures(path)[0] for path in sorted(_CAPTURES.glob("*.json"))}
     lines, turns = [click.style(NOTICE, bold=True), f'The request: "{ROME_QUESTION}", with the tool get_weather.'], []
     with _serving(captures) as client:
         for name, capture in captures.items():

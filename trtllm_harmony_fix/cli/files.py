@@ -9,7 +9,10 @@ from typing import Any
 
 import click
 
+from ..hooks.atomic import write_atomically
 from ..wire.capture import BadCapture, Capture
+
+REPORT_FORMAT = "trtllm-harmony-report"
 
 
 class BadInput(click.ClickException):
@@ -64,12 +67,26 @@ def read_json(path: Path) -> tuple[int, Any]:
     return first
 
 
-def capture_at(path: Path, line: int, value: Any) -> Capture:
+def captures_in(path: Path, line: int, value: Any) -> list[Capture]:
+    """A capture, or those in a report."""
+    is_report = isinstance(value, dict) and value.get("format") == REPORT_FORMAT
+    if is_report and not (isinstance(value.get("captures"), list) and value["captures"]):
+        raise BadInput.at(path, line, "the report holds no capture")
     try:
-        return Capture.from_json(value)
+        return [Capture.from_json(one) for one in (value["captures"] if is_report else [value])]
     except BadCapture as error:
         raise BadInput.at(path, line, str(error)) from error
 
 
-def read_capture(path: Path) -> Capture:
-    return capture_at(path, *read_json(path))
+def read_captures(path: Path) -> list[Capture]:
+    return captures_in(path, *read_json(path))
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+            path.write_text(text, encoding="utf-8")
+        else:
+            write_atomically(path.resolve(), text.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise BadInput.at(path, None, f"cannot be written: {error.strerror}") from error

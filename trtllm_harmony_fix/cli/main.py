@@ -6,10 +6,14 @@ from .. import __version__
 from .decode import decode
 from .demo import demo
 from .doctor import doctor
+from .recipe import recipe
 from .replay import replay
+from .report import report
 
 
-@click.group(commands=[decode, demo, doctor, replay], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[decode, demo, doctor, recipe, replay, report], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__)
 def main() -> None:
     """Tools for gpt-oss on TensorRT-LLM. To serve a model, run trtllm-harmony-serve."""

@@ -10,7 +10,7 @@ from ..hooks.log import show_log
 from ..wire.capture import Capture
 from ..wire.replay import replay_app
 from .explain import shown
-from .files import BadInput, read_capture
+from .files import BadInput, read_captures
 
 
 @click.command()
@@ -24,7 +24,8 @@ def replay(captures: tuple[Path, ...], host: str, port: int) -> None:
     """
     loaded: dict[str, Capture] = {}
     for path in captures:
-        loaded[path.stem if path.stem not in loaded else f"{path.stem}-{len(loaded) + 1}"] = read_capture(path)
+        for capture in read_captures(path):
+            loaded[path.stem if path.stem not in loaded else f"{path.stem}-{len(loaded) + 1}"] = capture
     show_log()
     with listen(host, port) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"

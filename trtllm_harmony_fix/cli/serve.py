@@ -3,11 +3,11 @@
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
 
 import click
 
-from ..hooks.settings import OPTIONS, SettingError, Settings, nearest
+from ..hooks.settings import OPTIONS, SettingError, Settings
+from .serve_arguments import split_arguments
 
 _ABOUT = """Run trtllm-serve so that a gpt-oss tool call is never lost in silence and never invented.
 
@@ -19,37 +19,16 @@ def main() -> None:
     try:
         upstream_arguments, variables = split_arguments(sys.argv[1:])
         os.environ.update(variables)  # before MPI starts, so that every child process inherits them
-        Settings.load()
+        settings = Settings.load()
     except SettingError as error:
         click.echo(f"Error: {error}\nTry 'trtllm-harmony-serve --help'.", err=True)
         sys.exit(2)
-    if "--help" in upstream_arguments or upstream_arguments in ([], ["-h"]):
+    has_work = upstream_arguments or settings.recipe or settings.dry_run
+    if "--help" in upstream_arguments or upstream_arguments == ["-h"] or not has_work:
         click.echo(help_text(), err=not upstream_arguments)
         if len(upstream_arguments) < 2 or not importlib.util.find_spec("tensorrt_llm"):
             sys.exit(0 if upstream_arguments else 2)
     _launch(upstream_arguments)
-
-
-def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Upstream's arguments, in order, and the variables that our flags set."""
-    by_flag = {option.flag: option for option in OPTIONS}
-    upstream, variables, remaining = [], {}, list(arguments)
-    while remaining and remaining[0] != "--":
-        argument = remaining.pop(0)
-        if not argument.startswith("--harmony"):
-            upstream.append(argument)
-            continue
-        flag, has_value, value = argument.partition("=")
-        if not (option := by_flag.get(flag.replace("_", "-"))):
-            raise SettingError(f"No such option: {flag}. {nearest(flag, by_flag)}")
-        if not has_value and option.metavar is None:
-            value = "1"
-        elif not has_value and remaining and not remaining[0].startswith("--"):
-            value = remaining.pop(0)
-        if not value.strip():
-            raise SettingError(f"{flag} needs a value: {option.metavar or '0|1'}.")
-        variables[option.variable] = value
-    return upstream + remaining, variables
 
 
 def help_text() -> str:

@@ -1,19 +1,19 @@
 """The four kinds of file that `decode` takes, each read as captures."""
 
 import functools
-import os
 import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ..harmony.tokens import BANG, MARKERS, START, Vocabulary
 from ..harmony.tools import Offer
+from ..hooks.start.vocabulary import SET_IT, provide_vocabulary
 from ..turn.engine import Step
 from ..turn.rules import Rules
 from ..wire import options
 from ..wire.capture import Capture
 from ..wire.errors import BadRequest
-from .files import BadInput, capture_at, json_values, read_text
+from .files import BadInput, captures_in, json_values, read_text
 
 _TOKEN_OF = {marker: token for token, marker in MARKERS.items()}
 _MARKER = "|".join(map(re.escape, _TOKEN_OF))
@@ -31,15 +31,12 @@ class Entry(NamedTuple):
 def load_vocabulary() -> Vocabulary:
     import openai_harmony
 
+    if (finding := provide_vocabulary(None)).level == "error":
+        raise BadInput(f"{finding.message} {SET_IT}")
     try:
         return Vocabulary.of(openai_harmony.load_harmony_encoding("HarmonyGptOss"))
     except openai_harmony.HarmonyError as error:
-        folder = os.environ.get("TIKTOKEN_ENCODINGS_BASE")
-        source = f"from {folder}" if folder else "from the network"
-        raise BadInput(
-            f"The vocabulary could not be loaded {source} ({error}). "
-            "Set TIKTOKEN_ENCODINGS_BASE to a folder that holds o200k_base.tiktoken."
-        ) from error
+        raise BadInput(f"The vocabulary could not be downloaded ({error}). {SET_IT}") from error
 
 
 def encode_harmony(text: str, vocabulary: Vocabulary) -> list[int]:
@@ -71,23 +68,23 @@ def read_entries(path: Path, offer: Offer) -> list[Entry]:
         raise BadInput.at(path, 1, "the file is empty")
     if len(values) == 1 and isinstance(items := values[0][1], list) and items and isinstance(items[0], dict):
         values = [(values[0][0], item) for item in items]
-    return [_entry(path, line, value, offer) for line, value in values]
+    return [entry for line, value in values for entry in _entries(path, line, value, offer)]
 
 
-def _entry(path: Path, line: int, value: Any, offer: Offer) -> Entry:
+def _entries(path: Path, line: int, value: Any, offer: Offer) -> list[Entry]:
     if isinstance(value, list):
         for index, token in enumerate(value):
             if type(token) is not int or token < 0:
                 raise BadInput.at(path, line, f"item {index + 1} of the list, {token!r:.40}, is not a token id")
         if not value:
             raise BadInput.at(path, line, "the list holds no token ids")
-        return Entry(path.name, _raw_turn(value, offer))
+        return [Entry(path.name, _raw_turn(value, offer))]
     if not isinstance(value, dict):
         raise BadInput.at(path, line, "expected a capture, a case or a list of token ids")
     if "format" in value or "attempts" in value:
-        return Entry(path.name, capture_at(path, line, value))
+        return [Entry(path.name, capture) for capture in captures_in(path, line, value)]
     try:
-        return Entry(value.get("id", f"line {line}"), _case(value), is_case=True)
+        return [Entry(value.get("id", f"line {line}"), _case(value), is_case=True)]
     except BadRequest as error:
         raise BadInput.at(path, line, str(error)) from error
 

@@ -45,6 +45,7 @@ class _NotifyingLoader:
         self._callback()
 
 
+_COMMAND_MODULE = "tensorrt_llm.commands.serve"
 _WORKER_MODULE = "tensorrt_llm.executor.base_worker"
 _finder = AfterImport()
 
@@ -60,9 +61,17 @@ def after_import(name: str, callback: Callable[[], None]) -> None:
 
 def arm() -> None:
     # The command's module is the backstop: if the server's has moved, applying fails there, loudly.
-    for name in ("tensorrt_llm.serve.openai_server", "tensorrt_llm.commands.serve"):
-        after_import(name, _protect_server)
+    after_import("tensorrt_llm.serve.openai_server", _protect_server)
+    after_import(_COMMAND_MODULE, _protect_command)
     after_import(_WORKER_MODULE, _await_plan)
+
+
+def _protect_command() -> None:
+    _protect_server()
+    from .server.launch import check_before_stock_command
+
+    if hasattr(command := getattr(sys.modules[_COMMAND_MODULE], "main", None), "main"):
+        check_before_stock_command(command)
 
 
 def _await_plan() -> None:

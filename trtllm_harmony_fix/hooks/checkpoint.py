@@ -6,9 +6,14 @@ import re
 from pathlib import Path
 
 
+def huggingface_home() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    return Path(os.environ.get("HF_HOME") or default).expanduser()
+
+
 def hub_cache() -> Path:
-    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    return Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
+    given = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
+    return Path(given or huggingface_home() / "hub").expanduser()
 
 
 def local_folder(model: object) -> Path | None:

@@ -1,11 +1,11 @@
 """Finds upstream's attributes by shape, replaces them, and puts them back."""
 
 import importlib
-import inspect
 import logging
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from . import shapes
 from .catalogue import Hook
 
 logger = logging.getLogger(__name__)
@@ -23,16 +23,9 @@ def find(module: str, name: str) -> Any:
         raise DoesNotFit(f"{module}.{name} is missing ({error})") from error
 
 
-def method(owner: Any, name: str, *parameters: str, is_async: bool = False) -> Any:
-    """The method, provided that it takes these parameters."""
-    label = f"{owner.__name__}.{name}"
-    if not callable(found := getattr(owner, name, None)):
-        raise DoesNotFit(f"{label} is missing")
-    if missing := [parameter for parameter in parameters if parameter not in inspect.signature(found).parameters]:
-        raise DoesNotFit(f"{label} takes no {', '.join(missing)}")
-    if inspect.iscoroutinefunction(found) != is_async:
-        raise DoesNotFit(f"{label} is {'not ' if is_async else ''}a coroutine")
-    return found
+def require(needs: Iterable[str]) -> None:
+    if problem := shapes.misfit(needs, shapes.live):
+        raise DoesNotFit(problem)
 
 
 class Patcher:
@@ -79,6 +72,7 @@ class Installation:
     def _install(self, hook: Hook) -> tuple[str, str]:
         patcher = self.new_patcher()
         try:
+            require(hook.needs)
             importlib.import_module(f"{__package__}.{hook.module}").install(patcher)
         except Exception as error:
             patcher.undo()

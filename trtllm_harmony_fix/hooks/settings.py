@@ -11,10 +11,12 @@ class SettingError(ValueError):
     pass
 
 
-def nearest(word: str, known: Collection[str]) -> str:
+def nearest(word: str, known: Collection[str], *, listing: bool = True) -> str:
     """A sentence to follow the complaint about an unknown word."""
     close = difflib.get_close_matches(word, known, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(known)}." if listing else "Remove it."
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -30,6 +32,10 @@ def _count(text: str) -> int:
     if not (text.isascii() and text.isdigit()):
         raise ValueError(f"must be a whole number, 0 or more, not {text!r}.")
     return int(text)
+
+
+def _switch(text: str) -> bool:
+    return _one_of("0", "1", "false", "true")(text.lower()) in ("1", "true")
 
 
 def _hook_names(text: str) -> frozenset[str]:
@@ -48,6 +54,7 @@ class Option:
     metavar: str | None  # None for a switch
     parse: Callable[[str], Any]
     help: str
+    in_recipes: bool = False
 
     @property
     def flag(self) -> str:
@@ -65,6 +72,7 @@ OPTIONS = (
         _one_of("auto", "reject", "warn", "exit"),
         "With speculation on and the hooks not in place: reject requests that carry tools, only warn, or do not start."
         " auto, the default, rejects unless the kernel is known to be fixed or not in use.",
+        in_recipes=True,
     ),
     Option("skip", "NAME,...|all", _hook_names, "Leave these hooks off. The guard stays."),
     Option(
@@ -72,14 +80,19 @@ OPTIONS = (
         "repair|no-speculation|stock",
         _one_of("repair", "no-speculation", "stock"),
         "Repair a defective attention kernel in memory (the default), turn speculation off, or leave the engine alone.",
+        in_recipes=True,
     ),
-    Option("resumes", "N", _count, "Resumes after damage, per turn. Default 2; 0 fails at once."),
+    Option("resumes", "N", _count, "Resumes after damage, per turn. Default 2; 0 fails at once.", in_recipes=True),
     Option(
         "reasoning_effort",
         "low|medium|high",
         _one_of("low", "medium", "high"),
         "The effort for requests that name none. By default TensorRT-LLM decides (low, on chat).",
+        in_recipes=True,
     ),
+    Option("capture", "DIR", str, "Write each damaged turn there as a capture. Off by default."),
+    Option("recipe", "NAME|FILE", str, "Take the model, flags and YAML from a recipe. Your own win."),
+    Option("dry_run", None, _switch, "Run the checks, print the plan, and exit."),
 )
 
 
@@ -90,12 +103,17 @@ class Settings:
     engine: str = "repair"
     resumes: int = 2
     reasoning_effort: str | None = None
+    capture: str | None = None
+    recipe: str | None = None
+    dry_run: bool = False
 
     @classmethod
-    def load(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
+    def load(
+        cls, environment: Mapping[str, str] = os.environ, from_recipe: Mapping[str, str] | None = None
+    ) -> "Settings":
         values = {}
         for option in OPTIONS:
-            if text := environment.get(option.variable, "").strip():
+            if text := environment.get(option.variable, "").strip() or (from_recipe or {}).get(option.name):
                 try:
                     values[option.name] = option.parse(text)
                 except ValueError as error:

@@ -27,7 +27,9 @@ def decide(diagnosis: Diagnosis, settings: Settings) -> Decision:
     if diagnosis.in_use is False:
         return Decision(Action.NONE, f"{found} is not in use: {diagnosis.in_use_reason}.", False)
     if diagnosis.is_harmless:
-        return Decision(Action.NONE, f"{found} needs no repair.", False)
+        return Decision(
+            Action.NONE, f"{found} needs no repair: this release has no use for the hook kernel-repair.", False
+        )
     safe_way = "--harmony-engine no-speculation is known to work."
     if not diagnosis.is_defective:
         return Decision(

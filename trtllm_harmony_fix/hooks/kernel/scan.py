@@ -1,12 +1,13 @@
 """Finds the text of `mha.cu` in a shared library on disk, in little memory."""
 
 import functools
-import importlib.machinery
 import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
+
+from ..installed import package_folder
 
 _LANDMARK = b"ThrdRegRowMax"  # a type that several of XQA's files use
 _ONLY_IN_MHA = (b"CTA_ROW_MAX_BACKWARD_METHOD", b"addAttentionSinks", b"idxHeadTokenInGrp")
@@ -21,9 +22,8 @@ class Source(NamedTuple):
 
 def installed_libraries() -> list[Path]:
     """TensorRT-LLM's shared libraries, found without importing it."""
-    spec = importlib.machinery.PathFinder.find_spec("tensorrt_llm")
-    folders = [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
-    found = (path for folder in folders for pattern in ("libs/*.so*", "*.so") for path in folder.glob(pattern))
+    folder = package_folder()
+    found = [*folder.glob("libs/*.so*"), *folder.glob("*.so")] if folder else []
     return sorted({path.resolve() for path in found if path.is_file()})
 
 

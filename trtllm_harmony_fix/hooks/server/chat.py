@@ -7,12 +7,12 @@ from ...wire import options
 from ...wire.chat import ChatWriter
 from ...wire.errors import BadRequest, error_response
 from ...wire.reply import Reply
-from ..patcher import Patcher, find, method
+from ..patcher import Patcher, find
 from . import takeover
+from .on_server import SERVER_MODULE
 from .request_fields import fields_of
 from .routes import mark_as_hooked
 from .state import STATE
-from .vocabulary import ADAPTER_MODULE
 
 _FIELDS = (
     *("model", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
@@ -21,9 +21,8 @@ _FIELDS = (
 
 
 def install(patcher: Patcher) -> None:
-    server_class = find("tensorrt_llm.serve.openai_server", "OpenAIServer")
-    original = method(server_class, "chat_harmony", "request", "raw_request", is_async=True)
-    find(ADAPTER_MODULE, "get_harmony_adapter")
+    server_class = find(SERVER_MODULE, "OpenAIServer")
+    original = server_class.chat_harmony
     takeover.install(patcher)
 
     @functools.wraps(original)

@@ -15,7 +15,8 @@ from ...wire import body
 from ...wire.errors import BadRequest, error_response
 from ...wire.status import add_status_routes
 from ..checkpoint import is_gpt_oss
-from ..patcher import DoesNotFit, Patcher, find
+from ..patcher import Patcher, find
+from .on_server import SERVER_MODULE
 from .routes import HOOK_OF_ROUTE, hooked_routes, route_of, served_routes
 from .state import STATE
 
@@ -27,10 +28,8 @@ _REMEDY = (
 
 
 def install(patcher: Patcher) -> None:
-    server_class = find("tensorrt_llm.serve.openai_server", "OpenAIServer")
-    if not isinstance(server_class, type):
-        raise DoesNotFit("OpenAIServer is not a class")
-    original = server_class.__init__  # type: ignore[misc]
+    server_class = find(SERVER_MODULE, "OpenAIServer")
+    original = server_class.__init__
 
     @functools.wraps(original)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from ..patcher import Patcher, find, method
+from ..patcher import Patcher, find
 from .vocabulary import ADAPTER_MODULE
 
 
@@ -14,9 +14,7 @@ def install(patcher: Patcher) -> None:
 
 def _install_for_chat(patcher: Patcher) -> None:
     adapter = find(ADAPTER_MODULE, "HarmonyAdapter")
-    original = method(
-        adapter, "harmony_assistant_message", "assistant_msg", "external_tools", "should_filter_external_tools"
-    )
+    original = adapter.harmony_assistant_message
 
     @functools.wraps(original)
     def harmony_assistant_message(
@@ -37,8 +35,8 @@ def _install_for_chat(patcher: Patcher) -> None:
 
 def _install_for_responses(patcher: Patcher) -> None:
     utils = find("tensorrt_llm.serve", "responses_utils")
-    parse_item = method(utils, "_parse_response_input", "input_msg", "prev_responses")
-    construct = method(utils, "_construct_harmony_messages", "request", "prev_response", "prev_msgs")
+    parse_item = utils._parse_response_input
+    construct = utils._construct_harmony_messages
 
     @functools.wraps(parse_item)
     def _parse_response_input(input_msg: Any, *args: Any, **kwargs: Any) -> Any:

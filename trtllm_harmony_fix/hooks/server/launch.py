@@ -1,18 +1,67 @@
-"""Runs upstream's command line in this process, so that its signals and exit status are its own."""
+"""Checks a start, and then runs upstream's command line in this process, so its signals and exit status are its own."""
 
+import functools
+import logging
 import os
+import sys
+from collections.abc import Sequence
+from typing import Any
 
+from ..log import show_log
 from ..patcher import DoesNotFit, find
-from .protection import CannotProtect, announce, protect
+from ..start.examination import described, examine
+from ..start.plan import Plan, make_plan
+from ..start.preflight import check_start
+from .protection import CannotProtect, announce, protect, require_tensorrt_llm
+from .state import STATE
+
+logger = logging.getLogger(__name__)
+_LEVELS = {"ok": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
+_is_planned = False
 
 
 def run_trtllm_serve(arguments: list[str]) -> None:
+    plan = _checked_plan(arguments)
     os.environ["TRTLLM_HARMONY"] = "1"  # for child processes, such as Ray's workers; it must precede MPI's start
     protect()
+    STATE.settings = plan.settings
     try:
         main = find("tensorrt_llm.commands.serve", "main")
     except DoesNotFit as error:
         raise CannotProtect(f"TensorRT-LLM's own command cannot be loaded: {error}.") from error
     if "--help" not in arguments:
         announce()
-    main(args=arguments)  # sys.argv stays ours: later releases start further front ends from it
+    main(args=plan.upstream_arguments())  # sys.argv stays ours: later releases start further front ends from it
+
+
+def check_before_stock_command(command: Any) -> None:
+    """Give `TRTLLM_HARMONY=1 trtllm-serve` the launcher's checks and recipes."""
+    original = command.main
+
+    @functools.wraps(original)
+    def main(args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
+        if not _is_planned:
+            plan = _checked_plan(sys.argv[1:] if args is None else args)
+            STATE.settings, args = plan.settings, plan.upstream_arguments()
+        return original(args, *more, **options)
+
+    command.main = main
+
+
+def _checked_plan(arguments: Sequence[str]) -> Plan:
+    global _is_planned
+    _is_planned = True
+    plan = make_plan(arguments)
+    if plan.settings.dry_run:
+        examination = examine(plan)
+        print(*examination.findings, "", described(plan), sep="\n", end="")
+        sys.exit(int(examination.would_fail))
+    show_log()
+    if "TLLM_EXECUTOR_FRONTEND_ID" not in os.environ:  # a further front end shares the first one's port
+        findings = check_start(plan)
+        for finding in findings:
+            logger.log(_LEVELS[finding.level], "%s: %s %s", finding.check, finding.message, finding.advice)
+        require_tensorrt_llm()
+        if any(finding.level == "error" for finding in findings):
+            sys.exit("trtllm-harmony: not starting, because of the errors above. Nothing has been loaded.")
+    return plan

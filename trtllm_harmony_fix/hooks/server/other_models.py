@@ -1,6 +1,5 @@
 """Hook `other-models`: watches other models' replies for calls that were left as text. It changes nothing."""
 
-import functools
 import logging
 from typing import Any
 
@@ -9,7 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ...harmony.faults import Fault
 from ...wire import body
 from ...wire.lost_calls import lost_call_in, offers_tools
-from ..patcher import Patcher, find
+from ..patcher import Patcher
+from .on_server import on_server
 from .routes import CHAT, RESPONSES, route_of
 from .state import STATE
 
@@ -18,16 +18,12 @@ _MAX_WATCHED_BYTES = 16 << 20
 
 
 def install(patcher: Patcher) -> None:
-    server_class = find("tensorrt_llm.serve.openai_server", "OpenAIServer")
-    original = server_class.__init__
+    on_server(patcher, _attach)
 
-    @functools.wraps(original)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, *args, **kwargs)
-        if not getattr(self, "use_harmony", False):
-            self.app.add_middleware(_Watch, has_parser=bool(getattr(self, "tool_parser", None)))
 
-    patcher.replace(server_class, "__init__", __init__)
+def _attach(server: Any) -> None:
+    if not getattr(server, "use_harmony", False):
+        server.app.add_middleware(_Watch, has_parser=bool(getattr(server, "tool_parser", None)))
 
 
 class _Watch:

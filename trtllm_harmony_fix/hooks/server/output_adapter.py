@@ -7,7 +7,7 @@ from ...harmony.decoder import Decoder
 from ...harmony.faults import Fault
 from ...harmony.tokens import STOP_TOKENS
 from ...harmony.transcript import Kind
-from ..patcher import Patcher, find, method
+from ..patcher import Patcher, find
 from .adapter import fail, offer_of, tool_call
 from .state import STATE
 from .vocabulary import ADAPTER_MODULE, vocabulary_of
@@ -15,8 +15,7 @@ from .vocabulary import ADAPTER_MODULE, vocabulary_of
 
 def install(patcher: Patcher) -> None:
     adapter_class = find(ADAPTER_MODULE, "HarmonyAdapter")
-    parameters = ("harmony_output_tokens", "available_tools", "tool_choice")
-    original = method(adapter_class, "harmony_output_to_openai", *parameters)
+    original = adapter_class.harmony_output_to_openai
 
     @functools.wraps(original)
     def harmony_output_to_openai(

@@ -9,6 +9,7 @@ from ..catalogue import HOOKS
 from ..log import show_log
 from ..patcher import DoesNotFit
 from ..settings import Settings
+from ..start.preflight import NOT_INSTALLED
 from . import guard, startup
 from .state import STATE
 
@@ -22,10 +23,7 @@ class CannotProtect(RuntimeError):
 
 def require_tensorrt_llm() -> None:
     if "tensorrt_llm" not in sys.modules and not importlib.util.find_spec("tensorrt_llm"):
-        raise CannotProtect(
-            f"TensorRT-LLM is not installed for {sys.executable}. Install this package inside NVIDIA's container, "
-            "nvcr.io/nvidia/tensorrt-llm/release. To see it work with no GPU, run `trtllm-harmony demo`."
-        )
+        raise CannotProtect(f"{NOT_INSTALLED.message} {NOT_INSTALLED.advice}")
 
 
 def protect() -> None:

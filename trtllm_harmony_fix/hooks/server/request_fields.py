@@ -1,6 +1,5 @@
 """Hook `request-fields`: takes the fields that we honour out of a request before upstream validates it."""
 
-import functools
 import json
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -9,8 +8,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...wire import body
 from ...wire.errors import BadRequest, error_response
-from ..patcher import Patcher, find
+from ..patcher import Patcher
 from . import chat_request, responses_request
+from .on_server import on_server
 from .routes import CHAT, RESPONSES, hooked_routes, route_of
 
 _TAKEN = "trtllm_harmony.taken"
@@ -18,17 +18,13 @@ _FOR_UPSTREAM = {CHAT: chat_request.for_upstream, RESPONSES: responses_request.f
 
 
 def install(patcher: Patcher) -> None:
-    server_class = find("tensorrt_llm.serve.openai_server", "OpenAIServer")
-    original = server_class.__init__
+    on_server(patcher, _attach)
 
-    @functools.wraps(original)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, *args, **kwargs)
-        # Only where our hooks will honour them: a field taken out and then ignored would be a silent fault.
-        if getattr(self, "use_harmony", False) and (routes := hooked_routes(self.app)):
-            self.app.add_middleware(_TakeFields, routes=routes)
 
-    patcher.replace(server_class, "__init__", __init__)
+def _attach(server: Any) -> None:
+    # Only where our hooks will honour them: a field taken out and then ignored would be a silent fault.
+    if getattr(server, "use_harmony", False) and (routes := hooked_routes(server.app)):
+        server.app.add_middleware(_TakeFields, routes=routes)
 
 
 def fields_of(request: Any, raw_request: Any, names: Iterable[str]) -> dict[str, Any]:

@@ -10,12 +10,12 @@ from ...wire.errors import BadRequest, error_response
 from ...wire.reply import Reply
 from ...wire.responses import ECHOED, ResponsesWriter
 from ...wire.responses_options import responses_options
-from ..patcher import Patcher, find, method
+from ..patcher import Patcher, find
 from . import responses_store, takeover
+from .on_server import SERVER_MODULE
 from .request_fields import fields_of
 from .routes import mark_as_hooked
 from .state import STATE
-from .vocabulary import ADAPTER_MODULE
 
 _FIELDS = ("request_id", "stream", *(name for name in ECHOED if name != "parallel_tool_calls"))
 _NO_STORE = (
@@ -25,12 +25,8 @@ _NO_STORE = (
 
 
 def install(patcher: Patcher) -> None:
-    server_class = find("tensorrt_llm.serve.openai_server", "OpenAIServer")
-    original = method(server_class, "openai_responses", "request", "raw_request", is_async=True)
-    store_class = find("tensorrt_llm.serve.responses_utils", "ConversationHistoryStore")
-    method(store_class, "store_response", "resp", "resp_msgs", "prev_resp_id", is_async=True)
-    method(store_class, "get_conversation_history", is_async=True)
-    find(ADAPTER_MODULE, "get_harmony_adapter")
+    server_class = find(SERVER_MODULE, "OpenAIServer")
+    original = server_class.openai_responses
     call_class = responses_store.function_call_class()
     takeover.install(patcher)
 

@@ -14,6 +14,7 @@ from ...wire.rome import ROME_REQUEST
 from ..patcher import Patcher, find
 from .engine import EngineCall, engine_of
 from .lifespan import OnStartup
+from .on_server import on_server
 from .state import STATE
 from .vocabulary import ADAPTER_MODULE, upstream_vocabulary
 
@@ -23,21 +24,16 @@ MAX_TOKENS = 256
 
 
 def install(patcher: Patcher) -> None:
-    server_class = find("tensorrt_llm.serve.openai_server", "OpenAIServer")
-    find(ADAPTER_MODULE, "get_harmony_adapter")
-    original = server_class.__init__
+    on_server(patcher, _attach)
 
-    @functools.wraps(original)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, *args, **kwargs)
-        if not getattr(self, "use_harmony", False):
-            STATE.self_test = {"result": "skipped", "detail": "the model is not served as gpt-oss"}
-        elif _is_disaggregated(self):
-            STATE.self_test = {"result": "skipped", "detail": "this server has a disaggregated role"}
-        else:
-            self.app.add_middleware(OnStartup, action=functools.partial(_run_and_log, self))
 
-    patcher.replace(server_class, "__init__", __init__)
+def _attach(server: Any) -> None:
+    if not getattr(server, "use_harmony", False):
+        STATE.self_test = {"result": "skipped", "detail": "the model is not served as gpt-oss"}
+    elif _is_disaggregated(server):
+        STATE.self_test = {"result": "skipped", "detail": "this server has a disaggregated role"}
+    else:
+        server.app.add_middleware(OnStartup, action=functools.partial(_run_and_log, server))
 
 
 def _is_disaggregated(server: Any) -> bool:

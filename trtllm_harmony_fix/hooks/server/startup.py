@@ -3,19 +3,22 @@
 import functools
 import logging
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
 from ..catalogue import HOOKS
-from ..checkpoint import is_gpt_oss
+from ..checkpoint import is_gpt_oss, local_folder
 from ..kernel import scan
 from ..kernel.decision import Action, decide
 from ..kernel.diagnosis import diagnose
 from ..kernel.gpu import first_gpu
-from ..patcher import DoesNotFit, Patcher, find, method
+from ..patcher import DoesNotFit, Patcher, find, require
+from ..start.vocabulary import SET_IT, provide_vocabulary
 from ..worker import kernel_repair
 from . import guard, worker_entry
 from .state import STATE
+from .vocabulary import upstream_vocabulary
 
 logger = logging.getLogger(__name__)
 _PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size", "context_parallel_size")
@@ -23,8 +26,7 @@ _PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size", "context_paral
 
 def install(patcher: Patcher, announce: Callable[[], None]) -> None:
     try:
-        base = find("tensorrt_llm.llmapi.llm", "BaseLLM")
-        original = method(base, "__init__", "model")
+        require(["llmapi.llm:BaseLLM.__init__(model)"])
     except DoesNotFit as error:
         if STATE.settings.engine == "no-speculation":
             raise SystemExit(
@@ -33,11 +35,14 @@ def install(patcher: Patcher, announce: Callable[[], None]) -> None:
         announce()
         logger.warning("The kernel cannot be checked or repaired: %s. The guard acts once the weights load.", error)
         return
+    base = find("tensorrt_llm.llmapi.llm", "BaseLLM")
+    original = base.__init__
     positional = list(original.__code__.co_varnames[2 : original.__code__.co_argcount])
 
     @functools.wraps(original)
     def __init__(self: Any, model: Any, *args: Any, **kwargs: Any) -> None:
         announce()
+        has_vocabulary = _ready_vocabulary(model, may_wait=True)
         action = _prepare_engine(model, dict(zip(positional, args, strict=False)) | kwargs)
         if action is Action.NO_SPECULATION:
             kwargs.pop("speculative_config", None)
@@ -47,8 +52,25 @@ def install(patcher: Patcher, announce: Callable[[], None]) -> None:
             if action is Action.REPAIR:
                 logger.error("The engine failed to start with its kernel edited. %s", kernel_repair.UNVERIFIED)
             raise
+        if not has_vocabulary:
+            _ready_vocabulary(model, may_wait=False)
 
     patcher.replace(base, "__init__", __init__)
+
+
+def _ready_vocabulary(model: Any, *, may_wait: bool) -> bool:
+    """Upstream would load it at the first request. False if it must wait for the checkpoint's download."""
+    if not is_gpt_oss(model) or os.environ.get("DISABLE_HARMONY_ADAPTER") == "1" or not STATE.hooks.is_applied("chat"):
+        return True
+    if (finding := provide_vocabulary(model)).level == "error":
+        raise SystemExit(f"trtllm-harmony: {finding.message} {finding.advice}")
+    if finding.level != "ok" and may_wait and not local_folder(model):
+        return False
+    try:
+        upstream_vocabulary()
+    except Exception as error:
+        raise SystemExit(f"trtllm-harmony: the vocabulary could not be loaded: {error}. {SET_IT}") from error
+    return True
 
 
 def _prepare_engine(model: Any, engine_settings: dict[str, Any]) -> Action:

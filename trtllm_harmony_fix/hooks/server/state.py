@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ... import __version__
@@ -10,6 +11,7 @@ from ...turn.runner import Turn
 from ..catalogue import HOOKS
 from ..patcher import Installation
 from ..settings import Settings
+from .recorder import Recorder
 from .workers import Workers
 
 
@@ -20,6 +22,7 @@ class State:
     ledger: Ledger = field(default_factory=Ledger)
     guard: dict[str, Any] = field(default_factory=dict)
     announced: bool = False
+    recorder: Recorder | None = None
     self_test: dict[str, Any] = field(default_factory=lambda: {"result": "skipped", "detail": "it has not run"})
 
     def __post_init__(self) -> None:
@@ -31,6 +34,9 @@ class State:
 
     def record(self, request_id: str, turn: Turn) -> None:
         self.ledger.record(request_id, turn.history)
+        if self.settings.capture:
+            self.recorder = self.recorder or Recorder(Path(self.settings.capture).expanduser())
+            self.recorder.offer(request_id, turn)
 
     def hook_report(self) -> list[dict[str, Any]]:
         report = []
@@ -49,6 +55,7 @@ class State:
             "silent_ranks": self.workers.silent_ranks,
             "self_test": self.self_test,
             "guard": self.guard,
+            "captures": self.recorder and {"written": self.recorder.written, "lost": self.recorder.lost},
             "counters": self.ledger.snapshot(),
         }
 

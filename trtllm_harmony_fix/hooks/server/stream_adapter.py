@@ -6,7 +6,7 @@ from typing import Any
 
 from ...harmony.eager import EagerDecoder
 from ...harmony.transcript import Kind
-from ..patcher import Patcher, find, method
+from ..patcher import Patcher, find
 from .adapter import fail, offer_of, tool_call
 from .state import STATE
 from .vocabulary import ADAPTER_MODULE, vocabulary_of
@@ -14,8 +14,8 @@ from .vocabulary import ADAPTER_MODULE, vocabulary_of
 
 def install(patcher: Patcher) -> None:
     state_class = find(ADAPTER_MODULE, "HarmonyStreamState")
-    original_init = method(state_class, "__init__", "request_id", "encoding", "available_tools", "tool_choice")
-    original_batch = method(state_class, "process_token_batch", "tokens")
+    original_init = state_class.__init__
+    original_batch = state_class.process_token_batch
     signature = inspect.signature(original_init)
 
     @functools.wraps(original_init)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...turn.rules import Rules
 from ...turn.runner import Turn
-from ..patcher import Patcher, find, method
+from ..patcher import Patcher, find
 from .engine import EngineCall
 from .state import STATE
 from .vocabulary import upstream_vocabulary
@@ -26,7 +26,7 @@ class _TakenOver(BaseException):
 
 def install(patcher: Patcher) -> None:
     base = find("tensorrt_llm.llmapi.llm", "BaseLLM")
-    original = method(base, "generate_async", "inputs", "sampling_params", "streaming")
+    original = base.generate_async
     if getattr(original, "is_harmony_hook", False):
         return
     positional = list(inspect.signature(original).parameters)[1:]

@@ -1,15 +1,15 @@
 """Hook `worker-entry`: carries the server's plan into each process that runs the engine."""
 
 import asyncio
-import functools
 import json
 import os
 from collections.abc import Callable
 from typing import Any
 
-from ..patcher import DoesNotFit, Patcher, find
+from ..patcher import Patcher, find
 from ..worker import entry
 from .lifespan import OnStartup
+from .on_server import on_server
 from .state import STATE
 
 # Runs where the task is unpickled. Pickling our function by name would fail the start on a node that lacks it.
@@ -44,17 +44,13 @@ class _WorkerMain:
 def install(patcher: Patcher) -> None:
     original = find("tensorrt_llm.executor.proxy", "worker_main")
     patcher.replace(find("tensorrt_llm.executor", "proxy"), "worker_main", _WorkerMain(original))
-    worker_class = _worker_class()
+    worker_class = find("tensorrt_llm.executor.base_worker", "BaseWorker")
     patcher.replace(worker_class, "setup_engine", entry.prepare_before_engine(worker_class))
-    server_class = find("tensorrt_llm.serve.openai_server", "OpenAIServer")
-    build_server = server_class.__init__
+    on_server(patcher, lambda server: server.app.add_middleware(OnStartup, action=_warn_of_silent_ranks))
 
-    @functools.wraps(build_server)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        build_server(self, *args, **kwargs)
-        self.app.add_middleware(OnStartup, action=lambda: asyncio.to_thread(STATE.workers.warn_of_silent_ranks))
 
-    patcher.replace(server_class, "__init__", __init__)
+async def _warn_of_silent_ranks() -> None:
+    await asyncio.to_thread(STATE.workers.warn_of_silent_ranks)
 
 
 def publish(plan: dict[str, Any] | None) -> None:
@@ -63,10 +59,3 @@ def publish(plan: dict[str, Any] | None) -> None:
 
 def _current_plan() -> Any:
     return json.loads(os.environ.get(entry.PLAN_VARIABLE) or "null")
-
-
-def _worker_class() -> Any:
-    worker_class = find("tensorrt_llm.executor.base_worker", "BaseWorker")
-    if not hasattr(worker_class, "setup_engine"):
-        raise DoesNotFit("BaseWorker.setup_engine is missing")
-    return worker_class

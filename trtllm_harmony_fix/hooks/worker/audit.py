@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..patcher import DoesNotFit, Patcher, find, method
+from ..patcher import DoesNotFit, Patcher, find
 
 logger = logging.getLogger(__name__)
 _SAMPLERS = (
@@ -98,7 +98,7 @@ AUDIT = Audit()
 
 def install(patcher: Patcher) -> None:
     sampler = _sampler_class()
-    original = method(sampler, "update_requests", "state")
+    original = sampler.update_requests
     if getattr(original, "is_harmony_hook", False):
         return
 

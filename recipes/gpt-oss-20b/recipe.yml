@@ -1,0 +1,13 @@
+format: trtllm-harmony-recipe
+version: 1
+summary: gpt-oss-20b for agents, with no speculation. It loads sooner and leaves most memory free.
+model: openai/gpt-oss-20b
+image: nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc13
+ran_on_gpu: false
+options: options.yml
+flags:
+  backend: pytorch
+  max_batch_size: 4  # the playbook has 1; agents send side requests while a turn runs
+  max_seq_len: 131072  # the model's whole context
+settings:
+  reasoning_effort: medium  # the model's own default; TensorRT-LLM's chat default is low

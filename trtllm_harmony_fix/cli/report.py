@@ -1,0 +1,135 @@
+"""`trtllm-harmony report`"""
+
+import datetime
+import importlib.metadata
+import json
+import os
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import __version__
+from ..hooks import installed
+from ..hooks.checkpoint import local_folder
+from ..hooks.kernel.gpu import first_gpu
+from ..hooks.start.examination import examine
+from ..hooks.start.memory import meminfo
+from ..hooks.start.plan import Plan
+from ..hooks.start.recipes import draft_of
+from ..hooks.start.redaction import Redactor
+from ..hooks.worker.entry import PLAN_VARIABLE
+from ..wire.capture import Capture
+from .client import Client, Unreachable, server_url
+from .files import REPORT_FORMAT, BadInput, read_captures, write_file
+from .running import Running, running_server
+from .serve_arguments import PASS_THROUGH, plan_of
+
+VERSION = 1
+_PACKAGES = ("tensorrt-llm", "torch", "transformers", "openai-harmony", "xgrammar", "fastapi", "openai", "mpi4py")
+_VARIABLES = ("TRTLLM", "TRT_LLM", "TLLM", "TIKTOKEN", "HF_", "CUDA_", "NVIDIA_", "NCCL_", "UCX_", "DISABLE_HARMONY")
+_NEWEST_OF_A_FOLDER = 5
+
+
+@click.command(context_settings=PASS_THROUGH)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGUMENTS OF trtllm-harmony-serve]")
+@click.option(
+    "--capture", "captures", multiple=True, type=click.Path(path_type=Path), help="A capture, or a folder's newest 5."
+)
+@click.option("--url", help="The server to ask for its status. Default: the one running on this machine.")
+@click.option("--out", type=click.Path(path_type=Path), help="Default: a new file in this folder.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report; write a file only if --out is given.")
+def report(
+    arguments: tuple[str, ...], captures: tuple[Path, ...], url: str | None, out: Path | None, as_json: bool
+) -> None:
+    """Write one file to attach to an upstream bug.
+
+    With no arguments it describes the server that runs on this machine. Access tokens and keys are removed.
+    """
+    url = url and server_url(url)
+    running = None if arguments else running_server(url)
+    started = running or Running(list(arguments), dict(os.environ))
+    redactor, plan = Redactor(started.environment), plan_of(started.arguments, started.environment)
+    facts = _machine() | _start(plan, started, redactor) | examine(plan).to_json()
+    if running:
+        facts["findings"] = [finding for finding in facts["findings"] if finding["check"] not in ("port", "memory")]
+    facts["status"] = _status(url or (running and running.url))
+    content = {"format": REPORT_FORMAT, "version": VERSION, **redactor.value(redactor.value(facts))}
+    content["captures"] = [capture.to_json() for path in captures for capture in _chosen(path, redactor)]
+    text = json.dumps(content, indent=1) + "\n"
+    if out or not as_json:
+        out = out or Path(f"trtllm-harmony-report-{datetime.datetime.now():%Y%m%d-%H%M%S}.json")
+        write_file(out, text)
+        click.echo(f"Wrote {out}. Read it before you post it: a capture holds what the model wrote.", err=as_json)
+    if as_json:
+        click.echo(text, nl=False)
+
+
+def _machine() -> dict[str, Any]:
+    versions = {"trtllm-harmony-fix": __version__, "python": platform.python_version()}
+    versions |= {name: version for name in _PACKAGES if (version := _version(name))}
+    gpu, memory = first_gpu(), meminfo()
+    return {
+        "versions": versions | {"tensorrt-llm": installed.version() or versions.get("tensorrt-llm")},
+        "platform": platform.platform(),
+        "gpu": gpu and gpu._asdict(),
+        "memory_bytes": {name: memory.get(name) for name in ("MemTotal", "MemAvailable", "MemFree")},
+    }
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _start(plan: Plan, started: Running, redactor: Redactor) -> dict[str, Any]:
+    names = [name for name in (plan.line and plan.line.model, draft_of(plan.options)) if name]
+    return {
+        "command": redactor.command(started.arguments),
+        "options": plan.options,
+        "model_folders": {name: str(local_folder(name)) for name in names},  # a cached one ends in its revision
+        "environment": _relevant(started.environment),
+    }
+
+
+def _relevant(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in sorted(environment.items())
+        if name.startswith(_VARIABLES) and name != PLAN_VARIABLE
+    }
+
+
+def _status(url: str | None) -> Any:
+    if not url:
+        return "No server is running here, and no --url was given."
+    try:
+        exchange = Client(url, timeout=5).get("/harmony/status")
+        return (
+            json.loads(exchange.text)
+            if exchange.status == 200
+            else f"{url} gave HTTP {exchange.status} for its status."
+        )
+    except (Unreachable, ValueError) as error:
+        click.echo(f"The server's status is left out: {error}", err=True)
+        return str(error)
+
+
+def _chosen(path: Path, redactor: Redactor) -> list[Capture]:
+    files = sorted(path.glob("*.json"), key=os.path.getmtime)[-_NEWEST_OF_A_FOLDER:] if path.is_dir() else [path]
+    if not files:
+        raise BadInput.at(path, None, "the folder holds no capture")
+    chosen = []
+    for file, capture in ((file, capture) for file in files for capture in read_captures(file)):
+        spell = capture.vocabulary().spell
+        text = "".join(spell(token) for steps in capture.attempts for step in steps for token in step.tokens)
+        text += json.dumps({**capture.to_json(), "attempts": None, "bytes": None})
+        if redactor.without_known_secrets(text) == text:
+            chosen.append(capture)
+        else:  # its token ids would give the secret away, however the text was masked
+            click.echo(f"{file} is left out, because it holds what looks like an access token or a key.", err=True)
+    return chosen

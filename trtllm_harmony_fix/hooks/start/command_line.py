@@ -1,0 +1,48 @@
+"""As much of `trtllm-serve`'s command line as the checks and recipes need. Upstream still parses all of it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+OPTIONS_FILE = "extra_llm_api_options"
+_OTHER_SUBCOMMANDS = re.compile(r"disaggregated\w*|mm_embedding_serve|embeddings|mooncake_\w+")
+_SWITCH = re.compile(r"trust_remote_code|grpc|help|telemetry|(enable|disable|allow|fail_fast|no)[_-].*")
+_ALIASES = {
+    "config": OPTIONS_FILE,
+    "tp_size": "tensor_parallel_size",
+    "pp_size": "pipeline_parallel_size",
+    "cp_size": "context_parallel_size",
+    "ep_size": "moe_expert_parallel_size",
+    "kv_cache_free_gpu_memory_fraction": "free_gpu_memory_fraction",
+}
+
+
+def canonical(flag: str) -> str:
+    return _ALIASES.get(flag, flag)
+
+
+@dataclass
+class CommandLine:
+    model: str | None = None
+    flags: dict[str, str | bool] = field(default_factory=dict)  # by canonical name
+    without_options_file: list[str] = field(default_factory=list)  # the arguments, less that flag and `serve`
+
+    @classmethod
+    def read(cls, arguments: Sequence[str]) -> "CommandLine | None":
+        """None unless the command is to serve a model."""
+        if "--help" in arguments or (arguments and _OTHER_SUBCOMMANDS.fullmatch(arguments[0])):
+            return None
+        line, remaining = cls(), list(arguments[1:] if arguments and arguments[0] == "serve" else arguments)
+        while remaining:
+            words = [remaining.pop(0)]
+            flag, has_value, value = words[0].removeprefix("--").partition("=")
+            if not words[0].startswith("-"):
+                line.model = line.model or words[0]
+            elif has_value or not (flag and remaining) or _SWITCH.fullmatch(flag) or remaining[0].startswith("--"):
+                line.flags[canonical(flag)] = value if has_value else True
+            else:
+                words.append(remaining.pop(0))
+                line.flags[canonical(flag)] = words[1]
+            if not (words[0].startswith("--") and canonical(flag) == OPTIONS_FILE):
+                line.without_options_file += words
+        return line

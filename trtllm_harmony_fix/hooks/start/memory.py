@@ -1,0 +1,47 @@
+"""Compares free memory with the model's size. On a Spark the GPU and the host share one pool."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..checkpoint import local_folder
+from ..kernel.gpu import Gpu
+from .findings import Finding
+
+MEMINFO = Path("/proc/meminfo")
+GIB = 1 << 30
+_HEADROOM = 8 * GIB  # for the KV cache, the runtime and the host
+_PUBLISHED_SIZES = {"gpt-oss-120b": 61 * GIB, "gpt-oss-20b": 13 * GIB}
+_SPARK = 121
+
+
+def meminfo() -> dict[str, int]:
+    """In bytes. Empty where there is no such file."""
+    text = MEMINFO.read_text() if MEMINFO.exists() else ""
+    return {name: int(size) << 10 for name, size in re.findall(r"^(\w+): +(\d+) kB", text, re.MULTILINE)}
+
+
+def check_memory(model: str, draft: str | None, ranks: int, gpu: Gpu | None) -> Iterable[Finding]:
+    memory, measured = meminfo(), _weights_on_disk(model)
+    size = measured or _PUBLISHED_SIZES.get(model.rstrip("/").rpartition("/")[2], 0)
+    if not size or "MemAvailable" not in memory or (gpu and gpu.sm != _SPARK):
+        return  # another GPU has memory of its own
+    needed = (size + (_weights_on_disk(draft) if draft else 0)) / ranks
+    figures = f"The weights take {needed / GIB:.0f} GiB here, and {memory['MemAvailable'] / GIB:.0f} GiB is available."
+    if needed > memory["MemTotal"]:
+        advice = "They exceed all of this machine's memory. Use a smaller model, or more machines."
+        yield Finding("memory", "error" if measured and gpu else "warning", figures, advice)
+    elif needed + _HEADROOM > memory["MemAvailable"]:
+        yield Finding("memory", "warning", figures, "Running out can freeze a Spark. Stop other models first.")
+    elif needed + _HEADROOM > memory["MemFree"]:
+        advice = (
+            "Much of that is page cache. If loading fails, run on the host: sync; echo 3 > /proc/sys/vm/drop_caches"
+        )
+        yield Finding("memory", "warning", figures, advice)
+    else:
+        yield Finding("memory", "ok", figures)
+
+
+def _weights_on_disk(model: str) -> int:
+    folder = local_folder(model)
+    return sum(file.stat().st_size for file in folder.glob("*.safetensors") if file.exists()) if folder else 0

@@ -1,0 +1,79 @@
+"""What a start would do, worked out from its command line, its YAML and its recipe."""
+
+import atexit
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..settings import Settings
+from . import merge
+from .command_line import OPTIONS_FILE, CommandLine
+from .findings import CannotStart, Finding
+from .recipes import Recipe, load_recipe
+from .yaml_file import check_options, read_yaml
+
+
+@dataclass
+class Plan:
+    settings: Settings
+    arguments: list[str]  # for trtllm-serve; with a recipe, less the file of options
+    line: CommandLine | None  # None if the command is not to serve a model
+    options: dict[str, Any] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    recipe_name: str | None = None
+
+    @property
+    def engine_settings(self) -> dict[str, Any]:
+        flags = {name: merge.scalar(value) for name, value in self.line.flags.items()} if self.line else {}
+        return flags | self.options
+
+    def upstream_arguments(self) -> list[str]:
+        """With a recipe, this writes the merged options to a private file that lasts as long as the process."""
+        if not (self.recipe_name and self.options):
+            return self.arguments
+        with tempfile.NamedTemporaryFile("w", prefix="trtllm-harmony-", suffix=".yml", delete=False) as file:
+            yaml.safe_dump(self.options, file, sort_keys=False)
+        atexit.register(Path(file.name).unlink, missing_ok=True)
+        return ["serve", f"--{OPTIONS_FILE}", file.name, *self.arguments[1:]]
+
+
+def make_plan(arguments: Sequence[str], environment: Mapping[str, str] = os.environ) -> Plan:
+    """A mistake in a file becomes a finding."""
+    plan = Plan(Settings.load(environment), list(arguments), CommandLine.read(arguments))
+    if plan.line:
+        try:
+            _read_options(plan, plan.line)
+            if plan.settings.recipe:
+                _apply_recipe(plan, plan.line, load_recipe(plan.settings.recipe), environment)
+        except CannotStart as error:
+            plan.findings.append(error.finding)
+    return plan
+
+
+def _read_options(plan: Plan, line: CommandLine) -> None:
+    if not isinstance(path := line.flags.get(OPTIONS_FILE), str):
+        return
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path) or plan.settings.recipe):
+        plan.findings.append(Finding("yaml", "ok", f"{path} can be read only once, so it is left to TensorRT-LLM."))
+        return
+    file = read_yaml(Path(path))
+    plan.options = file.values
+    plan.findings += list(check_options(file)) or [Finding("yaml", "ok", f"{path} is sound.")]
+
+
+def _apply_recipe(plan: Plan, line: CommandLine, recipe: Recipe, environment: Mapping[str, str]) -> None:
+    if recipe.options and not recipe.is_bundled:
+        plan.findings += check_options(recipe.options)
+    model = [] if line.model else [recipe.model]
+    flags = merge.recipe_flags(recipe, line.flags, plan.options)
+    plan.arguments = ["serve", *model, *flags, *line.without_options_file]
+    plan.options, fitted = merge.merged_options(recipe, line.flags, plan.options)
+    plan.line, plan.recipe_name = CommandLine.read(plan.arguments), recipe.name
+    plan.settings = Settings.load(environment, recipe.settings)
+    ran = "" if recipe.ran_on_gpu else " It has not been run on a GPU."
+    plan.findings += [Finding("recipe", "ok", f"{recipe.name}.{ran}"), *fitted]

@@ -1,0 +1,56 @@
+"""Removes access tokens, keys and passwords from what a user may post in public."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+REMOVED = "<removed>"
+_WORD = r"(?:token|apikey|key|secret|password|passwd|pass|credentials?|auth|authorization)"
+_SECRET_NAME = re.compile(rf"(?:^|[_.-]){_WORD}(?:$|[_.-](?!budget|ids?$))", re.IGNORECASE)
+_ASSIGNMENT = re.compile(
+    r"""(?P<name>[\w.-]+)(?P<sign>["']?[ \t]*[=:][ \t]*)(?=(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s,&}]+))"""
+)
+_SECRET_VALUE = re.compile(
+    r"\b(?:hf_[A-Za-z0-9]{16,}|(?:sk|nvapi)-[\w-]{12,}|gh[pousr]_\w{16,}|AKIA[0-9A-Z]{16})"
+    r"|(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]+(?=@)"
+)
+_MIN_SECRET_LENGTH = 6  # shorter values would match ordinary text
+
+
+class Redactor:
+    """Goes by a value's name, by its look, and by whether it has been seen under a secret name."""
+
+    def __init__(self, *environments: Mapping[str, str]) -> None:
+        self._seen: set[str] = set()
+        for environment in (os.environ, *environments):
+            self.value(dict(environment))
+
+    def text(self, text: str) -> str:
+        for found in reversed(list(_ASSIGNMENT.finditer(text))):
+            if _SECRET_NAME.search(found["name"]):
+                rest = text[found.start("value") :]
+                text = text[: found.start("value")] + REMOVED + rest.removeprefix(found["value"])
+        return self.without_known_secrets(text)
+
+    def without_known_secrets(self, text: str) -> str:
+        for secret in sorted(self._seen, key=len, reverse=True):
+            text = text.replace(secret, REMOVED)
+        return _SECRET_VALUE.sub(REMOVED, text)
+
+    def value(self, value: Any, name: str = "") -> Any:
+        if _SECRET_NAME.search(name) and value is not None and not isinstance(value, bool):
+            if isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH:
+                self._seen.add(value)
+            return REMOVED
+        if isinstance(value, Mapping):
+            return {str(key): self.value(item, str(key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.value(item) for item in value]
+        return value if isinstance(value, int | float | None) else self.text(str(value))
+
+    def command(self, words: Sequence[str]) -> list[str]:
+        flags = [word if word.startswith("--") and "=" not in word else "" for word in ("", *words)]
+        return [
+            self.value(word, "" if word.startswith("--") else flag) for flag, word in zip(flags, words, strict=False)
+        ]

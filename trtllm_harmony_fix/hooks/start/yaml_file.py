@@ -1,0 +1,87 @@
+"""Reads a YAML file as upstream does, and explains the usual mistakes by their line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .. import installed
+from ..settings import nearest
+from .findings import CannotStart, Finding
+
+_SPECULATION = "speculative_config"
+_SPECULATION_KEYS = {"decoding_type", "max_draft_len", "speculative_model_dir", "speculative_model", "eagle3_one_model"}
+
+
+@dataclass
+class YamlFile:
+    path: Path
+    text: str
+    values: dict[str, Any]
+    keys: list[tuple[tuple[str, ...], int]]  # each key's path from the top, two deep, and its line
+
+    def place(self, *key: str) -> str:
+        line = next((line for path, line in reversed(self.keys) if path == key), None)
+        return f"{self.path}, line {line}" if line else str(self.path)
+
+
+def read_yaml(path: Path, check: str = "yaml") -> YamlFile:
+    try:
+        raw = path.read_bytes()
+        text = raw.decode()
+        values, root = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
+    except OSError as error:
+        raise CannotStart(check, f"{path}: {error.strerror}.", "Check the path, as the container sees it.") from error
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise CannotStart(check, f"{path}, line {line}: not UTF-8 text.", "Save the file as UTF-8.") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise _syntax_error(check, path, text, error) from error
+    if not isinstance(values, dict | None):
+        raise CannotStart(check, f"{path}, line 1: not a mapping.", "Write `key: value` lines, with that space.")
+    return YamlFile(path, text, values or {}, list(_keys(root)))
+
+
+def _syntax_error(check: str, path: Path, text: str, error: Exception) -> CannotStart:
+    mark = getattr(error, "problem_mark", None)
+    position = mark.index if mark else getattr(error, "position", 0)
+    line = mark.line + 1 if mark else text.count("\n", 0, position) + 1
+    if "\t" in "".join(text.split("\n")[line - 1 : line]):
+        return CannotStart(check, f"{path}, line {line}: a tab, which YAML does not allow there.", "Use spaces.")
+    cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+    return CannotStart(
+        check, f"{path}, line {line}: {cause}.", "Check the indentation and quotes there and just above."
+    )
+
+
+def _keys(node: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], int]]:
+    if isinstance(node, yaml.MappingNode) and len(above) < 2:
+        for key, value in node.value:
+            yield (*above, str(key.value)), key.start_mark.line + 1
+            yield from _keys(value, (*above, str(key.value)))
+
+
+def check_options(file: YamlFile) -> Iterator[Finding]:
+    """Mistakes in a file of LLM-API options that is sound as YAML."""
+    known, seen = installed.option_names(), set()
+    if not file.values:
+        yield Finding(
+            "yaml", "warning", f"{file.path} sets nothing, which some releases refuse.", "Leave the flag out."
+        )
+    for path, line in file.keys:
+        place, key = f"{file.path}, line {line}", path[-1]
+        if key == _SPECULATION and len(path) > 1:
+            yield Finding("yaml", "error", f"{place}: {key} is inside {path[0]}.", "Remove its indentation.")
+        elif key in _SPECULATION_KEYS and len(path) == 1:
+            yield Finding("yaml", "error", f"{place}: {key} is outside {_SPECULATION}.", "Indent it under that key.")
+        elif path in seen:
+            yield Finding("yaml", "warning", f"{place}: {key} is given twice, and the last wins.", "Keep one.")
+        elif (
+            known and key not in {*known, "<<", "disagg_cluster"} and path[0] in (key, _SPECULATION, "kv_cache_config")
+        ):
+            yield Finding(
+                "yaml", "warning", f"{place}: this release has no option {key}.", nearest(key, known, listing=False)
+            )
+        seen.add(path)
