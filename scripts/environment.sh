@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Sourced by the other scripts. `prepare VENV PIP_ARGUMENTS...` creates VENV and installs into it, unless it is current.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

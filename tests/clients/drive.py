@@ -1,4 +1,4 @@
-"""drive.py CLIENT URL stream|whole PROMPT RESULT...: one tool loop with a real client. Prints the calls and the answer."""
+"""drive.py CLIENT URL stream|whole PROMPT RESULT...: runs a real client's tool loop, and prints its end."""
 
 import asyncio
 import json

@@ -124,7 +124,7 @@ def _chosen(path: Path, redactor: Redactor) -> list[Capture]:
     if not files:
         raise BadInput.at(path, None, "the folder holds no capture")
     chosen = []
-    for file, capture in ((file, capture) for file in files for capture in read_captures(file)):
+    for file, capture in [(one, capture) for one in files for capture in read_captures(one)]:
         spell = capture.vocabulary().spell
         text = "".join(spell(token) for steps in capture.attempts for step in steps for token in step.tokens)
         text += json.dumps({**capture.to_json(), "attempts": None, "bytes": None})

@@ -66,10 +66,8 @@ def check_hooks(settings: Settings) -> Iterator[Finding]:
 
 def kernel_findings(diagnosis: Diagnosis, settings: Settings) -> Iterator[Finding]:
     action, reason, is_warning = decide(diagnosis, settings)
-    advice = (
-        "Upgrading to 1.3.0rc21 or later cures it." if diagnosis.is_defective and diagnosis.in_use is not False else ""
-    )
-    advice = advice or ("--harmony-engine no-speculation avoids it." if is_warning else "")
+    advice = "Upgrading to 1.3.0rc21 or later cures it." if diagnosis.is_defective else ""
+    advice = advice or ("Check that this is NVIDIA's container." if is_warning else "")
     yield Finding("kernel", "warning" if is_warning or action is Action.REPAIR else "ok", reason, advice)
     if not diagnosis.is_unknown:
         yield Finding("kernel", "ok", LATER_FIXES)

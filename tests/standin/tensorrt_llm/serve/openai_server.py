@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from tensorrt_llm import ERA
 from tensorrt_llm.executor.postproc_worker import PostprocArgs, PostprocParams
 from tensorrt_llm.sampling_params import SamplingParams
@@ -48,6 +48,8 @@ class OpenAIServer:
         self.app.post("/v1/completions")(self.openai_completion)
         self.app.post("/v1/responses")(self.openai_responses)
         self.app.get("/v1/responses/{response_id}")(self.get_response)
+        if self.__engine.args.return_perf_metrics:
+            self.app.get("/prometheus/metrics")(lambda: PlainTextResponse("upstreams_own 1\n"))
         if ERA in "CD":
             self.app.post("/v1/messages")(lambda: {"type": "message"})
 

@@ -1,0 +1,40 @@
+import os
+from unittest import mock
+
+import pytest
+
+from trtllm_harmony_fix.hooks import installed
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path):
+    """The checks set variables, and look in the Hugging Face cache."""
+    with mock.patch.dict(os.environ, HF_HOME=str(tmp_path / "hf"), HF_HUB_CACHE=str(tmp_path / "hf" / "hub")):
+        yield
+
+
+@pytest.fixture
+def cached(tmp_path):
+    """Puts a model in that cache."""
+
+    def cached(name, config='{"model_type": "gpt_oss"}'):
+        repository = tmp_path / "hf" / "hub" / f"models--{name.replace('/', '--')}"
+        (snapshot := repository / "snapshots" / "abc123").mkdir(parents=True)
+        (repository / "refs").mkdir()
+        (repository / "refs" / "main").write_text("abc123")
+        (snapshot / "config.json").write_text(config)
+        return snapshot
+
+    return cached
+
+
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    """Installs the source of a release whose options have these names."""
+
+    def release(*names):
+        (folder := tmp_path / "tensorrt_llm" / "llmapi").mkdir(parents=True)
+        (folder / "llm_args.py").write_text("class Args:\n" + "".join(f"    {name}: int\n" for name in names))
+        monkeypatch.setattr(installed, "package_folder", lambda: folder.parent)
+
+    return release

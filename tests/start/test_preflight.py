@@ -1,0 +1,150 @@
+import base64
+import json
+import os
+import socket
+from pathlib import Path
+
+import pytest
+
+from support import hosts
+from support.commands import harmony
+from trtllm_harmony_fix.hooks.kernel.gpu import Gpu
+from trtllm_harmony_fix.hooks.start import memory, vocabulary
+from trtllm_harmony_fix.hooks.start.plan import make_plan
+from trtllm_harmony_fix.hooks.start.preflight import check_start
+
+MODEL = str(hosts.TESTS / "rig" / "model")
+EAGLE = f"speculative_config:\n  decoding_type: Eagle\n  max_draft_len: 3\n  speculative_model_dir: {MODEL}\n"
+VOCABULARY = Path(os.environ[vocabulary.VARIABLE], vocabulary.FILE_NAME)
+
+
+def findings(tmp_path, content, *flags, **environment):
+    (tmp_path / "o.yml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    plan = make_plan([MODEL, "--port", "0", "--extra_llm_api_options", str(tmp_path / "o.yml"), *flags], environment)
+    return [str(finding) for finding in check_start(plan) if finding.level != "ok"]
+
+
+@pytest.mark.parametrize("saved", [EAGLE, "\ufeff" + EAGLE.replace("\n", "\r\n"), "---\n" + EAGLE + "\n\n# \tend"])
+def test_yaml_as_people_save_it(tmp_path, saved):
+    assert [finding.split()[1] for finding in findings(tmp_path, saved)] == ["sampling:", "prompt-limit:"]
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        (EAGLE.replace("  max", "\tmax"), "line 3: a tab"),
+        (
+            EAGLE.replace("  max", "max").replace("  spec", "spec"),
+            "line 3: max_draft_len is outside speculative_config",
+        ),
+        (EAGLE.replace("  max", "   max"), "line 3: mapping values are not allowed"),
+        (
+            "kv_cache_config:\n  dtype: auto\n  speculative_config: {}",
+            "line 3: speculative_config is inside kv_cache_config",
+        ),
+        (EAGLE.encode("utf-16"), "line 1: not UTF-8"),
+        ("a: 1\nb: \x00", "line 2: unacceptable character"),
+        ("a: !!python/name:os.getcwd", "line 1: could not determine a constructor"),
+        ("enable_autotuner:false", "not a mapping"),
+        (EAGLE.replace(MODEL, "/no/such/draft"), "/no/such/draft is not a folder"),
+    ],
+)
+def test_what_is_certain_to_fail_is_an_error_with_its_cause(tmp_path, content, says):
+    assert any(finding.startswith("error") and says in finding for finding in findings(tmp_path, content))
+
+
+def test_doubts_are_only_warnings(tmp_path, release):
+    release("enable_chunked_prefill", "max_seq_len")
+    found = findings(tmp_path, "enable_chunked_prefil: true\nmax_seq_len: 1\nmax_seq_len: 4096\n")
+    assert all(finding.startswith("warning") for finding in found)
+    for says in ("Did you mean enable_chunked_prefill?", "line 3: max_seq_len is given twice", "over 4096 tokens"):
+        assert says in "".join(found)
+
+
+def test_warnings_go_when_their_cause_does(tmp_path):
+    assert findings(tmp_path, EAGLE + "  allow_advanced_sampling: true\n", "--enable_chunked_prefill") == []
+    missing_draft = EAGLE.replace(MODEL, "/gone")
+    assert findings(tmp_path, missing_draft, "--max_num_tokens", "65536", TRTLLM_HARMONY_ENGINE="no-speculation") == []
+
+
+@pytest.mark.parametrize(("command", "env"), [(hosts.OURS, {}), (hosts.STOCK, {"TRTLLM_HARMONY": "1"})])
+def test_a_port_in_use_stops_the_start_before_anything_loads(command, env):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = hosts.run("B", [*command, MODEL, "--host", "127.0.0.1", "--port", taken.getsockname()[1]], env)
+    assert done.returncode == 1 and "is in use" in done.stderr and "Loading weights" not in done.stdout
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_dry_run_and_doctor_agree_and_start_nothing(host, tmp_path):
+    (tmp_path / "o.yml").write_text(EAGLE + "env_overrides: {HF_TOKEN: hunter2222}\n")
+    arguments = [MODEL, "--port", "0", "--config", tmp_path / "o.yml"]
+    dry = hosts.run(host, [*hosts.OURS, *arguments, "--harmony-dry-run"])
+    assert dry.returncode == 0 and "max_draft_len: 3" in dry.stdout and "hunter2222" not in dry.stdout
+    doctor = hosts.run(host, [Path(hosts.OURS[0]).with_name("trtllm-harmony"), "doctor", "--json", *arguments])
+    found = json.loads(doctor.stdout)["findings"]
+    assert {"hooks", "kernel", "yaml", "draft", "vocabulary", "sampling"} <= {finding["check"] for finding in found}
+    assert all(f["message"] in dry.stdout and (f["advice"] or f["level"] == "ok") for f in found)
+    assert (found[0]["check"], found[0]["level"], doctor.returncode) == ("hooks", "ok", 0)
+
+
+def test_doctor_refuses_an_unknown_flag():
+    assert harmony("doctor", "--jsno").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("total", "available", "free", "ranks", "sm", "expected"),
+    [
+        (120, 110, 100, 1, 121, ["ok"]),
+        (120, 110, 10, 1, 121, ["warning"]),
+        (120, 40, 40, 1, 121, ["warning"]),
+        (50, 45, 45, 1, 121, ["error"]),
+        (50, 45, 45, 2, 121, ["ok"]),
+        (50, 45, 45, 1, None, ["warning"]),
+        (50, 45, 45, 1, 90, []),
+    ],
+)
+def test_memory(tmp_path, monkeypatch, total, available, free, ranks, sm, expected):
+    lines = [
+        f"Mem{name}:  {gib << 20} kB\n" for name, gib in [("Total", total), ("Available", available), ("Free", free)]
+    ]
+    (tmp_path / "meminfo").write_text("".join(lines))
+    monkeypatch.setattr(memory, "MEMINFO", tmp_path / "meminfo")
+    with (tmp_path / "model.safetensors").open("wb") as sparse:
+        sparse.truncate(61 << 30)
+    assert [f.level for f in memory.check_memory(str(tmp_path), None, ranks, sm and Gpu("GPU", sm))] == expected
+
+
+@pytest.fixture(scope="module")
+def tokenizer_json():
+    """gpt-oss's vocabulary, written as a checkpoint holds it."""
+    visible = [byte for byte in range(256) if chr(byte).isprintable() and byte != 0x20]
+    hidden = [byte for byte in range(256) if byte not in visible]
+    letter = {byte: chr(byte) for byte in visible} | {byte: chr(256 + index) for index, byte in enumerate(hidden)}
+    ranks = (line.split() for line in reversed(VOCABULARY.read_bytes().splitlines()))
+    return json.dumps({"model": {"vocab": {"".join(map(letter.get, base64.b64decode(t))): int(r) for t, r in ranks}}})
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_the_vocabulary_is_rebuilt_from_the_checkpoint_for_upstream_too(host, tmp_path, cached, tokenizer_json):
+    (checkpoint := cached("openai/gpt-oss-20b")).joinpath("tokenizer.json").write_text(tokenizer_json)
+    with hosts.serve(host, model=checkpoint, env={vocabulary.VARIABLE: ""}) as server:
+        assert server.chat("Hi").content == "Done."
+    assert [file.read_bytes() for file in (tmp_path / "hf" / "trtllm-harmony").iterdir()] == [VOCABULARY.read_bytes()]
+
+
+def test_a_spoilt_cache_is_rebuilt_and_a_wrong_tokenizer_is_not_used(tmp_path, cached, tokenizer_json):
+    (checkpoint := cached("a/b")).joinpath("tokenizer.json").write_text('{"model": {"vocab": {"a": 0}}}')
+    (folder := tmp_path / "hf" / "trtllm-harmony").mkdir()
+    (folder / vocabulary.FILE_NAME).write_text("cut sho")
+    del os.environ[vocabulary.VARIABLE]
+    assert "wrong hash" in vocabulary.provide_vocabulary("a/b").message and vocabulary.VARIABLE not in os.environ
+    (checkpoint / "tokenizer.json").write_text(tokenizer_json)
+    assert vocabulary.provide_vocabulary("a/b").level == "ok" and os.environ[vocabulary.VARIABLE] == str(folder)
+
+
+@pytest.mark.parametrize(("content", "says"), [(None, "No such file"), ("<html>", "wrong hash")])
+def test_a_wrong_vocabulary_stops_the_start(tmp_path, content, says):
+    if content:
+        (tmp_path / vocabulary.FILE_NAME).write_text(content)
+    done = hosts.run("B", [*hosts.OURS, MODEL, "--port", "0"], {vocabulary.VARIABLE: str(tmp_path)})
+    assert done.returncode == 1 and says in done.stderr and "Loading weights" not in done.stdout

@@ -1,0 +1,122 @@
+import json
+
+import pytest
+
+from support import hosts
+from support.commands import harmony
+from support.harmony import RECOVERABLE_CALL, TOOLS
+from trtllm_harmony_fix.hooks.start.plan import make_plan
+from trtllm_harmony_fix.hooks.start.recipes import bundled_names, load_recipe
+
+AGENTS, DRAFT = "gpt-oss-120b-eagle3-agents", "nvidia/gpt-oss-120b-Eagle3-long-context"
+HEAD = "format: trtllm-harmony-recipe\nversion: 1\nmodel: m\n"
+
+
+def plan(*arguments, recipe=AGENTS, **environment):
+    return make_plan(list(map(str, arguments)), {"TRTLLM_HARMONY_RECIPE": str(recipe), **environment})
+
+
+def with_yaml(tmp_path, text, *arguments):
+    (tmp_path / "mine.yml").write_text(text)
+    return plan("--config", tmp_path / "mine.yml", *arguments)
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.parametrize("name", [name for name in bundled_names() if load_recipe(name).nodes == 1])
+def test_each_single_machine_recipe_starts_and_serves(host, name, cached):
+    cached(DRAFT)
+    with hosts.serve(host, "--harmony-recipe", name, speculation=False) as server:
+        assert server.chat(marker := server.script(first=RECOVERABLE_CALL), tools=TOOLS).finish == "tool_calls"
+        assert hosts.status(server)["guard"]["speculation"] == ("eagle3" in name)
+        effort = "low" if name == "gpt-oss-120b-eagle3" else "medium"
+        assert f"Reasoning: {effort}" in server.engine_requests(marker)[0]["prompt"]
+
+
+@pytest.mark.parametrize("host", [hosts.REAL])
+@pytest.mark.parametrize("name", [AGENTS, "gpt-oss-120b"])
+def test_stock_takes_a_recipes_options_as_they_are(host, name):
+    with hosts.serve(
+        host, "--extra_llm_api_options", str(load_recipe(name).options.path), command=hosts.STOCK
+    ) as server:
+        assert server.chat("Hi").content == "Done."
+
+
+def test_the_variable_works_with_the_stock_command_too():
+    env = {"TRTLLM_HARMONY": "1", "TRTLLM_HARMONY_RECIPE": AGENTS}
+    with hosts.serve("B", command=hosts.STOCK, env=env, speculation=False) as server:
+        assert server.chat("word " * 9000).content == "Done." and hosts.status(server)["guard"]["speculation"]
+
+
+def test_the_users_model_and_flags_win():
+    assert plan().arguments[:2] == ["serve", "openai/gpt-oss-120b"]
+    mine = plan(
+        "serve", "--trust_remote_code", "/mine", "--max_batch_size=9", "--kv_cache_free_gpu_memory_fraction", "0.3"
+    )
+    assert mine.line.model == "/mine" and "openai/gpt-oss-120b" not in mine.arguments
+    assert mine.engine_settings["max_batch_size"] == 9 and "--max_batch_size" not in mine.arguments
+    assert mine.options["kv_cache_config"] == {"free_gpu_memory_fraction": 0.3, "enable_block_reuse": True}
+    assert plan("--tensor_parallel_size", "4", recipe="gpt-oss-120b-two-sparks").arguments.count("--tp_size") == 0
+
+
+def test_a_variable_wins_over_the_recipe():
+    assert plan().settings.reasoning_effort == "medium"
+    assert plan(TRTLLM_HARMONY_REASONING_EFFORT="high").settings.reasoning_effort == "high"
+
+
+@pytest.mark.parametrize(
+    ("mine", "expected"),
+    [
+        ("{max_draft_len: 2}", {"decoding_type": "Eagle", "max_draft_len": 2, "speculative_model_dir": DRAFT}),
+        ("{speculative_model: /d}", {"decoding_type": "Eagle", "max_draft_len": 3, "speculative_model": "/d"}),
+        ("{decoding_type: NGram}", {"decoding_type": "NGram"}),
+        ("null", None),
+    ],
+)
+def test_the_users_yaml_wins_key_by_key(tmp_path, mine, expected):
+    merged = with_yaml(tmp_path, f"speculative_config: {mine}\nmax_seq_len: 5\n")
+    assert merged.options.get("speculative_config") == expected and merged.options["enable_chunked_prefill"]
+    assert "--max_seq_len" not in merged.arguments and merged.upstream_arguments().count("--extra_llm_api_options") == 1
+
+
+def test_a_recipe_is_fitted_to_the_release_and_to_the_cache(tmp_path, release, cached):
+    release("speculative_config", "speculative_model", "decoding_type")
+    (tmp_path / "mine.yml").write_text(HEAD + "options: o.yml\n")
+    (tmp_path / "o.yml").write_text(
+        f"speculative_config: {{speculative_model_dir: {DRAFT}, allow_advanced_sampling: true}}"
+    )
+    snapshot = cached(DRAFT)
+    assert plan(recipe=tmp_path / "mine.yml").options == {"speculative_config": {"speculative_model": str(snapshot)}}
+
+
+def test_a_stored_recipe_opens():
+    stored = load_recipe(str(hosts.TESTS / "stored" / "recipe-v1"))
+    assert (stored.model, stored.draft, stored.flags["max_batch_size"]) == ("openai/gpt-oss-120b", DRAFT, 4)
+
+
+def test_list_and_show():
+    listed = json.loads(harmony("recipe", "list", "--json").stdout)
+    assert len(listed) == 5 and not any(recipe["ran_on_gpu"] for recipe in listed)
+    assert harmony("recipe", "list").stdout.count("not run on a GPU") == 5
+    assert "max_draft_len: 3  # the playbook has 5" in harmony("recipe", "show", AGENTS).stdout
+    wrong = harmony("recipe", "show", "gpt-oss-120b-egle3")
+    assert wrong.exit_code == 2 and "Did you mean gpt-oss-120b-eagle3?" in wrong.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        (HEAD + "flgs: {}", "line 4: a recipe has no key 'flgs'. Did you mean flags?"),
+        (HEAD + "settings:\n  resume: 1", "line 5: there is no setting 'resume'. Did you mean resumes?"),
+        (HEAD + "settings:\n  engine: fast", "line 5: engine must be one of"),
+        (HEAD + "flags:\n  port: [1]", "line 5: the flag port must be"),
+        (HEAD + "nodes: two", "line 4: nodes must be a whole number"),
+        (HEAD + "options: gone.yml", "gone.yml: No such file"),
+        (HEAD.replace("1", "2"), "Upgrade"),
+        (HEAD.replace("model: m\n", ""), "model is missing"),
+        ("enable_autotuner: false", "not a recipe"),
+    ],
+)
+def test_a_bad_recipe_is_explained(tmp_path, text, says):
+    (tmp_path / "r.yml").write_text(text)
+    result = harmony("recipe", "show", tmp_path / "r.yml")
+    assert result.exit_code == 2 and says in result.stderr

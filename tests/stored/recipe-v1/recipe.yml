@@ -1,0 +1,13 @@
+format: trtllm-harmony-recipe
+version: 1
+summary: gpt-oss-120b with Eagle3 for agents. Compare it with gpt-oss-120b before you rely on it.
+model: openai/gpt-oss-120b
+image: nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc13
+ran_on_gpu: false
+options: options.yml
+flags:
+  backend: pytorch
+  max_batch_size: 4  # the playbook has 1; agents send side requests while a turn runs
+  max_seq_len: 131072  # the model's whole context
+settings:
+  reasoning_effort: medium  # the model's own default; TensorRT-LLM's chat default is low
