@@ -13,3 +13,15 @@ prepare() {
     (cd "$root" && "$venv/bin/pip" install -q --disable-pip-version-check "$@" >&2)
     touch "$stamp"
 }
+
+# `prepare_for_tests EXTRAS` sets `venv`: the rig's if TRTLLM_SRC is set, and at the container's versions in any case.
+prepare_for_tests() {
+    venv=.venv
+    if [ -n "${TRTLLM_SRC:-}" ]; then
+        venv=.venv-rig
+        [ -e "$root/$venv/share/vocabulary" ] || "$root/tests/rig/make-venv" "$root/$venv"
+    fi
+    prepare $venv -e ".[$1]" -c tests/container-pins.txt
+    "$root/$venv/bin/python" "$root/scripts/get_test_data.py" "$root/$venv/share" vocabulary xqa
+    export TIKTOKEN_ENCODINGS_BASE=$root/$venv/share/vocabulary
+}

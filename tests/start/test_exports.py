@@ -62,7 +62,7 @@ def test_compose(tmp_path, name):
     ).stdout
     (service,) = yaml.safe_load(printed)["services"].values()
     mount = service["volumes"][0]
-    assert (mount if isinstance(mount, str) else mount["source"]).startswith(AWKWARD.replace("$", "$$"))
+    assert (mount if isinstance(mount, str) else mount["source"]).replace("$$", "$").startswith(AWKWARD)
     assert service["healthcheck"]["test"][-1] == "http://localhost:8355/health" and service["ipc"] == "host"
 
 

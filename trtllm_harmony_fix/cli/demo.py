@@ -14,11 +14,11 @@ import uvicorn
 from ..wire.capture import Capture
 from ..wire.replay import replay_app
 from ..wire.rome import ROME_QUESTION, ROME_REQUEST
-from .client import Client
+from .checking.client import Client
+from .checking.replies import read_chat
 from .explain import explain, shown
 from .files import read_captures
 from .replay import listen
-from .replies import read_chat
 
 NOTICE = (
     "This is a constructed replay, not a model. The tokens were written for the demo; the code that reads them is real."

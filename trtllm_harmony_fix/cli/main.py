@@ -3,6 +3,8 @@
 import click
 
 from .. import __version__
+from .check import check
+from .compare import compare
 from .decode import decode
 from .demo import demo
 from .doctor import doctor
@@ -12,7 +14,8 @@ from .report import report
 
 
 @click.group(
-    commands=[decode, demo, doctor, recipe, replay, report], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[check, compare, decode, demo, doctor, recipe, replay, report],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def main() -> None:

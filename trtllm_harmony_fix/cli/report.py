@@ -22,7 +22,7 @@ from ..hooks.start.recipes import draft_of
 from ..hooks.start.redaction import Redactor
 from ..hooks.worker.entry import PLAN_VARIABLE
 from ..wire.capture import Capture
-from .client import Client, Unreachable, server_url
+from .checking.client import Client, Unreachable, server_url
 from .files import REPORT_FORMAT, BadInput, read_captures, write_file
 from .running import Running, running_server
 from .serve_arguments import PASS_THROUGH, plan_of

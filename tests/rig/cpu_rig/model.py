@@ -55,9 +55,14 @@ def log(script: dict, prompt_tokens: list[int], **entry) -> None:
 def _default_script(prompt: str) -> dict:
     """With no script named: call the first tool, giving each required argument a plain value, or else answer."""
     tool = re.search(r"namespace functions.*?type (\S+) = \((.*?)\) => any", prompt, re.S)
+    values = {"string": "Rome", "number": 1, "integer": 1, "boolean": True}
+    if shown := re.search(r"# Response Formats\n.*?^(\{.*?\})(?:$|<\|end\|>)", prompt, re.S | re.M):
+        answer = {
+            key: values.get(value.get("type"), []) for key, value in json.loads(shown[1]).get("properties", {}).items()
+        }
+        return {"name": None, "reasoning": "Answer in that format.", "answer": json.dumps(answer)}
     if not tool or "<|start|>functions." in prompt:
         return {"name": None, "reasoning": "Answer directly.", "answer": "Done."}
-    values = {"string": "Rome", "number": 1, "boolean": True}
     arguments = {key: values.get(kind, []) for key, kind in re.findall(r"^(\w+): (\w+)", tool[2], re.M)}
     return {"name": None, "reasoning": "Use the tool.", "call": {"name": tool[1], "arguments": arguments}}
 

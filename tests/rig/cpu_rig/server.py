@@ -32,7 +32,7 @@ class Reply:
 class Server:
     def __init__(self, url: str, folder: Path, process: subprocess.Popen):
         self.url, self.folder, self.process, self.names = url, folder, process, itertools.count()
-        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60, limits=httpx.Limits(max_connections=None))
 
     def script(self, **script) -> str:
         """Store a script and return the marker that selects it from a user message."""

@@ -1,0 +1,64 @@
+"""`trtllm-harmony check`"""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from .checking.battery import Probe, battery, users_probes
+from .checking.run import INTERRUPTED, Check
+from .checking.tables import check_table
+from .files import BadInput, write_file
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+EXIT_INTERRUPTED = 130
+_RUN_OPTIONS = (
+    click.option("--repeat", default=1, show_default=True, type=click.IntRange(1, 10_000), help="Times to send each."),
+    click.option("--concurrency", default=1, show_default=True, type=click.IntRange(1, 1024), help="Requests at once."),
+    click.option(
+        "--timeout", default=180.0, show_default=True, type=click.FloatRange(0.01, 86_400), help="Seconds a reply."
+    ),
+    click.option(
+        "--requests", type=click.Path(path_type=Path), help="Your own request bodies, in place of the battery."
+    ),
+    click.option("--model", help="Default: what the server lists."),
+)
+
+
+def run_options(command: Command) -> Command:
+    for option in reversed(_RUN_OPTIONS):
+        command = option(command)
+    return command
+
+
+def probes_of(requests: Path | None) -> list[Probe]:
+    return users_probes(requests) if requests else list(battery())
+
+
+@click.command()
+@click.argument("url")
+@run_options
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Save every reply here, for `compare`.")
+@click.option("--json", "as_json", is_flag=True, help="Print the same as one JSON object.")
+def check(url: str, repeat: int, requests: Path | None, out: Path | None, as_json: bool, **connection: Any) -> None:
+    """Test whether tool calls arrive from any OpenAI-compatible server.
+
+    Each request is sent streamed and not. An API key comes from OPENAI_API_KEY. Exits 1 on any fault.
+    """
+    probes = probes_of(requests)
+    if out and not os.access(out if out.exists() else out.parent, os.W_OK):
+        raise BadInput.at(out, None, "cannot be written")
+    if out and requests and out.resolve() == requests.resolve():
+        raise BadInput.at(out, None, "is also the file of --requests, which would be overwritten")
+    results = Check(url, **connection).run(probes, repeat, with_greedy=not requests)
+    text = json.dumps(results.to_json())
+    try:
+        if out:
+            write_file(out, text + "\n")
+    finally:
+        click.echo(text if as_json else "\n".join(check_table(results)))
+    sys.exit(EXIT_INTERRUPTED if results.stopped_early == INTERRUPTED else int(results.failure is not None))

@@ -1,0 +1,1 @@
+"""Asks a running server for tool calls, and judges what comes back."""

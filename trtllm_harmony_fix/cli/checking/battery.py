@@ -1,0 +1,134 @@
+"""The requests that `check` sends."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ...wire.rome import ROME_QUESTION, WEATHER_TOOL
+from ..files import BadInput, json_values, read_text
+
+Api = Literal["chat", "responses"]
+Body = dict[str, Any]
+MAX_TOKENS = 4096  # far more than any of these needs, so reaching it is a runaway
+CHAIN_TURNS = 5
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    api: Api
+    body: Body
+    call_due: bool = False
+    turns: int = 1  # over 1, each call is answered and the conversation goes on
+    is_users: bool = False
+
+
+def _tool(name: str, description: str, **properties: Any) -> Body:
+    parameters = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"name": name, "description": description, "parameters": parameters}
+
+
+_TEXT = {"type": "string"}
+_STOP = _tool("", "", city=_TEXT, nights={"type": "integer"})["parameters"]
+_SAVE = _tool("save_file", "Save text to a file.", path=_TEXT, text=_TEXT)
+_SUBJECTS = ("invoice", "ticket", "order", "branch", "issue", "contact", "booking", "parcel", "report", "note")
+_OTHER_TOOLS = [
+    _tool(f"{verb}_{noun}", f"{verb.title()} one {noun} by its id.", id=_TEXT)
+    for verb in ("read", "update", "delete", "archive")
+    for noun in _SUBJECTS
+]
+_LONG_SYSTEM = "You are a careful assistant. Always use a tool for live data.\n" + "\n".join(
+    f"Rule {number}: when a {_SUBJECTS[number % 10]} is over {number * 3} days old, say so before you act on it."
+    for number in range(1, 181)
+)
+_PLACE = {"name": "place", "strict": True, "schema": _STOP | {"additionalProperties": False}}
+
+
+def battery() -> Iterator[Probe]:
+    weather = [WEATHER_TOOL]
+    trip = _tool("plan_trip", "Store a trip.", title=_TEXT, stops={"type": "array", "items": _STOP})
+    yield from _on_both("rome", ROME_QUESTION, weather, call_due=True)
+    yield from _on_both("no-arguments", "What time is it now?", [_tool("get_time", "Get the time.")], call_due=True)
+    yield from _on_both("nested-arguments", "Store my trip Spring: 2 nights in Rome, 3 in Bari.", [trip], call_due=True)
+    yield from _on_both(
+        "long-arguments", "Save a 300-word story about a lighthouse to story.txt.", [_SAVE], call_due=True
+    )
+    yield from _on_both(
+        "non-ascii-arguments", "Save exactly this to menu.txt: 東京 crème Ελλάδα 🦩", [_SAVE], call_due=True
+    )
+    yield from _on_both("many-tools", ROME_QUESTION, [*weather, *_OTHER_TOOLS], call_due=True)
+    yield from _on_both("long-system-prompt", ROME_QUESTION, weather, system=_LONG_SYSTEM, call_due=True)
+    yield from _on_both("no-tool-needed", "What is 17 plus 25?", weather)
+    chain = "Look up the weather in Rome, then in Oslo, then in Lima, and tell me which is warmest."
+    yield from _on_both("chain", chain, weather, call_due=True, turns=CHAIN_TURNS)
+    # With a tool on offer, as agents send it: JSON that resembles a call's arguments is the hard case.
+    yield from _on_both("structured-output", "Put as JSON: three nights in Rome.", weather, answer_format=_PLACE)
+    yield from _on_both("thinking-budget", "How many primes lie between 100 and 200?", [], thinking_token_budget=32)
+
+
+def _on_both(
+    name: str,
+    question: str,
+    tools: list[Body],
+    *,
+    system: str | None = None,
+    answer_format: Body | None = None,
+    call_due: bool = False,
+    turns: int = 1,
+    **more: Any,
+) -> Iterator[Probe]:
+    user = {"role": "user", "content": question}
+    chat = {
+        "messages": [{"role": "system", "content": system}, user] if system else [user],
+        "tools": [{"type": "function", "function": tool} for tool in tools],
+        "response_format": answer_format and {"type": "json_schema", "json_schema": answer_format},
+        "max_tokens": MAX_TOKENS,
+    }
+    responses = {
+        "input": [user],
+        "instructions": system,
+        "tools": [{"type": "function", "strict": False, **tool} for tool in tools],
+        "text": answer_format and {"format": {"type": "json_schema", **answer_format}},
+        "max_output_tokens": MAX_TOKENS,
+    }
+    yield Probe(name, "chat", {key: value for key, value in chat.items() if value} | more, call_due, turns)
+    body = {key: value for key, value in responses.items() if value} | {"store": False} | more
+    yield Probe(name, "responses", body, call_due, turns)
+
+
+def users_probes(path: Path) -> list[Probe]:
+    """Request bodies, one to a line or in an array."""
+    probes = []
+    for line, value in json_values(path, read_text(path)):
+        for number, body in enumerate(value if isinstance(value, list) else [value], 1):
+            if not isinstance(body, dict) or not body.keys() & {"messages", "input"}:
+                raise BadInput.at(path, line, "a request body is an object with `messages` or `input`")
+            name = f"line {line}, item {number}" if isinstance(value, list) else f"line {line}"
+            choice = body.get("tool_choice")
+            is_forced = choice == "required" or (isinstance(choice, dict) and choice.get("mode") != "auto")
+            probes.append(Probe(name, "chat" if "messages" in body else "responses", body, is_forced, is_users=True))
+    if not probes:
+        raise BadInput.at(path, 1, "the file holds no request")
+    return probes
+
+
+def with_results(api: Api, body: Body, reasoning: str, calls: list[Body]) -> Body:
+    """The next request of a chain."""
+    said: list[Body] = []
+    for number, call in enumerate(calls):
+        call_id, function = call["id"] or f"call_{number}", {"name": call["name"], "arguments": call["arguments"]}
+        result = f'{{"celsius": {10 + len(call["arguments"]) % 17}}}'
+        if api == "chat":
+            made = {
+                "role": "assistant",
+                "content": None,
+                "tool_calls": [{"id": call_id, "type": "function", "function": function}],
+            }
+            said += [made | ({"reasoning": reasoning} if reasoning and not number else {})]
+            said += [{"role": "tool", "tool_call_id": call_id, "content": result}]
+        else:
+            said += [{"type": "function_call", "call_id": call_id, **function}]
+            said += [{"type": "function_call_output", "call_id": call_id, "output": result}]
+    key = "messages" if api == "chat" else "input"
+    return body | {key: [*body[key], *said]}

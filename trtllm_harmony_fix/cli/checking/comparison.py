@@ -1,0 +1,104 @@
+"""Shows the results of several checks side by side, for a terminal or as Markdown."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import click
+
+from ...harmony.tokens import MARKERS
+from .greedy import first_difference
+from .results import Results, summarise
+from .tables import WIDTH, amount, clipped, rate, way, wrapped
+from .verdict import FAULTS
+
+Runs = Mapping[str, Results]
+_BAR, _LABEL = 24, 24
+_CONTEXT = 3
+
+
+class Measure(NamedTuple):
+    title: str
+    cells: list[tuple[float | None, str]]  # for each run, a bar's length and the text beside it
+
+
+def measures(runs: Runs) -> Iterator[Measure]:
+    summaries = [summarise(run.replies) for run in runs.values()]
+
+    def rates(title: str, counts: Sequence[int]) -> Measure:
+        pairs = zip(counts, (summary["judged"] for summary in summaries), strict=True)
+        return Measure(title, [(count / total if total else None, rate(count, total)) for count, total in pairs])
+
+    yield rates("All faults (95% interval)", [summary["faults"] for summary in summaries])
+    for name, label in FAULTS.items():
+        if any(counts := [summary["classes"].get(name, 0) for summary in summaries]):
+            yield rates(label[0].upper() + label[1:], counts)
+    repairs = [sum(run.repairs.values()) if run.repairs else None for run in runs.values()]
+    yield Measure("Turns recovered or resumed", [(count, "-" if count is None else str(count)) for count in repairs])
+    for title, key, unit in [
+        ("Time to first token", "first_token_seconds", " s"),
+        ("Tokens per second", "tokens_per_second", ""),
+    ]:
+        yield Measure(title, [(summary[key], amount(summary[key], unit)) for summary in summaries])
+
+
+def divergences(runs: Runs) -> Iterator[dict[str, Any]]:
+    """Each later run against the first. `token` counts from 0, and is None where they agree."""
+    (_, first), *others = runs.items()
+    for label, run in others:
+        for prompt in filter(run.greedy.__contains__, first.greedy):
+            index = first_difference(first.greedy[prompt], run.greedy[prompt])
+            around = slice(0, 0) if index is None else slice(max(0, index - _CONTEXT), index + _CONTEXT + 1)
+            tokens = {"first": first.greedy[prompt][around], "this": run.greedy[prompt][around]}
+            yield {"run": label, "prompt": prompt, "token": index, **tokens}
+
+
+def _notes(runs: Runs) -> Iterator[str]:
+    first, found = next(iter(runs)), list(divergences(runs))
+    for label, run in runs.items():
+        if run.stopped_early:
+            yield f"{label} stopped early: {run.stopped_early}."
+        if not run.greedy:
+            yield f"{label} has no greedy tokens: its /v1/completions gave no token ids, or was not asked."
+    if len({(run.model, run.concurrency) for run in runs.values()}) > 1:
+        yield "The runs differ in model or concurrency, so their speeds cannot be compared."
+    for label in dict.fromkeys(one["run"] for one in found):
+        own = [one for one in found if one["run"] == label]
+        differing = [one for one in own if one["token"] is not None]
+        yield f"Greedy tokens: {label} diverges from {first} on {len(differing)} of {len(own)} prompts."
+        for one in differing:
+            sides = (" ".join(MARKERS.get(token, str(token)) for token in one[side]) for side in ("first", "this"))
+            yield f"  {one['prompt']}, at token {one['token']}: " + " against ".join(sides)
+
+
+def terminal(runs: Runs) -> Iterator[str]:
+    for title, cells in measures(runs):
+        yield click.style(title, bold=True)
+        longest = max((value or 0 for value, _ in cells), default=0) or 1
+        for label, (value, text) in zip(runs, cells, strict=True):
+            name = clipped(label if len(label) <= _LABEL else "…" + label[1 - _LABEL :], _LABEL)
+            yield f"  {name:<{_LABEL}} {'█' * round(_BAR * (value or 0) / longest):<{_BAR}} {text}"[:WIDTH]
+    yield ""
+    yield from map(wrapped, _notes(runs))
+
+
+def markdown(runs: Runs) -> Iterator[str]:
+    yield "| | " + " | ".join(map(_plain, runs)) + " |"
+    yield "| --- " * (len(runs) + 1) + "|"
+    yield "| Model | " + " | ".join(_plain(run.model) for run in runs.values()) + " |"
+    for title, cells in measures(runs):
+        yield f"| {title} | " + " | ".join(text for _, text in cells) + " |"
+    lines = list(_notes(runs))
+    for label, run in runs.items():
+        examples = {row["class"]: row for row in reversed(run.replies) if row["class"] in FAULTS}
+        lines += [
+            f"{label}, {FAULTS[name]} ({row['probe']}, {way(row)}): {row['detail']}" for name, row in examples.items()
+        ]
+    block = "\n".join(clipped(line, 300) for line in lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block))])
+    yield f"\n{fence}text\n{block}\n{fence}"
+
+
+def _plain(text: str) -> str:
+    """As entities, no character can be markup or end a cell."""
+    return re.sub(r"[^A-Za-z0-9 .,/-]", lambda found: f"&#{ord(found[0])};", clipped(text, 100))

@@ -1,0 +1,51 @@
+"""Raw greedy tokens from /v1/completions, which no parser touches."""
+
+import json
+from collections.abc import Sequence
+
+from ...harmony.tokens import CALL, RETURN
+from .client import Client
+
+MAX_TOKENS = 256
+# Longer than the attention window of 128 tokens, and with no date, so that runs on different days agree.
+_PREFACE = (
+    "<|start|>system<|message|>You are a helpful assistant.\n\nReasoning: medium\n\n"
+    "# Valid channels: analysis, commentary, final. Channel must be included for every message.\n"
+    "Calls to these tools must go to the commentary channel: 'functions'.<|end|>"
+    "<|start|>developer<|message|># Tools\n\n## functions\n\nnamespace functions {\n\n"
+    "// Get the current weather in a city.\ntype get_weather = (_: {\ncity: string,\n}) => any;\n\n"
+    "// Save text to a file, replacing whatever the file held before.\n"
+    "type save_file = (_: {\n// Where to save it, relative to the project.\npath: string,\ntext: string,\n}) => any;\n\n"
+    "} // namespace functions<|end|>"
+)
+QUESTIONS = {
+    "rome": "What is the weather in Rome?",
+    "save": "Save a limerick about a lighthouse to poem.txt.",
+    "sum": "What is 17 times 23? Explain each step.",
+    "code": "Write a Python function that tests whether a number is prime.",
+    "list": "Name the planets in order, with one fact about each.",
+}
+
+
+def greedy_tokens(client: Client, model: str, question: str) -> list[int] | None:
+    """None from a server that does not give token ids."""
+    request = {
+        "model": model,
+        "prompt": f"{_PREFACE}<|start|>user<|message|>{question}<|end|><|start|>assistant",
+        "temperature": 0,
+        "max_tokens": MAX_TOKENS,
+        "detokenize": False,
+        "stop_token_ids": [RETURN, CALL],
+        "include_stop_str_in_output": True,
+    }
+    try:
+        return [
+            int(token) for token in json.loads(client.post("/v1/completions", request).text)["choices"][0]["token_ids"]
+        ]
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def first_difference(one: Sequence[int], other: Sequence[int]) -> int | None:
+    shared = min(len(one), len(other))
+    return next((i for i in range(shared) if one[i] != other[i]), None if len(one) == len(other) else shared)

@@ -1,0 +1,153 @@
+"""Sends the probes to a server, and collects the results."""
+
+import dataclasses
+import datetime
+import json
+import os
+import queue
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from ..explain import shown
+from ..files import BadInput
+from . import greedy
+from .battery import Body, Probe, with_results
+from .client import Client, Exchange, Unreachable, server_url
+from .replies import read_chat
+from .responses_replies import read_responses
+from .results import Results, Row
+from .verdict import CLEAN, classify
+
+KEY_VARIABLE = "OPENAI_API_KEY"
+INTERRUPTED = "it was interrupted"
+_ROUTES = {"chat": ("/v1/chat/completions", read_chat), "responses": ("/v1/responses", read_responses)}
+_MAX_TIMEOUTS_IN_A_ROW = 3
+_QUICK_SECONDS = 10.0
+
+
+class Check:
+    def __init__(self, url: str, *, model: str | None, timeout: float, concurrency: int) -> None:
+        key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise BadInput(f"{KEY_VARIABLE} holds characters that cannot go in an HTTP header.")
+        self._client = Client(server_url(url), key or None, timeout)
+        self._quick = dataclasses.replace(self._client, timeout=min(timeout, _QUICK_SECONDS))
+        try:
+            self._models = [model] if model else self._find_models()
+            self._turns_before = self._turn_counts()
+        except Unreachable as error:
+            raise BadInput(f"{error} Is the server up? A large model takes minutes to load.") from error
+        started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+        self.results = Results(self._client.url, self._models[0], started, concurrency)
+
+    def run(self, probes: Sequence[Probe], repeat: int, *, with_greedy: bool) -> Results:
+        """Whatever stops it early, it returns the results so far."""
+        jobs = [(probe, stream) for _ in range(repeat) for probe in probes for stream in (False, True)]
+        try:
+            try:
+                self._run_jobs(jobs)
+            except KeyboardInterrupt:
+                self.results.stopped_early = INTERRUPTED
+            if self._turns_before is not None and (after := self._turn_counts()):
+                self.results.repairs = {name: after[name] - self._turns_before[name] for name in after}
+            for name, question in greedy.QUESTIONS.items() if with_greedy and not self.results.stopped_early else ():
+                if not (tokens := greedy.greedy_tokens(self._client, self.results.model, question)):
+                    break
+                self.results.greedy[name] = tokens
+        except KeyboardInterrupt:
+            self.results.stopped_early = INTERRUPTED
+        except Unreachable as error:
+            self.results.stopped_early = self.results.stopped_early or f"the server went away: {error}"
+        return self.results
+
+    def _run_jobs(self, jobs: list[tuple[Probe, bool]]) -> None:
+        waiting, stop = iter(jobs), threading.Event()
+        finished: queue.Queue[Row | Exception | None] = queue.Queue()  # None ends a job
+
+        def work() -> None:
+            for job in waiting:
+                try:
+                    for row in () if stop.is_set() else self._converse(*job):
+                        finished.put(row)
+                    finished.put(None)
+                except Exception as error:
+                    finished.put(error)
+
+        for _ in range(min(self.results.concurrency, len(jobs))):
+            threading.Thread(target=work, daemon=True).start()  # so that Ctrl-C need not wait for a slow reply
+        try:
+            with click.progressbar(
+                jobs, label=f"Checking {shown(self.results.model)[:30]}", show_pos=True, file=sys.stderr
+            ) as bar:
+                for _ in bar:
+                    while isinstance(news := finished.get(), dict):
+                        self.results.replies.append(news)
+                    if news:
+                        raise news
+                    if [row["timed_out"] for row in self.results.replies[-_MAX_TIMEOUTS_IN_A_ROW:]].count(
+                        True
+                    ) == _MAX_TIMEOUTS_IN_A_ROW:
+                        self.results.stopped_early = "the server is too slow for this --timeout"
+                        return
+        finally:
+            stop.set()
+
+    def _converse(self, probe: Probe, stream: bool) -> Iterator[Row]:
+        (path, read), body = _ROUTES[probe.api], self._request(probe, stream)
+        for turn in range(1, probe.turns + 1):
+            exchange = self._client.post(path, body)
+            reply = read(exchange)
+            if reply.error and self._client.api_key:
+                reply.error = reply.error.replace(self._client.api_key, f"${KEY_VARIABLE}")
+            verdict, detail = classify(body, reply, call_due=probe.call_due and turn == 1, may_be_cut=probe.is_users)
+            asked = {
+                "probe": probe.name,
+                "api": probe.api,
+                "stream": stream,
+                "turn": turn,
+                "offers_tools": bool(body.get("tools")),
+            }
+            yield asked | {
+                "class": verdict,
+                "detail": detail,
+                "timed_out": exchange.timed_out,
+                **dataclasses.asdict(reply),
+            }
+            if verdict != CLEAN or not reply.calls or turn == probe.turns:
+                return
+            body = with_results(probe.api, body, reply.reasoning, reply.calls)
+
+    def _request(self, probe: Probe, stream: bool) -> Body:
+        body = {key: value for key, value in probe.body.items() if key != "stream_options"} | {"stream": stream}
+        if stream and probe.api == "chat":
+            body["stream_options"] = {"include_usage": True}
+        return body if body.get("model") in self._models else body | {"model": self._models[0]}
+
+    def _find_models(self) -> list[str]:
+        exchange, where = self._quick.get("/v1/models"), f"{self._client.url}/v1/models"
+        if exchange.status in (401, 403):
+            raise BadInput(f"{where} gave HTTP {exchange.status}. Put the server's key in {KEY_VARIABLE}.")
+        try:
+            first, *others = [str(model["id"]) for model in _parsed(exchange)["data"]]
+        except (ValueError, LookupError, TypeError) as error:
+            cause = exchange.broken or f"HTTP {exchange.status}, {shown(exchange.text[:80])!r}"
+            raise BadInput(
+                f"{where} lists no model ({cause}). Is this an OpenAI-compatible server? Try --model."
+            ) from error
+        return sorted([first, *others], key=lambda name: "gpt-oss" not in name)
+
+    def _turn_counts(self) -> dict[str, int] | None:
+        """None unless the server is ours."""
+        try:
+            turns = _parsed(self._quick.get("/harmony/status"))["counters"]["turns"]
+            return {outcome: int(turns[outcome]) for outcome in ("recovered", "resumed")}
+        except (ValueError, LookupError, TypeError):
+            return None
+
+
+def _parsed(exchange: Exchange) -> Any:
+    return json.loads(exchange.text if exchange.status == 200 else "")

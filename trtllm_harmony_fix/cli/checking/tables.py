@@ -1,0 +1,66 @@
+"""Shows the results of one check in 80 columns."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import click
+
+from ..explain import shown
+from .results import Results, Row, summarise, wilson
+from .verdict import FAULTS, UNSUPPORTED
+
+WIDTH = 80
+
+
+def rate(count: int, total: int) -> str:
+    low, high = wilson(count, total)
+    return f"{count}/{total} {count / total:.0%} ({low * 100:.0f}-{high:.0%})" if total else "-"
+
+
+def amount(value: float | None, unit: str = "") -> str:
+    return "-" if value is None else f"{value:.{2 if value < 10 else 0}f}{unit}"
+
+
+def clipped(text: str, width: int) -> str:
+    text = shown(text[: width + 1])
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def wrapped(text: str) -> str:
+    return textwrap.fill(shown(text), WIDTH, subsequent_indent="  ")
+
+
+def way(row: Row) -> str:
+    return f"{row['api']}{', streamed' if row['stream'] else ''}"
+
+
+def check_table(results: Results) -> Iterator[str]:
+    rows = results.replies
+    yield wrapped(f"{results.model} at {results.url}")
+    yield ""
+    yield f"{'':<21}{'faults (95% interval)':<32}{'first token':>13}{'tokens/s':>12}"
+    for name in [*sorted(set(map(way, rows))), "all"]:
+        summary = summarise([row for row in rows if name in (way(row), "all")])
+        speed = f"{amount(summary['first_token_seconds'], ' s'):>13}{amount(summary['tokens_per_second']):>12}"
+        yield f"{name:<21}{rate(summary['faults'], summary['judged']):<32}{speed}"
+    yield from _by_class(rows)
+    yield ""
+    if repairs := results.repairs:
+        counts = f"The server recovered {repairs['recovered']} turns and resumed {repairs['resumed']} meanwhile."
+        yield wrapped(
+            counts + (" So the model's output is being damaged, even where replies are clean." * any(repairs.values()))
+        )
+    if results.stopped_early:
+        yield wrapped(f"Stopped early: {results.stopped_early}.")
+    failure = results.failure
+    yield click.style(wrapped(f"FAIL: {failure}." if failure else "PASS"), fg="red" if failure else "green", bold=True)
+
+
+def _by_class(rows: Sequence[Row]) -> Iterator[str]:
+    judged = summarise(rows)["judged"]
+    for name, label in [*FAULTS.items(), (UNSUPPORTED, UNSUPPORTED)]:
+        if found := [row for row in rows if row["class"] == name]:
+            yield ""
+            yield click.style(label, bold=True) + f": {rate(len(found), judged) if name in FAULTS else len(found)}"
+            yield clipped("  in " + ", ".join(dict.fromkeys(row["probe"] for row in found)), WIDTH)
+            yield clipped(f"  {way(found[0])}: {found[0]['detail']}", WIDTH)

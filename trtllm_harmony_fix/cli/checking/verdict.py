@@ -1,0 +1,111 @@
+"""Gives each reply one class."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ...harmony import json_text
+from ...harmony.tokens import MARKERS
+from ...turn.repetition import RepetitionWatch
+from ...wire.lost_calls import CALL_MARKUP
+from ...wire.options import BUDGET_FIELDS
+from .battery import Body
+from .replies import Received
+
+CLEAN, UNSUPPORTED = "clean", "unsupported"
+FAULTS = {
+    "prose": "prose where a call was due",
+    "lost_call": "lost call",
+    "garbled": "garbled",
+    "broken_stream": "broken stream protocol",
+    "junk_json": "junk round JSON",
+    "over_budget": "over budget",
+    "loop": "loop or runaway",
+    "empty": "empty",
+    "error": "error",
+}
+_REFUSALS = (400, 404, 405, 422, 501)
+# TensorRT-LLM also answers 400 when it fails on the model's own output.
+_FAILED_ON_OUTPUT = re.compile(r"unexpected (token|EOS)|message header|Unknown (channel|recipient|role)", re.IGNORECASE)
+_MARKUP = re.compile("|".join([*map(re.escape, MARKERS.values()), CALL_MARKUP.pattern]))
+
+
+def classify(request: Body, reply: Received, *, call_due: bool, may_be_cut: bool) -> tuple[str, str]:
+    """The class, and what decided it."""
+    if reply.error:
+        is_refusal = reply.status in _REFUSALS and not _FAILED_ON_OUTPUT.search(reply.error)
+        return UNSUPPORTED if is_refusal else "error", reply.error
+    is_cut = reply.finish == "length"
+    if "!" * 32 in reply.reasoning + reply.content or _repeats(reply.reasoning):
+        return "loop", "the model repeats itself"
+    if is_cut and not may_be_cut:
+        return "loop", "it ran to the token limit"
+    doubled = [
+        call for call in reply.calls if re.fullmatch(r"(?s)\s*(\{.*\}\s*\{\}|\{\}\s*\{.*\})\s*", str(call["arguments"]))
+    ]
+    if reply.breaches or doubled:
+        return "broken_stream", reply.breaches[0] if reply.breaches else f"arguments {doubled[0]['arguments']}"
+    if not is_cut and (garble := _garble(request, reply)):
+        return "garbled", garble
+    if not (reply.calls or is_cut) and (shortfall := _without_a_call(request, reply, call_due)):
+        return shortfall
+    budget = next((request[key] for key in BUDGET_FIELDS if isinstance(request.get(key), int)), None)
+    # Without a count from the server, words are a floor for tokens.
+    if budget is not None and (spent := reply.reasoning_tokens or len(reply.reasoning.split())) > budget:
+        return "over_budget", f"at least {spent} tokens of reasoning, against {budget}"
+    return CLEAN, ""
+
+
+def _repeats(text: str) -> bool:
+    watch = RepetitionWatch()
+    watch.pieces.append(text)
+    return bool(watch.repeated_characters())
+
+
+def _without_a_call(request: Body, reply: Received, call_due: bool) -> tuple[str, str] | None:
+    may_call = bool(request.get("tools")) and request.get("tool_choice") != "none"
+    if reply.finish == "tool_calls" or (may_call and not reply.content.strip()):
+        return "lost_call", f"no call arrived, and the finish reason is {reply.finish}"
+    if not reply.content.strip():
+        return "empty", "no content"
+    if call_due:
+        return "prose", reply.content
+    asked = request.get("response_format") or _within(request.get("text"), "format")
+    if str(_within(asked, "type")).startswith("json") and not json_text.is_json(reply.content):
+        return "junk_json", reply.content
+    return None
+
+
+def _garble(request: Body, reply: Received) -> str | None:
+    if (markup := _MARKUP.search(reply.content)) and markup[0] not in json.dumps(request, ensure_ascii=False):
+        return f"markup in content: {reply.content}"
+    offered = _offered(request.get("tools")) if request.get("tool_choice") != "none" else {}
+    for call in reply.calls:
+        name, arguments = call["name"], call["arguments"]
+        if not isinstance(name, str) or name not in offered:
+            return f"unknown tool {name}"
+        if not isinstance(arguments, str) or json_text.arguments_in(arguments) != arguments:
+            return f"arguments are not one JSON object: {arguments}"
+        properties = _within(offered[name].get("parameters"), "properties")
+        for key, value in json.loads(arguments, parse_int=float).items():
+            if isinstance(value, str) and _is_over_quoted(value, _within(_within(properties, key), "type")):
+                return f"over-quoted arguments: {arguments}"
+    return None
+
+
+def _is_over_quoted(value: str, declared_type: Any) -> bool:
+    openings = '"{[' if declared_type in ("object", "array") else '"'
+    return json_text.is_json(value) and value.lstrip()[0] in openings
+
+
+def _offered(tools: Any) -> dict[str, Mapping[str, Any]]:
+    offered = {}
+    for tool in tools if isinstance(tools, list) else ():
+        if isinstance(function := _within(tool, "function") or tool, dict):
+            offered |= {str(function.get("name", function.get("type"))): function} | _offered(function.get("tools"))
+    return offered
+
+
+def _within(holder: Any, key: str) -> Any:
+    return holder.get(key) if isinstance(holder, dict) else None

@@ -1,0 +1,55 @@
+"""`trtllm-harmony compare`"""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .check import EXIT_INTERRUPTED, probes_of, run_options
+from .checking import comparison
+from .checking.results import Results, summarise
+from .checking.run import INTERRUPTED, Check
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, metavar="A B [C ...]")
+@run_options
+@click.option("--markdown", is_flag=True, help="Print Markdown, to paste into a bug report.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def compare(
+    sources: tuple[str, ...], repeat: int, requests: Path | None, markdown: bool, as_json: bool, **connection: Any
+) -> None:
+    """Show faults and speed side by side, and where greedy tokens diverge.
+
+    Each source is a server's URL, or a file saved by `check --out`. Exits 1 if any of them has a fault.
+    """
+    if len(sources) < 2 or (markdown and as_json):
+        raise click.UsageError("Give two or more sources, and at most one of --markdown and --json.")
+    probes = probes_of(requests)
+    opened = [Check(source, **connection) if _is_url(source) else Results.read(Path(source)) for source in sources]
+    runs: dict[str, Results] = {}
+    was_interrupted = False
+    for source, one in zip(sources, opened, strict=True):
+        if isinstance(one, Check):
+            one.results.stopped_early = INTERRUPTED if was_interrupted else None
+            was_interrupted = was_interrupted or one.run(probes, repeat, with_greedy=True).stopped_early == INTERRUPTED
+        runs[source if source not in runs else f"{source} ({len(runs) + 1})"] = (
+            one.results if isinstance(one, Check) else one
+        )
+    if as_json:
+        listed = [
+            {"source": label, "passed": not run.failure, **summarise(run.replies), "repairs": run.repairs}
+            for label, run in runs.items()
+        ]
+        click.echo(json.dumps({"runs": listed, "divergences": list(comparison.divergences(runs))}))
+    else:
+        click.echo("\n".join((comparison.markdown if markdown else comparison.terminal)(runs)))
+    sys.exit(EXIT_INTERRUPTED if was_interrupted else int(any(run.failure for run in runs.values())))
+
+
+def _is_url(source: str) -> bool:
+    return "://" in source or (not os.path.exists(source) and bool(re.fullmatch(r"[\w.-]+:\d+(/.*)?", source)))
