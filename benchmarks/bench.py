@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md. Each is a ratio or a difference within this run; a time is the best of several."""
+"""The figures of docs/performance.md. Each compares things within this run; a time is the best of several."""
 
 import asyncio
 import functools
@@ -55,9 +55,8 @@ def turn_of(kind, count):
         halves = filler(kind, count)[: count // 2], filler(kind, count)[count // 2 :]
         return [*model.encode(THINK), *halves[0], *model.encode(NEXT + FINAL), *halves[1], *model.encode("<|return|>")]
     if kind == "many damaged messages":
-        return model.encode(
-            "<|channel|><|channel|>analysis ??<|message|>Hm, so.<|end|>.\n" * (count // 12) + SOUND_CALL
-        )
+        messages = (f"<|channel|><|channel|>analysis ??<|message|>Hm, {n}.<|end|>.\n" for n in range(count // 12))
+        return model.encode("".join(messages) + SOUND_CALL)
     opening = {"JSON answer": FINAL, "JSON arguments": header(), "no <|message|>": header().removesuffix("<|message|>")}
     return [
         *model.encode(opening[kind]),
@@ -172,7 +171,8 @@ def resident_megabytes(command, host):
 def inert_pth_milliseconds():
     """What `site` spends on the line in a fresh interpreter, less what it spends on an empty file."""
     line = Path(sysconfig.get_path("purelib"), "trtllm_harmony_fix.pth").read_text()
-    code = "import site, sys, time; t = time.perf_counter(); site.addpackage(sys.argv[1], 'x.pth', set()); print(time.perf_counter() - t)"
+    code = "from time import perf_counter as now; import site, sys; start = now()\n"
+    code += "site.addpackage(sys.argv[1], 'x.pth', set()); print(now() - start)"
     best = []
     for content in (line, ""):
         with tempfile.TemporaryDirectory() as folder:

@@ -14,6 +14,7 @@ from .transcript import Kind, Passage, Text, Transcript
 
 LOOP_LENGTH = 32
 UNLIMITED = sys.maxsize
+_REASONING = Kind.REASONING  # looking a member up on its enum is slow
 _CALL_LIKE = ("{", "=", "functions")  # arguments, or the rest of a header that <|message|> broke into
 _FILLER = " \t\r\n.,;:!?-…"
 
@@ -46,28 +47,43 @@ class Decoder:
         self._stopped = False
         self._kept_until = 0  # where the last passage ended
         self._complete_at: int | None = None  # the position at which a cut would lose nothing
-        self._plain_kind: Kind | None = None  # set while ordinary text can pass straight through
+        self._plain = vocabulary.plain
+        self._is_mid_body = False  # so plain tokens need only be added to it
 
     def feed(self, tokens: Sequence[int]) -> list[Text]:
-        if kind := self._plain_kind:
-            reasoning_tokens = self.reasoning_tokens + (len(tokens) if kind is Kind.REASONING else 0)
-            if reasoning_tokens <= self.reasoning_budget and (text := self._vocabulary.plain(tokens)):
-                self.position += len(tokens)
-                self.reasoning_tokens = reasoning_tokens
-                self._message.pieces.append(text)
-                return [Text(kind, text)]
+        if self._is_mid_body:
+            message, count = self._message, len(tokens)
+            kind = message.streaming_as
+            try:
+                if kind is None:
+                    message.pieces += [self._plain[tokens[0]]] if count == 1 else [self._plain[t] for t in tokens]
+                    self.position += count
+                    return []
+                text = self._plain[tokens[0]] if count == 1 else "".join([self._plain[t] for t in tokens])
+            except KeyError:
+                return self._feed_each(tokens)  # one is special, part of a character, or not yet seen
+            if kind is _REASONING:
+                if self.reasoning_tokens + count > self.reasoning_budget:
+                    return self._feed_each(tokens)
+                self.reasoning_tokens += count
+            self.position += count
+            message.pieces.append(text)
+            return [(kind, text)] if text else []
+        return self._feed_each(tokens)
+
+    def _feed_each(self, tokens: Sequence[int]) -> list[Text]:
         for token in tokens:
             if self.damage or not self._within_budget(token):
                 break
             self.position += 1
             self._read(token)
         unsettled = self.damage or self._bang_run or self._characters.is_mid_character
-        self._plain_kind = None if unsettled else self._message.streaming_as
+        self._is_mid_body = not unsettled and self._message.is_mid_body
         return self.transcript.take_unsent()
 
     def finish(self, *, cut: bool = False) -> list[Text]:
         """End the turn. `cut` says that `max_tokens` ended it, not the model."""
-        self._plain_kind = None
+        self._is_mid_body = False
         if self.damage:
             return []
         self._release_bangs()
@@ -85,7 +101,7 @@ class Decoder:
         """Record a fault, whether the decoder or its caller found it."""
         self.faults.setdefault(fault, self.position)
         if fault.remedy is not Remedy.RECOVER:
-            self.damage, self._plain_kind = self.damage or fault, None
+            self.damage, self._is_mid_body = self.damage or fault, False
 
     @property
     def is_streaming(self) -> bool:
@@ -209,7 +225,7 @@ class Decoder:
         message = self._message
         message.pieces.append(text)
         if message.streaming_as:
-            self.transcript.unsent.append(Text(message.streaming_as, text))
+            self.transcript.unsent.append((message.streaming_as, text))
         elif not text.isspace():
             message.garbled |= message.interrupted
             message.has_brace |= "{" in text

@@ -19,7 +19,7 @@ class EagerDecoder(Decoder):
         self._released = False  # the rest of this message has nothing to add
 
     def feed(self, tokens: Sequence[int]) -> list[Text]:
-        texts = super().feed(tokens)
+        texts = self._feed_each(tokens)
         if not self.damage:
             self._release_bangs()
         return texts + self.transcript.take_unsent()

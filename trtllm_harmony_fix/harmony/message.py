@@ -27,6 +27,12 @@ class Message:
         """So far it is only what came after the last message, with no sign of a header."""
         return not (self.first or self.started or self.marked)
 
+    @property
+    def is_mid_body(self) -> bool:
+        """More text can change nothing but its length."""
+        is_held = bool(self.header or self.has_brace) and not (self.may_stream_as or self.interrupted)
+        return is_held or self.streaming_as is not None
+
     def split(self, offer: Offer, *, ends_in_call: bool) -> tuple[Header, str]:
         if self.header:
             return self.header, "".join(self.pieces)

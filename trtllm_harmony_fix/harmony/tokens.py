@@ -1,6 +1,6 @@
 """Harmony's special token ids, and the bytes of the ordinary ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 BANG = 0  # "!", which is what argmax picks from NaN logits
@@ -33,12 +33,13 @@ def is_ordinary(token: int) -> bool:
 
 
 class Vocabulary:
-    """Looks up ordinary tokens, and remembers those that are whole characters. Share one between decoders."""
+    """Looks up ordinary tokens, and remembers them. Share one between decoders."""
 
     def __init__(self, token_bytes: Callable[[int], bytes], encode: Callable[[str], list[int]]) -> None:
         self._token_bytes = token_bytes
         self.encode = encode  # to ordinary tokens only: a marker in the text stays text
-        self._plain: dict[int, str] = {}
+        self.plain: dict[int, str] = {}  # tokens seen so far that are whole characters
+        self._others: dict[int, bytes] = {}
 
     @classmethod
     def of(cls, encoding: Any) -> "Vocabulary":
@@ -48,22 +49,16 @@ class Vocabulary:
             lambda text: encoding.encode(text, disallowed_special=()),
         )
 
-    def plain(self, tokens: Sequence[int]) -> str | None:
-        """Their text, if each is known to be whole characters and nothing more."""
-        if len(tokens) == 1:
-            return self._plain.get(tokens[0])
-        try:
-            return "".join(map(self._plain.__getitem__, tokens))
-        except KeyError:
-            return None
-
     def bytes_of(self, token: int) -> bytes:
-        if (text := self._plain.get(token)) is not None:
+        if (text := self.plain.get(token)) is not None:
             return text.encode()
-        raw = self._token_bytes(token)
-        text = raw.decode(errors="ignore")
-        if token != BANG and text.encode() == raw:  # runs of BANG must be counted, so it is never plain
-            self._plain[token] = text
+        if (raw := self._others.get(token)) is None:
+            raw = self._token_bytes(token)
+            text = raw.decode(errors="ignore")
+            if token != BANG and text.encode() == raw:  # runs of BANG must be counted, so it is never plain
+                self.plain[token] = text
+            else:
+                self._others[token] = raw
         return raw
 
     def spell(self, token: int) -> str:

@@ -2,7 +2,6 @@
 
 import enum
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from .tools import Call
 
@@ -14,12 +13,10 @@ class Kind(enum.Enum):
     CALL = enum.auto()
 
 
-class Text(NamedTuple):
-    kind: Kind
-    text: str
+Text = tuple[Kind, str]  # a plain tuple, since making a named one would double the cost of a token
 
 
-class Joint(Text):
+class Joint(str):
     """The newline between two messages that share a field of the reply."""
 
 
@@ -54,8 +51,8 @@ class Transcript:
         else:
             earlier, self._last_content = self._last_content, kind
         if earlier:
-            self.unsent.append(Joint(earlier, "\n"))
-        self.unsent.append(Text(kind, text))
+            self.unsent.append((earlier, Joint("\n")))
+        self.unsent.append((kind, text))
 
     def take_unsent(self) -> list[Text]:
         texts, self.unsent = self.unsent, []

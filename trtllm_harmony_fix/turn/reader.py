@@ -55,7 +55,7 @@ class Reader:
     def release_answer(self) -> list[Text]:
         """What the JSON gate still holds, once the answer has been accepted."""
         text = self.gate.flush() if self.gate else ""
-        return [Text(Kind.ANSWER, text)] if text else []
+        return [(Kind.ANSWER, text)] if text else []
 
     def forget_answer(self) -> None:
         if self._rules.answer_format:
@@ -71,15 +71,15 @@ class Reader:
         if not self._filters_answer:
             return texts
         passed = []
-        for piece in texts:
+        for kind, text in texts:
             if self.stop_string is not None:
                 break
-            if piece.kind is Kind.ANSWER:
-                passed += self._gated(self._stops.filter(piece.text) if self._stops else piece.text)
+            if kind is Kind.ANSWER:
+                passed += self._gated(self._stops.filter(text) if self._stops else text)
                 continue
-            if self._stops and piece.kind is Kind.PREAMBLE:
+            if self._stops and kind is Kind.PREAMBLE:
                 passed += self._gated(self._stops.flush())
-            passed.append(piece)
+            passed.append((kind, text))
         return passed
 
     def _gated(self, text: str) -> list[Text]:
@@ -88,7 +88,7 @@ class Reader:
             text = self.gate.filter(text, may_open=self._rules.streamed and self.decoder.is_streaming)
             if self.gate.is_junk:
                 self.decoder.note(Fault.INVALID_ANSWER)
-        return [Text(Kind.ANSWER, text)] if text else []
+        return [(Kind.ANSWER, text)] if text else []
 
     def _look_for_loop(self) -> None:
         if self.decoder.is_reasoning and (repeated := self._watch.repeated_characters()):

@@ -59,11 +59,11 @@ class ResponsesWriter:
 
     def step(self, choice: int, texts: list[Text]) -> str:
         events = ""
-        for kind, run in itertools.groupby(texts, key=lambda piece: piece.kind):
-            pieces = list(run)
+        for kind, run in itertools.groupby(texts, key=lambda piece: piece[0]):
+            pieces = [text for _, text in run]
             if kind is not self._open_kind and isinstance(pieces[0], Joint):
                 del pieces[0]  # a new item needs no newline to set it apart
-            if text := "".join(piece.text for piece in pieces):
+            if text := "".join(pieces):
                 events += self._add_text(kind, text)
         return events
 

@@ -15,7 +15,8 @@ _PREFACE = (
     "<|start|>developer<|message|># Tools\n\n## functions\n\nnamespace functions {\n\n"
     "// Get the current weather in a city.\ntype get_weather = (_: {\ncity: string,\n}) => any;\n\n"
     "// Save text to a file, replacing whatever the file held before.\n"
-    "type save_file = (_: {\n// Where to save it, relative to the project.\npath: string,\ntext: string,\n}) => any;\n\n"
+    "type save_file = (_: {\n// Where to save it, relative to the project.\n"
+    "path: string,\ntext: string,\n}) => any;\n\n"
     "} // namespace functions<|end|>"
 )
 QUESTIONS = {

@@ -100,7 +100,7 @@ def _is_over_quoted(value: str, declared_type: Any) -> bool:
 
 
 def _offered(tools: Any) -> dict[str, Mapping[str, Any]]:
-    offered = {}
+    offered: dict[str, Mapping[str, Any]] = {}
     for tool in tools if isinstance(tools, list) else ():
         if isinstance(function := _within(tool, "function") or tool, dict):
             offered |= {str(function.get("name", function.get("type"))): function} | _offered(function.get("tools"))
