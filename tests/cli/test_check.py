@@ -1,0 +1,230 @@
+import contextlib
+import http.server
+import json
+import signal
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from support import hosts, kernels
+from support.commands import harmony
+from support.harmony import NAMELESS_CALL, RECOVERABLE_CALL, ROME, TOOLS, WANTS_ROME, json_schema
+from support.needs import needs
+from trtllm_harmony_fix.cli.checking.results import wilson
+
+COMMAND = Path(hosts.OURS[0]).with_name("trtllm-harmony")
+STORED = hosts.TESTS / "stored" / "check-v1.json"
+ASK = {"messages": [{"role": "user", "content": "Hi"}]}
+MAY_CALL, MUST_CALL = ASK | {"tools": TOOLS}, ASK | {"tools": TOOLS, "tool_choice": "required"}
+
+
+@contextlib.contextmanager
+def mock_server(answer, models=b'{"data": [{"id": "m"}]}', key=None):
+    """`answer(request)` gives the status and the body; a list is a stream of events."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.reply(*((200, models) if self.path == "/v1/models" else (404, b"")))
+
+        def do_POST(self):
+            self.reply(*answer(json.loads(self.rfile.read(int(self.headers["content-length"])))))
+
+        def reply(self, status, body):
+            self.send_response(401 if key and self.headers["authorization"] != f"Bearer {key}" else status)
+            if isinstance(body, list):
+                self.send_header("content-type", "text/event-stream")
+                body = "".join(f"data: {json.dumps(event)}\r\n\r\n" for event in body).encode()
+            with contextlib.suppress(ConnectionError):  # the client has given up
+                self.end_headers()
+                self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def said(finish="stop", **message):
+    return 200, {"choices": [{"message": message, "finish_reason": finish}]}
+
+
+def called(arguments=ROME, name="get_weather"):
+    return said("tool_calls", tool_calls=[{"id": "c", "function": {"name": name, "arguments": arguments}}])
+
+
+def streamed(*parts, finish="tool_calls"):
+    choices = [*({"delta": {"tool_calls": [part]}} for part in parts), {"delta": {}, "finish_reason": finish}]
+    return 200, [{"choices": [choice]} for choice in choices]
+
+
+FIRST = {"index": 0, "id": "c", "function": {"name": "get_weather", "arguments": "{"}}
+REST = {"index": 0, "function": {"arguments": ROME[1:]}}
+
+
+def check(tmp_path, url, request, *flags):
+    (tmp_path / "requests.jsonl").write_text("\ufeff" + json.dumps(request) + "\r\n\r\n")
+    return harmony("check", url, "--requests", tmp_path / "requests.jsonl", *flags)
+
+
+@pytest.mark.parametrize(
+    ("request_", "reply", "expected"),
+    [
+        (MUST_CALL, called(), "clean"),
+        (MUST_CALL, streamed(FIRST, REST), "clean"),
+        (MAY_CALL, said(content="No need."), "clean"),
+        (MAY_CALL | {"max_tokens": 5}, said("length", reasoning="Hm"), "clean"),
+        (MUST_CALL, said(content="It is sunny."), "prose"),
+        (MAY_CALL, said(content="", reasoning="Call it."), "lost_call"),
+        (MAY_CALL, said("tool_calls", content="Wait."), "lost_call"),
+        (MAY_CALL, said(content="<|channel|>commentary"), "garbled"),
+        (MAY_CALL, called('{"city'), "garbled"),
+        (MAY_CALL, called(json.dumps(ROME)), "garbled"),
+        (MAY_CALL, called(json.dumps({"city": '"Rome"'})), "garbled"),
+        (MAY_CALL, called({"city": "Rome"}), "garbled"),
+        (MAY_CALL, called(name="get_weather<|channel|>"), "garbled"),
+        (MAY_CALL, streamed(FIRST, REST | {"id": "c"}), "broken_stream"),
+        (
+            MAY_CALL,
+            streamed(FIRST, {"index": 0, "function": {"name": "get_weather", "arguments": "}"}}),
+            "broken_stream",
+        ),
+        (MAY_CALL, streamed(FIRST, {"index": 0, "function": {"arguments": "}{}"}}), "broken_stream"),
+        (MAY_CALL, streamed(FIRST, REST, finish=None), "broken_stream"),
+        (ASK | {"response_format": json_schema()}, said(content=f"**Best{ROME}"), "junk_json"),
+        (ASK | {"thinking_token_budget": 3}, said(content="Hi", reasoning="one two three four"), "over_budget"),
+        (ASK, said(content="!" * 40), "loop"),
+        (ASK, said("length", reasoning="Wait, again. " * 300), "loop"),
+        (ASK, said(content=None), "empty"),
+        (ASK, (500, b"boom"), "error"),
+        (ASK, (200, b"<html>"), "error"),
+        (ASK, (200, {"choices": "nonsense"}), "error"),
+        (ASK, (200, [{"error": {"message": "boom"}}]), "error"),
+        (ASK, (400, {"message": "unexpected tokens remaining in message header"}), "error"),
+        (MUST_CALL, (400, {"message": "tool_choice is not supported"}), "unsupported"),
+    ],
+)
+def test_each_reply_gets_its_class(tmp_path, request_, reply, expected):
+    with mock_server(lambda _: reply) as url:
+        result = check(tmp_path, url, request_, "--json", "--repeat", "2", "--concurrency", "3")
+        table = check(tmp_path, url, request_).stdout
+    assert [row["class"] for row in json.loads(result.stdout)["replies"]] == [expected] * 4
+    assert result.exit_code == (expected != "clean") and max(map(len, table.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("host", ["A", hosts.REAL])
+def test_stock_fails_for_the_right_reasons_and_ours_passes(host, tmp_path):
+    with hosts.serve(host, command=hosts.STOCK) as stock, hosts.serve(host) as ours:
+        assert harmony("check", stock.url, "--out", tmp_path / "stock.json").exit_code == 1
+        passed = harmony("check", f"{ours.url}/v1/", "--json", "--concurrency", "4")
+        compared = harmony("compare", tmp_path / "stock.json", ours.url, "--json")
+    rows = json.loads((tmp_path / "stock.json").read_text())["replies"]
+    found = {(row["probe"], row["stream"]): row["class"] for row in rows if row["api"] == "chat"}
+    assert found["rome", False] == "clean" and found["rome", True] in (
+        "garbled",
+        "lost_call",
+    )  # the last step is dropped
+    assert found["thinking-budget", False] == "unsupported"
+    assert (passed.exit_code, json.loads(passed.stdout)["summary"]["classes"]) == (0, {"clean": 48})
+    assert [one["token"] for one in json.loads(compared.stdout)["divergences"]] == [None] * 5
+
+
+def test_damage_behind_clean_replies_is_shown(tmp_path):
+    with hosts.serve("B") as ours:
+        requests = [
+            {"input": ours.script(first=first, **WANTS_ROME), "tools": [{"type": "function", "name": "get_weather"}]}
+            for first in (RECOVERABLE_CALL, NAMELESS_CALL)
+        ]
+        result = check(tmp_path, ours.url, requests)
+    assert result.exit_code == 0 and "recovered 1 turns and resumed 1" in result.stdout
+
+
+def test_the_key_comes_from_the_usual_variable(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with mock_server(lambda _: (500, b"bad key sesame"), key="sesame") as url:
+        assert "OPENAI_API_KEY" in check(tmp_path, url, ASK).stderr
+        monkeypatch.setenv("OPENAI_API_KEY", "sesame")
+        saved = check(tmp_path, url, ASK, "--json").stdout
+    assert "HTTP 500" in saved and "sesame" not in saved
+
+
+def test_a_server_that_is_down_slow_or_nonsense(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = harmony("check", f"127.0.0.1:{closed.getsockname()[1]}")
+    with mock_server(None, models=b"<html>") as url:
+        nonsense = harmony("check", url)
+    released = threading.Event()
+    with mock_server(lambda _: released.wait() and said()) as url:
+        slow = harmony("check", url, "--timeout", "0.5")
+        released.set()
+    assert (down.exit_code, nonsense.exit_code, slow.exit_code, harmony("check", "ftp://x").exit_code) == (2, 2, 1, 2)
+    assert "Cannot connect" in down.stderr and "lists no model" in nonsense.stderr and "too slow" in slow.stdout
+
+
+def test_ctrl_c_keeps_the_results_so_far(tmp_path):
+    answered, stuck, released = [], threading.Event(), threading.Event()
+
+    def two_answers(request):
+        answered.append(request)
+        if len(answered) > 2:
+            stuck.set()
+            released.wait()
+        return called()
+
+    with mock_server(two_answers) as url:
+        command = [COMMAND, "check", url, "--out", tmp_path / "r.json"]
+        restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 (a background job ignores it)
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=restore) as process:
+            assert stuck.wait(30)
+            process.send_signal(signal.SIGINT)
+            assert "Stopped early" in process.communicate(timeout=30)[0]
+        released.set()
+    assert (
+        process.returncode == 130 and json.loads((tmp_path / "r.json").read_text())["summary"]["classes"]["clean"] >= 1
+    )
+
+
+def test_wilson_interval():
+    assert wilson(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
+    assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+
+
+def test_compare_finds_the_first_divergence_and_keeps_text_as_text(tmp_path):
+    other = json.loads(STORED.read_text()) | {"model": "<b>|x"}
+    other["greedy"]["rome"][4] = 0
+    other["replies"][1]["detail"] = "```\n# <script>\x1b[2J"
+    (tmp_path / "b.json").write_text(json.dumps(other))
+    terminal, markdown = (harmony("compare", STORED, tmp_path / "b.json", *flag) for flag in ([], ["--markdown"]))
+    assert terminal.exit_code == 1 and "rome, at token 4" in terminal.stdout and "█" in terminal.stdout
+    table, fence, block = markdown.stdout.partition("\n````text\n")
+    assert fence and "<" not in table and len({line.count("|") for line in table.strip().splitlines()}) == 1
+    assert "```\\n# <script>\\x1b[2J" in block and block.endswith("\n````\n")
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [({"format": "x"}, "not a result"), ({"version": 2}, "upgrade"), ({"replies": [{}]}, "$.replies[0]")],
+)
+def test_compare_explains_a_bad_file(tmp_path, change, says):
+    (tmp_path / "b.json").write_text(json.dumps(json.loads(STORED.read_text()) | change))
+    result = harmony("compare", STORED, tmp_path / "b.json")
+    assert result.exit_code == 2 and says in result.stderr
+
+
+@needs(programs=["gcc"])
+def test_the_script_makes_the_three_runs(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        env = kernels.host_with_kernel(tmp_path, kernels.mha(), PORT=str(probe.getsockname()[1]), REPEAT="1")
+    env["PATH"] = f"{COMMAND.parent}:{env['PATH']}"
+    arguments = [tmp_path / "runs", hosts.TESTS / "rig" / "model", "--harmony-recipe", "gpt-oss-120b-eagle3"]
+    done = hosts.run("B", [hosts.TESTS.parent / "scripts" / "three-runs", *arguments], env)
+    assert done.returncode == 0 and "was not edited" not in done.stderr, done.stderr
+    assert (tmp_path / "runs" / "comparison.md").read_text().count("on 0 of 5 prompts") == 2
