@@ -95,8 +95,8 @@ def test_a_stored_recipe_opens():
 
 def test_list_and_show():
     listed = json.loads(harmony("recipe", "list", "--json").stdout)
-    assert len(listed) == 5 and not any(recipe["ran_on_gpu"] for recipe in listed)
-    assert harmony("recipe", "list").stdout.count("not run on a GPU") == 5
+    assert [recipe["name"] for recipe in listed] == bundled_names() and AGENTS in bundled_names()
+    assert harmony("recipe", "list").stdout.count("not run on a GPU") == sum(not r["ran_on_gpu"] for r in listed)
     assert "max_draft_len: 3  # the playbook has 5" in harmony("recipe", "show", AGENTS).stdout
     wrong = harmony("recipe", "show", "gpt-oss-120b-egle3")
     assert wrong.exit_code == 2 and "Did you mean gpt-oss-120b-eagle3?" in wrong.stderr

@@ -1,4 +1,4 @@
-"""Every hook, described once. Status output and docs/hooks.md come from here. Importing this loads nothing heavy."""
+"""Every hook, described once. Status output and docs/architecture.md come from here. Importing this loads nothing heavy."""
 
 from dataclasses import dataclass
 

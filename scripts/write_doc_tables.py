@@ -1,0 +1,35 @@
+"""Rewrites the tables that the docs take from the code, each between `<!-- NAME -->` and `<!-- end -->`."""
+
+import re
+from pathlib import Path
+
+from trtllm_harmony_fix.harmony.faults import Fault
+from trtllm_harmony_fix.hooks.catalogue import HOOKS
+from trtllm_harmony_fix.hooks.settings import OPTIONS
+
+DOCS = Path(__file__).parent.parent / "docs"
+TABLES = {
+    "faults": [("Code", "Meaning", "Remedy"), *((f"`{f.code}`", f.meaning, f.remedy.value) for f in Fault)],
+    "flags": [("Flag", "Meaning"), *((f"`{o.flag}{f' {o.metavar}' if o.metavar else ''}`", o.help) for o in OPTIONS)],
+    "hooks": [
+        ("Hook", "Target", "Why", "It can go when"),
+        *((f"[`{h.name}`]({h.link})", f"`{h.target}`", h.reason, h.removal) for h in HOOKS),
+    ],
+}
+
+
+def table(found):
+    head, *rows = TABLES[found[1]]
+    lines = [
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in (head, ["---"] * len(head), *rows)
+    ]
+    return "\n".join([f"<!-- {found[1]} -->", *lines, "<!-- end -->"])
+
+
+def up_to_date(page):
+    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", table, page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    for page in DOCS.glob("*.md"):
+        page.write_text(up_to_date(page), encoding="utf-8")
