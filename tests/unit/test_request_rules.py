@@ -108,6 +108,14 @@ def test_any_json_type_that_the_schema_allows(schema, answer):
     assert (played.result.content, played.faults) == (answer, [])
 
 
+def test_no_way_of_ending_lets_an_unchecked_answer_out():
+    bad_call = f"{FINAL}Junk.<|return|>", lambda prefix: f"{ROME}!{NEXT}{header()}!<|call|>"
+    played = play(*bad_call, response_format=json_schema())
+    assert (played.result.content, played.calls) == ("", [("get_weather", "!")])
+    over_budget = f"{FINAL}{ROME}!{NEXT}{THINK}{LONG_THOUGHT}", healthy(answer=ROME)
+    assert play(*over_budget, response_format=json_schema(), thinking_token_budget=2).result.content == ROME
+
+
 def test_content_is_the_json_alone():
     output = f"{SAY}Here it comes.{NEXT}<|channel|>final <|constrain|>json<|message|>{ROME}<|return|>"
     result = play(output, response_format={"type": "json_object"}).result

@@ -118,6 +118,11 @@ def test_an_answer_goes_on_from_where_the_loop_began():
     assert played.result.content == "It is sunny." and played.engine.submissions[1].answer == "begun"
 
 
+def test_a_loop_after_a_whole_answer_or_call_repeats_neither():
+    assert play(f"{THOUGHT}{FINAL}Hi.<|end|>{'!' * 99}", healthy(answer="Hi.")).result.content == "Hi."
+    assert play(SOUND_CALL.replace("<|call|>", "<|end|>" + "!" * 99), ROME_MODEL).calls == CALL
+
+
 def test_usage_and_max_tokens_count_the_tokens_kept():
     played = play(NAMELESS_CALL, ROME_MODEL, max_tokens=100)
     kept = len(model.encode(f"{THINK}Need the weather.<|end|>"))

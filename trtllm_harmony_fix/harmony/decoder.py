@@ -147,6 +147,7 @@ class Decoder:
         """Read on. `header` is the part of the next header that the prompt now holds; it is not the model's."""
         self.damage = self.damaged_tool = self.bad_call = self._complete_at = None
         self._stopped = self.truncated = False
+        self.transcript.calls_before_resume = self.transcript.calls
         for token in header:
             self._read(token)
 

@@ -9,6 +9,7 @@ from .transcript import Kind, Passage
 
 Parts = Sequence[int | str]  # special token ids, and text
 
+BETWEEN_MESSAGES: Parts = (END, START, "assistant")
 NEW_MESSAGE: Parts = ()
 ANY_COMMENTARY: Parts = (CHANNEL, "commentary")
 ANY_FUNCTION: Parts = (CHANNEL, "commentary to=functions")  # no dot: it belongs to the next token, as in ".get"
@@ -32,7 +33,7 @@ def opened(passage: Passage, offer: Offer) -> Parts:
 
 
 def closed(passages: Iterable[Passage], offer: Offer) -> Parts:
-    return [part for passage in passages for part in (*opened(passage, offer), END, START, "assistant")]
+    return [part for passage in passages for part in (*opened(passage, offer), *BETWEEN_MESSAGES)]
 
 
 def tokens(parts: Parts, vocabulary: Vocabulary) -> list[int]:

@@ -35,6 +35,7 @@ class Transcript:
         self.passages: list[Passage] = []
         self.unsent: list[Text] = []
         self.answered = self.called = False
+        self.calls_before_resume: list[Call] = []
         self._has_reasoning = False
         self._last_content: Kind | None = None
 
@@ -59,6 +60,8 @@ class Transcript:
         return texts
 
     def keep(self, passage: Passage) -> None:
+        if passage.kind is Kind.CALL and Call(passage.tool, passage.text) in self.calls_before_resume:
+            return  # a resumed model may say its call again, and the client must not run it twice
         self.passages.append(passage)
         self.answered |= passage.kind is Kind.ANSWER
         self.called |= passage.kind is Kind.CALL

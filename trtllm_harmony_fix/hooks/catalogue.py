@@ -1,4 +1,4 @@
-"""Every hook, described once. Status output and docs/architecture.md come from here. Importing this loads nothing heavy."""
+"""Every hook, described once. The status and the docs come from here. Importing this loads nothing heavy."""
 
 from dataclasses import dataclass
 

@@ -143,7 +143,8 @@ class Turn:
                 decoder.note(Fault.ARGUMENTS_BREAK_SCHEMA)
                 decoder.damaged_tool = call.name
                 return _Halt(Fault.ARGUMENTS_BREAK_SCHEMA, problem, good_calls=index)
-        if decoder.damage:
+        has_responded = decoder.transcript.answered or decoder.transcript.called
+        if decoder.damage and not (decoder.damage is Fault.BUDGET_REACHED and has_responded):
             return _Halt(decoder.damage)
         finished = decoder.transcript.answered and not decoder.truncated and self._reader.stop_string is None
         if gate and answer_format and finished:
@@ -158,8 +159,6 @@ class Turn:
     def _go_on(self, halt: _Halt) -> bool:
         """Submit the next attempt. False means that the turn ends here, with what it has."""
         decoder, fault = self._decoder, halt.fault
-        if fault is Fault.BUDGET_REACHED and (decoder.transcript.answered or decoder.transcript.called):
-            return False
         if not self._is_steering(fault):
             self._first_damage = self._first_damage or fault
             if decoder.bad_call and not self.rules.offer[decoder.bad_call.tool].strict and self._max_resumes:
@@ -195,10 +194,13 @@ class Turn:
 
     def _give_up(self, halt: _Halt, error: TurnError) -> bool:
         """Fail, unless there is bad JSON to pass on as written: an agent can correct that itself."""
-        if not self._bad_call:
+        gate = self._reader.gate
+        if not self._bad_call or (gate and gate.has_sent):
             raise error
         before = self.tokens
         self._steering.drop_damage(halt.fault, halt.good_calls)
+        if gate:  # what it holds has not been checked
+            self._steering.drop_damage(Fault.INVALID_ANSWER, None)
         self._decoder.keep_as_written(self._bad_call)
         self.history.discarded_tokens += before - self.tokens
         return False

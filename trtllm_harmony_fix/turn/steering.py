@@ -68,6 +68,8 @@ class Steering:
         header = render.NEW_MESSAGE if in_place else self._header(fault)
         note = self._note(fault, detail)
         self.drop_damage(fault, good_calls, close=not in_place)
+        if fault is Fault.TOKEN_LOOP and not (in_place or decoder.damaged_tool) and (prefix := self._answer_reopened()):
+            return self._submit(prefix, HEADERS[Kind.ANSWER], after_damage=True, answer_begun=True)
         ending = render.opened(in_place, self._rules.offer) if in_place else header
         if fault is Fault.BUDGET_REACHED:
             self.budget_steers += 1
@@ -81,6 +83,14 @@ class Steering:
         begun = in_place is not None and in_place.kind is Kind.ANSWER
         steered = fault in (Fault.BUDGET_REACHED, Fault.CALL_REQUIRED)
         return self._submit(prefix, header, after_damage=not steered, answer_begun=begun)
+
+    def _answer_reopened(self) -> list[int] | None:
+        """If the turn's last message is its answer, a new message would only invite the same again."""
+        passages = self._decoder.transcript.passages
+        if not passages or passages[-1].kind is not Kind.ANSWER or any(i >= len(passages) for i, _ in self._notes):
+            return None
+        prefix = self._prefix(())[: -len(render.tokens(render.BETWEEN_MESSAGES, self._vocabulary))]
+        return None if tuple(prefix) in self._submitted else prefix
 
     def drop_damage(self, fault: Fault, good_calls: int | None, *, close: bool = True) -> None:
         decoder = self._decoder
