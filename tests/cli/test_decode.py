@@ -41,7 +41,7 @@ def test_cases(tmp_path, saved_as):
 @pytest.mark.parametrize(
     "text",
     [
-        SOUND_CALL + "\n",
+        SOUND_CALL + "  \n",
         "<|start|>assistant" + SOUND_CALL.replace("<|end|>", "<|end|>\n"),
         json.dumps(model.encode(SOUND_CALL), indent=1),
         json.dumps(model.encode(SOUND_CALL)[:-1]),
@@ -89,6 +89,7 @@ def capture_with(**changes):
         ("[1, 2,\n -3]", "item 3 of the list"),
         ("[1,\n2,\nx]", "line 3: not valid JSON"),
         ("[" * 100_000, "nested too deeply"),
+        ("# My cases\n" + CASE_LINES, "line 1: not valid JSON"),
         ("Just some prose.", "line 1: not a capture"),
         (capture_with(version=2), "upgrade"),
         (capture_with(bytes={}), "nothing for token"),

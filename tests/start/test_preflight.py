@@ -42,6 +42,8 @@ def test_yaml_as_people_save_it(tmp_path, saved):
             "kv_cache_config:\n  dtype: auto\n  speculative_config: {}",
             "line 3: speculative_config is inside kv_cache_config",
         ),
+        (EAGLE.replace("  ", "\xa0\xa0"), "line 2: a no-break space"),
+        (EAGLE.replace("type: ", "type:\xa0"), "line 2: a no-break space"),
         (EAGLE.encode("utf-16"), "line 1: not UTF-8"),
         ("a: 1\nb: \x00", "line 2: unacceptable character"),
         ("a: !!python/name:os.getcwd", "line 1: could not determine a constructor"),

@@ -18,6 +18,7 @@ from .files import BadInput, captures_in, json_values, read_text
 _TOKEN_OF = {marker: token for token, marker in MARKERS.items()}
 _MARKER = "|".join(map(re.escape, _TOKEN_OF))
 _PIECE = re.compile(rf"({_MARKER}|<\\\|\w+\\\|>|!{{2,}})")
+_CASE_LINE = re.compile(r'^[ \t]*\{.*"output" *: *".*<\|', re.MULTILINE)
 _LINE_BREAKS = re.compile(r"(?<=\|>)\s*\n\s*(?=<\|start\|>)")
 
 
@@ -56,12 +57,12 @@ def read_entries(path: Path, offer: Offer) -> list[Entry]:
     """`offer` applies to token ids and text, which say nothing of the request."""
     text = read_text(path)
     looks_like_json = text.lstrip()[0] in "{[" and not re.search(rf"(?:{_MARKER})\s*$", text)
-    if not looks_like_json and path.suffix not in (".json", ".jsonl"):
+    if not (looks_like_json or _CASE_LINE.search(text)) and path.suffix not in (".json", ".jsonl"):
         if not re.search(_MARKER, text):
             raise BadInput.at(
                 path, 1, "not a capture, a list of token ids, a file of cases, or text with Harmony markers"
             )
-        harmony = _LINE_BREAKS.sub("", re.sub(r"^\s*\n|\n\s*$", "", text))
+        harmony = _LINE_BREAKS.sub("", re.sub(r"^\s*\n|\n\s*$|(?<=\|>)\s+$", "", text))
         return [Entry(path.name, _raw_turn(encode_harmony(harmony, load_vocabulary()), offer))]
     values = list(json_values(path, text))
     if not values:

@@ -11,6 +11,7 @@ from .. import installed
 from ..settings import nearest
 from .findings import CannotStart, Finding
 
+_NO_BREAK_SPACE, _PASTED = "\xa0", "a no-break space, as in text copied from a web page"
 _SPECULATION = "speculative_config"
 _SPECULATION_KEYS = {"decoding_type", "max_draft_len", "speculative_model_dir", "speculative_model", "eagle3_one_model"}
 
@@ -50,6 +51,9 @@ def _syntax_error(check: str, path: Path, text: str, error: Exception) -> Cannot
     line = mark.line + 1 if mark else text.count("\n", 0, position) + 1
     if "\t" in "".join(text.split("\n")[line - 1 : line]):
         return CannotStart(check, f"{path}, line {line}: a tab, which YAML does not allow there.", "Use spaces.")
+    if (index := text.find(_NO_BREAK_SPACE, 0, position)) >= 0:
+        line = text.count("\n", 0, index) + 1
+        return CannotStart(check, f"{path}, line {line}: {_PASTED}.", "Use plain spaces.")
     cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
     return CannotStart(
         check, f"{path}, line {line}: {cause}.", "Check the indentation and quotes there and just above."
@@ -72,7 +76,9 @@ def check_options(file: YamlFile) -> Iterator[Finding]:
         )
     for path, line in file.keys:
         place, key = f"{file.path}, line {line}", path[-1]
-        if key == _SPECULATION and len(path) > 1:
+        if _NO_BREAK_SPACE in key:
+            yield Finding("yaml", "error", f"{place}: {_PASTED}.", "Use plain spaces.")
+        elif key == _SPECULATION and len(path) > 1:
             yield Finding("yaml", "error", f"{place}: {key} is inside {path[0]}.", "Remove its indentation.")
         elif key in _SPECULATION_KEYS and len(path) == 1:
             yield Finding("yaml", "error", f"{place}: {key} is outside {_SPECULATION}.", "Indent it under that key.")
