@@ -18,9 +18,8 @@ for name in sys.argv[2:]:
         continue
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        subprocess.run(
-            [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, requirement], check=True
-        )
+        download = ["download", "-q", "--no-deps", "--ignore-requires-python", "-d", folder]  # only its data is used
+        subprocess.run([sys.executable, "-m", "pip", *download, requirement], check=True)
         Path(folder, name).mkdir()
         with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
             for member in (member for member in wheel.namelist() if wanted in member):
