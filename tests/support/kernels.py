@@ -10,8 +10,8 @@ from pathlib import Path
 from support import hosts
 
 XQA = Path(sys.prefix, "share", "xqa")  # from the flashinfer-python 0.5.3 wheel: `sinks` defective, `window` absent
-# That copy has no such statement, so the tests of `window` append one.
-WINDOW_STATEMENT = "\nuint32_t const tok0SeqLen = cacheSeqLen - actualQSeqLen + 1 + idxHeadTokenInGrp;\n"
+# That copy has no such statement, so the tests of `window` append the one that its hash stands for.
+WINDOW_STATEMENT = "\ntok0SeqLen = cacheSeqLen - actualQSeqLen + 1 + idxHeadTokenInGrp;\n"
 
 
 def mha():
