@@ -110,7 +110,7 @@ class Promise:
 async def our_sse(steps):
     params = SimpleNamespace(n=1, best_of=1, use_beam_search=False, seed=None, stop_token_ids=[], guided_decoding=None)
     call = EngineCall(None, lambda *_, **__: Promise(steps), {"inputs": [], "sampling_params": params}, False)
-    turn, frames = Turn(call.engines(RULES, cache_may_be_spoilt=False)[0], VOCABULARY, RULES), []
+    turn, frames = Turn(call.engines(RULES, cache_may_be_spoilt=False)[0], VOCABULARY, RULES, resumes=2), []
     writer = ChatWriter(FIELDS, [turn], call.usage)
     turn.start()
     frames.append(writer.closing([await turn.run(lambda texts: frames.append(writer.step(0, texts)))]))

@@ -39,7 +39,7 @@ class GatedEngine:
 
 async def exchange(engines, stream, on_frame=lambda count: None, leaves=None):
     fields, frames, outcomes = {"model": "m", "tools": TOOLS, "stream": stream}, [], []
-    turns = [Turn(engine, VOCABULARY, chat_rules(fields)) for engine in engines]
+    turns = [Turn(engine, VOCABULARY, chat_rules(fields), resumes=2) for engine in engines]
     for turn in turns:
         turn.start()
 

@@ -61,3 +61,4 @@ class Fault(enum.Enum):
         self.remedy = remedy
         self.meaning = meaning
         self.code = self.name.lower()
+        self.is_steering = remedy is Remedy.STEER

@@ -35,3 +35,7 @@ def is_gpt_oss(model: object) -> bool:
     except (OSError, ValueError, KeyError, TypeError):
         pass
     return bool(re.search("gpt[-_]?oss", str(model), re.IGNORECASE))
+
+
+def is_served_with_harmony(model: object) -> bool:
+    return is_gpt_oss(model) and os.environ.get("DISABLE_HARMONY_ADAPTER") != "1"

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-from ..harmony.faults import Fault, Remedy
+from ..harmony.faults import Fault
 from .result import Outcome
 from .runner import History
 
@@ -29,7 +29,7 @@ class Ledger:
     def record_faults(self, request_id: str, faults: Iterable[Fault], summary: str) -> None:
         if faults := list(faults):
             self.faults.update(fault.code for fault in faults)
-            level = logging.INFO if all(fault.remedy is Remedy.STEER for fault in faults) else logging.WARNING
+            level = logging.INFO if all(fault.is_steering for fault in faults) else logging.WARNING
             codes = ",".join(fault.code for fault in faults)
             logger.log(level, "request=%s %s faults=%s", ascii(request_id[:100])[1:-1], summary, codes)
 

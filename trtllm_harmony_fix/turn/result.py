@@ -25,6 +25,10 @@ class TurnError(Exception):
         self.fault = fault
         self.retry_may_help = retry_may_help
 
+    @classmethod
+    def internal(cls) -> "TurnError":
+        return cls(Fault.INTERNAL_ERROR, "Please report it, with the traceback in the server's log.")
+
 
 @dataclass(frozen=True)
 class Result:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..harmony.decoder import UNLIMITED
-from ..harmony.faults import Fault, Remedy
+from ..harmony.faults import Fault
 from ..harmony.tokens import Vocabulary
 from ..harmony.transcript import Passage, Text
 from . import schemas
@@ -18,7 +18,6 @@ from .steering import BUDGET_STEERS, Steering
 
 logger = logging.getLogger(__name__)
 Emit = Callable[[list[Text]], None]
-DEFAULT_RESUMES = 2
 
 
 @dataclass
@@ -38,11 +37,15 @@ class History:
     resumes: int = 0
     discarded_tokens: int = 0
 
+    @property
+    def was_damaged(self) -> bool:
+        return any(not fault.is_steering for fault in self.faults)
+
 
 class Turn:
     """`start` submits the turn, and lets the engine's refusal through. `run` ends in a Result or a TurnError."""
 
-    def __init__(self, engine: Engine, vocabulary: Vocabulary, rules: Rules, resumes: int = DEFAULT_RESUMES) -> None:
+    def __init__(self, engine: Engine, vocabulary: Vocabulary, rules: Rules, resumes: int) -> None:
         self.rules, self.vocabulary = rules, vocabulary
         self._engine, self._max_resumes = engine, resumes
         self._reader = Reader(vocabulary, rules)
@@ -81,12 +84,10 @@ class Turn:
         except Exception as error:
             self._fail(Fault.INTERNAL_ERROR)
             logger.exception("A turn failed unexpectedly")
-            raise TurnError(
-                Fault.INTERNAL_ERROR, "Please report it, with the traceback in the server's log."
-            ) from error
+            raise TurnError.internal() from error
         finally:
             self.abort()
-        repaired = any(fault.remedy is not Remedy.STEER for fault in self.history.faults)
+        repaired = self.history.was_damaged
         sound = Outcome.RESUMED if self.history.resumes else Outcome.RECOVERED if repaired else Outcome.CLEAN
         self.history.outcome = Outcome.TRUNCATED if result.truncated else sound
         return result

@@ -81,8 +81,7 @@ class Steering:
             self._notes.append((len(decoder.transcript.passages), note))
             prefix = self._prefix(ending)
         begun = in_place is not None and in_place.kind is Kind.ANSWER
-        steered = fault in (Fault.BUDGET_REACHED, Fault.CALL_REQUIRED)
-        return self._submit(prefix, header, after_damage=not steered, answer_begun=begun)
+        return self._submit(prefix, header, after_damage=not fault.is_steering, answer_begun=begun)
 
     def _answer_reopened(self) -> list[int] | None:
         """If the turn's last message is its answer, a new message would only invite the same again."""

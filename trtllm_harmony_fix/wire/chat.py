@@ -47,7 +47,7 @@ class ChatWriter:
         for choice, result in enumerate(results):
             frames.append(self.step(choice, []))
             for index, call in enumerate(result.calls):
-                frames.append(self._frame(choice, _compact({"tool_calls": [{"index": index, **_tool_call(call)}]})))
+                frames.append(self._frame(choice, _compact({"tool_calls": [{"index": index, **tool_call(call)}]})))
             ending = f'"{result.finish_reason}"'
             if result.stop_string is not None:
                 ending += f',"stop_reason":{quote(result.stop_string)}'
@@ -70,7 +70,7 @@ class ChatWriter:
                     "content": result.content or (None if result.calls else ""),
                     "reasoning": result.reasoning or None,
                     "reasoning_content": result.reasoning or None,
-                    "tool_calls": [_tool_call(call) for call in result.calls],
+                    "tool_calls": [tool_call(call) for call in result.calls],
                 },
                 "logprobs": None,
                 "finish_reason": result.finish_reason,
@@ -114,7 +114,7 @@ def _merged(texts: list[Text]) -> list[tuple[bool, str]]:
     return runs
 
 
-def _tool_call(call: Call) -> dict[str, Any]:
+def tool_call(call: Call) -> dict[str, Any]:
     function = {"name": call.name, "arguments": call.arguments}
     return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
 

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from ..harmony.faults import Fault
 from ..harmony.transcript import Text
 from ..turn.result import Result, TurnError
 from ..turn.runner import Turn
@@ -80,7 +79,7 @@ class Reply:
             return error
         except Exception:
             logger.exception("request=%s failed after its turn had ended", self._writer.id)
-            return TurnError(Fault.INTERNAL_ERROR, "Please report it, with the traceback in the server's log.")
+            return TurnError.internal()
         finally:
             for task in tasks:
                 task.cancel()

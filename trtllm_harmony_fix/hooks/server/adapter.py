@@ -2,12 +2,11 @@
 
 import inspect
 import logging
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
 from ...harmony.faults import Fault
-from ...harmony.tools import Call, Offer, Tool
+from ...harmony.tools import Offer, Tool
 
 logger = logging.getLogger(__name__)
 
@@ -28,11 +27,6 @@ def offer_of(available_tools: Sequence[Any] | None, tool_choice: Any) -> Offer:
     functions = [tool.get("function") or tool for tool in described]
     tools = [Tool(function.get("name") or "", function.get("parameters") or {}) for function in functions]
     return Offer(tools, any_function=available_tools is None)
-
-
-def tool_call(call: Call) -> dict[str, Any]:
-    function = {"name": call.name, "arguments": call.arguments}
-    return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
 
 
 def fail(fault: Fault) -> None:

@@ -7,8 +7,9 @@ from ...harmony.decoder import Decoder
 from ...harmony.faults import Fault
 from ...harmony.tokens import STOP_TOKENS
 from ...harmony.transcript import Kind
+from ...wire.chat import tool_call
 from ..patcher import Patcher, find
-from .adapter import fail, offer_of, tool_call
+from .adapter import fail, offer_of
 from .state import STATE
 from .vocabulary import ADAPTER_MODULE, vocabulary_of
 

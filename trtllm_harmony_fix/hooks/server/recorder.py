@@ -10,7 +10,6 @@ import time
 import uuid
 from pathlib import Path
 
-from ...harmony.faults import Remedy
 from ...turn.runner import Turn
 from ...wire.capture import Capture
 from ..atomic import write_atomically
@@ -33,7 +32,7 @@ class Recorder:
         atexit.register(self.close)
 
     def offer(self, request_id: str, turn: Turn) -> None:
-        if any(fault.remedy is not Remedy.STEER for fault in turn.history.faults):
+        if turn.history.was_damaged:
             try:
                 self._waiting.put_nowait((request_id, turn))
             except queue.Full:

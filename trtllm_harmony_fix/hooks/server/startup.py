@@ -3,12 +3,11 @@
 import functools
 import logging
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
 from ..catalogue import HOOKS
-from ..checkpoint import is_gpt_oss, local_folder
+from ..checkpoint import is_gpt_oss, is_served_with_harmony, local_folder
 from ..kernel import scan
 from ..kernel.decision import Action, decide
 from ..kernel.diagnosis import diagnose
@@ -60,7 +59,7 @@ def install(patcher: Patcher, announce: Callable[[], None]) -> None:
 
 def _ready_vocabulary(model: Any, *, may_wait: bool) -> bool:
     """Upstream would load it at the first request. False if it must wait for the checkpoint's download."""
-    if not is_gpt_oss(model) or os.environ.get("DISABLE_HARMONY_ADAPTER") == "1" or not STATE.hooks.is_applied("chat"):
+    if not is_served_with_harmony(model) or not STATE.hooks.is_applied("chat"):
         return True
     if (finding := provide_vocabulary(model)).level == "error":
         raise SystemExit(f"trtllm-harmony: {finding.message} {finding.advice}")

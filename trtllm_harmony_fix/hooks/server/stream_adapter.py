@@ -6,8 +6,9 @@ from typing import Any
 
 from ...harmony.eager import EagerDecoder
 from ...harmony.transcript import Kind
+from ...wire.chat import tool_call
 from ..patcher import Patcher, find
-from .adapter import fail, offer_of, tool_call
+from .adapter import fail, offer_of
 from .state import STATE
 from .vocabulary import ADAPTER_MODULE, vocabulary_of
 

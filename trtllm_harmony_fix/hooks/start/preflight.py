@@ -2,7 +2,6 @@
 
 import errno
 import math
-import os
 import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +9,7 @@ from typing import Any
 
 from .. import installed, shapes
 from ..catalogue import GUARD_NEEDS, HOOKS
-from ..checkpoint import is_gpt_oss, local_folder
+from ..checkpoint import is_served_with_harmony, local_folder
 from ..kernel.decision import Action, decide
 from ..kernel.diagnosis import LATER_FIXES, Diagnosis
 from ..kernel.gpu import first_gpu
@@ -124,7 +123,7 @@ def _memory(plan: Plan, model: str) -> Iterable[Finding]:
 
 def _gpt_oss(plan: Plan, model: str) -> Iterator[Finding]:
     settings = plan.engine_settings
-    if not is_gpt_oss(model) or settings.get("grpc") or os.environ.get("DISABLE_HARMONY_ADAPTER") == "1":
+    if not is_served_with_harmony(model) or settings.get("grpc"):
         return
     yield provide_vocabulary(model)
     if _is_greedy(_speculation(plan)):
