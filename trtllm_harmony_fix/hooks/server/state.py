@@ -1,6 +1,5 @@
 """What this server process knows about itself."""
 
-import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,7 +41,7 @@ class State:
         report = []
         for hook in HOOKS:
             if not hook.in_worker and hook.name in self.hooks.states:
-                described = {key: value for key, value in dataclasses.asdict(hook).items() if key != "module"}
+                described = {key: getattr(hook, key) for key in ("name", "target", "reason", "link", "removal")}
                 report.append(described | dict(zip(("state", "detail"), self.hooks.states[hook.name], strict=True)))
         return report
 
