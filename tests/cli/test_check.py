@@ -188,7 +188,7 @@ def test_ctrl_c_keeps_the_results_so_far(tmp_path):
             assert "Stopped early" in process.communicate(timeout=30)[0]
         released.set()
     assert (
-        process.returncode == 130 and json.loads((tmp_path / "r.json").read_text())["summary"]["classes"]["clean"] >= 1
+        process.returncode == 130 and json.loads((tmp_path / "r.json").read_text())["summary"]["classes"]["clean"] == 2
     )
 
 

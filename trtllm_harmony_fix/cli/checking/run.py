@@ -66,35 +66,32 @@ class Check:
 
     def _run_jobs(self, jobs: list[tuple[Probe, bool]]) -> None:
         waiting, stop = iter(jobs), threading.Event()
-        finished: queue.Queue[Row | Exception | None] = queue.Queue()  # None ends a job
+        rows: list[Row] = []  # filled by the threads themselves, so that Ctrl-C cannot catch one in transit
+        finished: queue.Queue[Exception | None] = queue.Queue()  # one for each job
 
         def work() -> None:
             for job in waiting:
                 try:
                     for row in () if stop.is_set() else self._converse(*job):
-                        finished.put(row)
+                        rows.append(row)
                     finished.put(None)
                 except Exception as error:
                     finished.put(error)
 
-        for _ in range(min(self.results.concurrency, len(jobs))):
-            threading.Thread(target=work, daemon=True).start()  # so that Ctrl-C need not wait for a slow reply
         try:
-            with click.progressbar(
-                jobs, label=f"Checking {shown(self.results.model)[:30]}", show_pos=True, file=sys.stderr
-            ) as bar:
+            for _ in range(min(self.results.concurrency, len(jobs))):
+                threading.Thread(target=work, daemon=True).start()  # so that Ctrl-C need not wait for a slow reply
+            label = f"Checking {shown(self.results.model)[:30]}"
+            with click.progressbar(jobs, label=label, show_pos=True, file=sys.stderr) as bar:
                 for _ in bar:
-                    while isinstance(news := finished.get(), dict):
-                        self.results.replies.append(news)
-                    if news:
-                        raise news
-                    if [row["timed_out"] for row in self.results.replies[-_MAX_TIMEOUTS_IN_A_ROW:]].count(
-                        True
-                    ) == _MAX_TIMEOUTS_IN_A_ROW:
+                    if error := finished.get():
+                        raise error
+                    if sum(row["timed_out"] for row in rows[-_MAX_TIMEOUTS_IN_A_ROW:]) == _MAX_TIMEOUTS_IN_A_ROW:
                         self.results.stopped_early = "the server is too slow for this --timeout"
                         return
         finally:
             stop.set()
+            self.results.replies = list(rows)
 
     def _converse(self, probe: Probe, stream: bool) -> Iterator[Row]:
         (path, read), body = _ROUTES[probe.api], self._request(probe, stream)
