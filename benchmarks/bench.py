@@ -20,11 +20,11 @@ from cpu_rig import model
 from support import hosts
 from support.harmony import FINAL, NEXT, SOUND_CALL, THINK, TOOLS, header
 from support.turns import VOCABULARY
+from trtllm_harmony_fix.api.chat import ChatWriter
+from trtllm_harmony_fix.api.options import chat_rules
 from trtllm_harmony_fix.harmony.decoder import Decoder
 from trtllm_harmony_fix.hooks.server.engine import EngineCall
 from trtllm_harmony_fix.turn.runner import Turn
-from trtllm_harmony_fix.wire.chat import ChatWriter
-from trtllm_harmony_fix.wire.options import chat_rules
 
 SIZES = (1_000, 10_000, 100_000)
 FIELDS = {"model": "gpt-oss", "tools": TOOLS, "stream": True}

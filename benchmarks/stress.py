@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from support import hosts
 from support.harmony import NEXT, THINK, TOOLS, header
-from trtllm_harmony_fix.cli.checking.client import Client
-from trtllm_harmony_fix.cli.checking.replies import read_chat
-from trtllm_harmony_fix.cli.checking.responses_replies import read_responses
+from trtllm_harmony_fix.check.client import Client
+from trtllm_harmony_fix.check.replies import read_chat
+from trtllm_harmony_fix.check.responses_replies import read_responses
 
 DAMAGE = [("json<|message|>", "json"), ("get_weather", "!!!"), ("<|start|>assistant", ""), ("<|constrain|>", "!" * 99)]
 ROUNDS = 10

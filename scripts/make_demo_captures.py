@@ -4,12 +4,12 @@ import itertools
 import json
 from pathlib import Path
 
+from trtllm_harmony_fix.api.capture import Capture
+from trtllm_harmony_fix.api.options import chat_rules
+from trtllm_harmony_fix.api.rome import ROME_REQUEST
 from trtllm_harmony_fix.cli import demo
 from trtllm_harmony_fix.cli.turn_files import encode_harmony, load_vocabulary
 from trtllm_harmony_fix.turn.engine import Step
-from trtllm_harmony_fix.wire.capture import Capture
-from trtllm_harmony_fix.wire.options import chat_rules
-from trtllm_harmony_fix.wire.rome import ROME_REQUEST
 
 OPENING = "<|channel|>analysis<|message|>Need the weather in Rome.<|end|><|start|>assistant<|channel|>commentary"
 TURNS = {

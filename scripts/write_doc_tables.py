@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from trtllm_harmony_fix.base.catalogue import HOOKS
 from trtllm_harmony_fix.harmony.faults import Fault
-from trtllm_harmony_fix.hooks.catalogue import HOOKS
-from trtllm_harmony_fix.hooks.settings import OPTIONS
+from trtllm_harmony_fix.launch.settings import OPTIONS
 
 DOCS = Path(__file__).parent.parent / "docs"
 TABLES = {

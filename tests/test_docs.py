@@ -4,7 +4,7 @@ import runpy
 import pytest
 
 from support import hosts
-from trtllm_harmony_fix.hooks.start.recipes import bundled_names, load_recipe
+from trtllm_harmony_fix.launch.recipes import bundled_names, load_recipe
 
 ROOT = hosts.TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted(hosts.TESTS.glob("*/README.md"))]

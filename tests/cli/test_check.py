@@ -13,7 +13,7 @@ from support import hosts, kernels
 from support.commands import harmony
 from support.harmony import NAMELESS_CALL, RECOVERABLE_CALL, ROME, TOOLS, WANTS_ROME, json_schema
 from support.needs import needs
-from trtllm_harmony_fix.cli.checking.results import wilson
+from trtllm_harmony_fix.check.results import wilson
 
 COMMAND = Path(hosts.OURS[0]).with_name("trtllm-harmony")
 STORED = hosts.TESTS / "stored" / "check-v1.json"

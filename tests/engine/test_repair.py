@@ -6,9 +6,10 @@ import pytest
 
 from support import kernels, nvrtc
 from support.needs import needs
-from trtllm_harmony_fix.hooks.kernel.edits import CannotEdit, Change
 from trtllm_harmony_fix.hooks.patcher import DoesNotFit, Patcher
-from trtllm_harmony_fix.hooks.worker import kernel_repair, memory
+from trtllm_harmony_fix.hooks.worker import kernel_repair
+from trtllm_harmony_fix.kernel import memory
+from trtllm_harmony_fix.kernel.edits import CannotEdit, Change
 
 pytestmark = needs(programs=["gcc"])
 

@@ -8,9 +8,9 @@ import pytest
 from support import kernels
 from support.commands import harmony
 from support.needs import needs
-from trtllm_harmony_fix.hooks.kernel import scan
-from trtllm_harmony_fix.hooks.kernel.diagnosis import diagnose
-from trtllm_harmony_fix.hooks.kernel.gpu import Gpu
+from trtllm_harmony_fix.kernel import scan
+from trtllm_harmony_fix.kernel.diagnosis import diagnose
+from trtllm_harmony_fix.kernel.gpu import Gpu
 
 pytestmark = needs(programs=["gcc"])
 EAGLE = {"speculative_config": {"decoding_type": "Eagle"}}

@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from trtllm_harmony_fix.hooks import installed
+from trtllm_harmony_fix.base import installed
 
 
 @pytest.fixture(autouse=True)

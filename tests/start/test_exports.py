@@ -10,7 +10,7 @@ import yaml
 from support import hosts
 from support.commands import harmony
 from support.needs import needs
-from trtllm_harmony_fix.hooks.start.recipes import bundled_names
+from trtllm_harmony_fix.launch.recipes import bundled_names
 
 AWKWARD = '/srv/it\'s a "cache" $HOME `id` 100% \\n'
 each_recipe = pytest.mark.parametrize("name", bundled_names())

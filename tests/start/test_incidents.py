@@ -11,7 +11,7 @@ from support.commands import harmony, json_lines
 from support.harmony import NAMELESS_CALL, RECOVERABLE_CALL, SOUND_CALL, WANTS_ROME, tool
 from support.turns import play
 from trtllm_harmony_fix.hooks.server import recorder
-from trtllm_harmony_fix.hooks.start.redaction import Redactor
+from trtllm_harmony_fix.launch.redaction import Redactor
 
 PRIVATE = {"type": "object", "properties": {"city": {"type": "string", "description": "confidential"}}}
 HF_TOKEN = "hf_" + "a1" * 15

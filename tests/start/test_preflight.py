@@ -8,10 +8,10 @@ import pytest
 
 from support import hosts
 from support.commands import harmony
-from trtllm_harmony_fix.hooks.kernel.gpu import Gpu
-from trtllm_harmony_fix.hooks.start import memory, vocabulary
-from trtllm_harmony_fix.hooks.start.plan import make_plan
-from trtllm_harmony_fix.hooks.start.preflight import check_start
+from trtllm_harmony_fix.kernel.gpu import Gpu
+from trtllm_harmony_fix.launch import memory, vocabulary
+from trtllm_harmony_fix.launch.plan import make_plan
+from trtllm_harmony_fix.launch.preflight import check_start
 
 MODEL = str(hosts.TESTS / "rig" / "model")
 EAGLE = f"speculative_config:\n  decoding_type: Eagle\n  max_draft_len: 3\n  speculative_model_dir: {MODEL}\n"

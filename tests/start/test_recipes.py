@@ -5,8 +5,8 @@ import pytest
 from support import hosts
 from support.commands import harmony
 from support.harmony import RECOVERABLE_CALL, TOOLS
-from trtllm_harmony_fix.hooks.start.plan import make_plan
-from trtllm_harmony_fix.hooks.start.recipes import bundled_names, load_recipe
+from trtllm_harmony_fix.launch.plan import make_plan
+from trtllm_harmony_fix.launch.recipes import bundled_names, load_recipe
 
 AGENTS, DRAFT = "gpt-oss-120b-eagle3-agents", "nvidia/gpt-oss-120b-Eagle3-long-context"
 HEAD = "format: trtllm-harmony-recipe\nversion: 1\nmodel: m\n"

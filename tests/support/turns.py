@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from cpu_rig import model
 from support.harmony import TOOLS
+from trtllm_harmony_fix.api.options import chat_rules
 from trtllm_harmony_fix.harmony.tokens import RETURN, STOP_TOKENS, Vocabulary
 from trtllm_harmony_fix.turn.engine import Step
 from trtllm_harmony_fix.turn.result import TurnError
 from trtllm_harmony_fix.turn.runner import Turn
-from trtllm_harmony_fix.wire.options import chat_rules
 
 VOCABULARY = Vocabulary.of(model.ENCODING)
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import hosts
 from support.harmony import json_schema, tool
 from support.turns import play
+from trtllm_harmony_fix.api.capture import BadCapture, Capture
 from trtllm_harmony_fix.cli.explain import explain
-from trtllm_harmony_fix.wire.capture import BadCapture, Capture
 
 STORED = (hosts.TESTS / "stored" / "capture-v1.json").read_text()
 scalars = st.none() | st.booleans() | st.integers(-1, 10**30) | st.floats() | st.text(max_size=4)

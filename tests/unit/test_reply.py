@@ -10,11 +10,11 @@ import pytest
 from cpu_rig import model
 from support.harmony import NAMELESS_CALL, SOUND_CALL, TOOLS
 from support.turns import VOCABULARY
+from trtllm_harmony_fix.api import reply
+from trtllm_harmony_fix.api.chat import ChatWriter
+from trtllm_harmony_fix.api.options import chat_rules
 from trtllm_harmony_fix.turn.engine import Step
 from trtllm_harmony_fix.turn.runner import Turn
-from trtllm_harmony_fix.wire import reply
-from trtllm_harmony_fix.wire.chat import ChatWriter
-from trtllm_harmony_fix.wire.options import chat_rules
 
 
 class GatedEngine:

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
-from .checking.battery import Probe, battery, users_probes
-from .checking.run import INTERRUPTED, Check
-from .checking.tables import check_table
-from .files import BadInput, write_file
+from ..base.files import BadInput, write_file
+from ..check.battery import Probe, battery, users_probes
+from ..check.run import INTERRUPTED, Check
+from ..check.tables import check_table
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 EXIT_INTERRUPTED = 130

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
+from ..check import comparison
+from ..check.results import Results, summarise
+from ..check.run import INTERRUPTED, Check
 from .check import EXIT_INTERRUPTED, probes_of, run_options
-from .checking import comparison
-from .checking.results import Results, summarise
-from .checking.run import INTERRUPTED, Check
 
 
 @click.command()

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
+from ..base.terminal import shown
 from ..harmony.tools import Offer, Tool
-from .explain import explain, shown
+from .explain import explain
 from .turn_files import read_entries
 
 

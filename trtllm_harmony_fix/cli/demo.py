@@ -11,13 +11,14 @@ from pathlib import Path
 import click
 import uvicorn
 
-from ..wire.capture import Capture
-from ..wire.replay import replay_app
-from ..wire.rome import ROME_QUESTION, ROME_REQUEST
-from .checking.client import Client
-from .checking.replies import read_chat
-from .explain import explain, shown
-from .files import read_captures
+from ..api.capture import Capture
+from ..api.replay import replay_app
+from ..api.rome import ROME_QUESTION, ROME_REQUEST
+from ..base.terminal import shown
+from ..check.client import Client
+from ..check.replies import read_chat
+from .capture_files import read_captures
+from .explain import explain
 from .replay import listen
 
 NOTICE = (

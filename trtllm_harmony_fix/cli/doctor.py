@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
-from ..hooks.kernel.diagnosis import diagnose
-from ..hooks.kernel.gpu import first_gpu
-from ..hooks.start.examination import Examination, examine
-from ..hooks.start.preflight import kernel_findings
-from .explain import shown
-from .files import BadInput
+from ..base.files import BadInput
+from ..base.terminal import shown
+from ..kernel.diagnosis import diagnose
+from ..kernel.gpu import first_gpu
+from ..launch.examination import Examination, examine
+from ..launch.preflight import kernel_findings
 from .serve_arguments import PASS_THROUGH, plan_of
 
 _COLOURS = {"ok": None, "warning": "yellow", "error": "red"}

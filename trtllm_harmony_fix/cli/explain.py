@@ -9,20 +9,16 @@ from typing import Any
 
 import click
 
+from ..api.capture import Capture
+from ..api.replay import replay_turn
+from ..base.terminal import shown
 from ..harmony.transcript import Kind, Text
 from ..turn.engine import Submission
 from ..turn.result import Result, TurnError
 from ..turn.runner import Turn
-from ..wire.capture import Capture
-from ..wire.replay import replay_turn
 
 _MAX_STEPS_SHOWN = 40
 _MAX_STEP_WIDTH = 400
-
-
-def shown(text: object) -> str:
-    """Text from a model or a server, made safe for a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
 @dataclass

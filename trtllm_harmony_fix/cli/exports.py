@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from ..hooks.start.recipes import Recipe
-from .files import BadInput
+from ..base.files import BadInput
+from ..launch.recipes import Recipe
 
 _HOME = "\0"  # stands for the home folder, which each form spells in its own way
 _ULIMITS = {"memlock": -1, "stack": 67108864}

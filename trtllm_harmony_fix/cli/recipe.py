@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from ..hooks.start.findings import CannotStart
-from ..hooks.start.recipes import Recipe, bundled_names, load_recipe
+from ..base.files import BadInput
+from ..launch.findings import CannotStart
+from ..launch.recipes import Recipe, bundled_names, load_recipe
 from .exports import EXPORTS, Deployment
-from .files import BadInput
 
 _ADVICE = "Use gpt-oss-120b until `trtllm-harmony compare` shows that Eagle3 gains you something."
 

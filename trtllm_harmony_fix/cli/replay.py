@@ -6,11 +6,12 @@ from pathlib import Path
 import click
 import uvicorn
 
-from ..hooks.log import show_log
-from ..wire.capture import Capture
-from ..wire.replay import replay_app
-from .explain import shown
-from .files import BadInput, read_captures
+from ..api.capture import Capture
+from ..api.replay import replay_app
+from ..base.files import BadInput
+from ..base.log import show_log
+from ..base.terminal import shown
+from .capture_files import read_captures
 
 
 @click.command()

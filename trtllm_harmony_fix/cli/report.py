@@ -12,18 +12,19 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..hooks import installed
-from ..hooks.checkpoint import local_folder
-from ..hooks.kernel.gpu import first_gpu
-from ..hooks.start.examination import examine
-from ..hooks.start.memory import meminfo
-from ..hooks.start.plan import Plan
-from ..hooks.start.recipes import draft_of
-from ..hooks.start.redaction import Redactor
+from ..api.capture import Capture
+from ..base import installed
+from ..base.checkpoint import local_folder
+from ..base.files import BadInput, write_file
+from ..check.client import Client, Unreachable, server_url
 from ..hooks.worker.entry import PLAN_VARIABLE
-from ..wire.capture import Capture
-from .checking.client import Client, Unreachable, server_url
-from .files import REPORT_FORMAT, BadInput, read_captures, write_file
+from ..kernel.gpu import first_gpu
+from ..launch.examination import examine
+from ..launch.memory import meminfo
+from ..launch.plan import Plan
+from ..launch.recipes import draft_of
+from ..launch.redaction import Redactor
+from .capture_files import REPORT_FORMAT, read_captures
 from .running import Running, running_server
 from .serve_arguments import PASS_THROUGH, plan_of
 

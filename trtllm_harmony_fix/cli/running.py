@@ -5,7 +5,7 @@ import urllib.parse
 from pathlib import Path
 from typing import NamedTuple
 
-from ..hooks.start.command_line import OPTIONS_FILE, CommandLine
+from ..launch.command_line import OPTIONS_FILE, CommandLine
 
 _COMMANDS = ("trtllm-harmony-serve", "trtllm-serve")
 

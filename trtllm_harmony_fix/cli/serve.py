@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from ..hooks.settings import OPTIONS, SettingError, Settings
+from ..launch.settings import OPTIONS, SettingError, Settings
 from .serve_arguments import split_arguments
 
 _ABOUT = """Run trtllm-serve so that a gpt-oss tool call is never lost in silence and never invented.

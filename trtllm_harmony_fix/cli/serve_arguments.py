@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from ..hooks.settings import OPTIONS, SettingError, nearest
-from ..hooks.start.plan import Plan, make_plan
-from .files import BadInput
+from ..base.files import BadInput
+from ..launch.plan import Plan, make_plan
+from ..launch.settings import OPTIONS, SettingError, nearest
 
 PASS_THROUGH = {"ignore_unknown_options": True}
 

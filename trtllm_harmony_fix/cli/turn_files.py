@@ -5,15 +5,16 @@ import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ..api import options
+from ..api.capture import Capture
+from ..api.errors import BadRequest
+from ..base.files import BadInput, json_values, read_text
 from ..harmony.tokens import BANG, MARKERS, START, Vocabulary
 from ..harmony.tools import Offer
-from ..hooks.start.vocabulary import SET_IT, provide_vocabulary
+from ..launch.vocabulary import SET_IT, provide_vocabulary
 from ..turn.engine import Step
 from ..turn.rules import Rules
-from ..wire import options
-from ..wire.capture import Capture
-from ..wire.errors import BadRequest
-from .files import BadInput, captures_in, json_values, read_text
+from .capture_files import captures_in
 
 _TOKEN_OF = {marker: token for token, marker in MARKERS.items()}
 _MARKER = "|".join(map(re.escape, _TOKEN_OF))

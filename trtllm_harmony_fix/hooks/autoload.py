@@ -82,8 +82,8 @@ def _await_plan() -> None:
 
 
 def _protect_server() -> None:
+    from ..launch.settings import SettingError
     from .server.protection import CannotProtect, protect
-    from .settings import SettingError
 
     try:
         protect()

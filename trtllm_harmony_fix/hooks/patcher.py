@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from . import shapes
-from .catalogue import Hook
+from ..base import shapes
+from ..base.catalogue import Hook
 
 logger = logging.getLogger(__name__)
 _INHERITED = object()

@@ -3,10 +3,10 @@
 import functools
 from typing import Any
 
-from ...wire import options
-from ...wire.chat import ChatWriter
-from ...wire.errors import BadRequest, error_response
-from ...wire.reply import Reply
+from ...api import options
+from ...api.chat import ChatWriter
+from ...api.errors import BadRequest, error_response
+from ...api.reply import Reply
 from ..patcher import Patcher, find
 from . import takeover
 from .on_server import SERVER_MODULE

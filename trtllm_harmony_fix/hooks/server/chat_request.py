@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...wire import history, options
+from ...api import history, options
 from .prompt_parts import format_instructions, renderable_function
 from .state import STATE
 

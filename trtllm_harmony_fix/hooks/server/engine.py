@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...api.reply import PromptUsage
 from ...turn.engine import Attempt, Engine, Step, Submission
 from ...turn.rules import Rules
-from ...wire.reply import PromptUsage
 from . import grammar
 from .steps import News, take_news
 

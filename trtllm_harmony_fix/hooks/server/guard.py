@@ -11,10 +11,10 @@ from typing import Any
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ...wire import body
-from ...wire.errors import BadRequest, error_response
-from ...wire.status import add_status_routes
-from ..checkpoint import is_gpt_oss
+from ...api import body
+from ...api.errors import BadRequest, error_response
+from ...api.status import add_status_routes
+from ...base.checkpoint import is_gpt_oss
 from ..patcher import Patcher, find
 from .on_server import SERVER_MODULE
 from .routes import HOOK_OF_ROUTE, hooked_routes, route_of, served_routes

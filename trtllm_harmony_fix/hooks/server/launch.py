@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ..log import show_log
+from ...base.log import show_log
+from ...launch.examination import described, examine
+from ...launch.plan import Plan, make_plan
+from ...launch.preflight import check_start
 from ..patcher import DoesNotFit, find
-from ..start.examination import described, examine
-from ..start.plan import Plan, make_plan
-from ..start.preflight import check_start
 from .protection import CannotProtect, announce, protect, require_tensorrt_llm
 from .state import STATE
 

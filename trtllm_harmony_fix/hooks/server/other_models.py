@@ -5,9 +5,9 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ...api import body
+from ...api.lost_calls import lost_call_in, offers_tools
 from ...harmony.faults import Fault
-from ...wire import body
-from ...wire.lost_calls import lost_call_in, offers_tools
 from ..patcher import Patcher
 from .on_server import on_server
 from .routes import CHAT, RESPONSES, route_of

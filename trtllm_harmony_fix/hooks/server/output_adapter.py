@@ -3,11 +3,11 @@
 import functools
 from typing import Any
 
+from ...api.chat import tool_call
 from ...harmony.decoder import Decoder
 from ...harmony.faults import Fault
 from ...harmony.tokens import STOP_TOKENS
 from ...harmony.transcript import Kind
-from ...wire.chat import tool_call
 from ..patcher import Patcher, find
 from .adapter import fail, offer_of
 from .state import STATE

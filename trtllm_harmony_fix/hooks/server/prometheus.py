@@ -4,7 +4,7 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...wire.status import prometheus_text
+from ...api.status import prometheus_text
 from ..patcher import Patcher
 from .on_server import on_server
 from .state import STATE

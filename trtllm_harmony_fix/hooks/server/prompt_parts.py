@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
+from ...api.options import Fields
+from ...api.responses_items import FREE_FORM_PARAMETER
 from ...turn.rules import JsonFormat
-from ...wire.options import Fields
-from ...wire.responses_items import FREE_FORM_PARAMETER
 
 
 def format_instructions(answer_format: JsonFormat) -> str:

@@ -5,11 +5,11 @@ import logging
 import sys
 
 from ... import __version__
-from ..catalogue import HOOKS
-from ..log import show_log
+from ...base.catalogue import HOOKS
+from ...base.log import show_log
+from ...launch.preflight import NOT_INSTALLED
+from ...launch.settings import Settings
 from ..patcher import DoesNotFit
-from ..settings import Settings
-from ..start.preflight import NOT_INSTALLED
 from . import guard, startup
 from .state import STATE
 

@@ -10,9 +10,9 @@ import time
 import uuid
 from pathlib import Path
 
+from ...api.capture import Capture
+from ...base.atomic import write_atomically
 from ...turn.runner import Turn
-from ...wire.capture import Capture
-from ..atomic import write_atomically
 
 logger = logging.getLogger(__name__)
 MAX_TOTAL_BYTES = 100 << 20

@@ -6,8 +6,8 @@ from typing import Any
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ...wire import body
-from ...wire.errors import BadRequest, error_response
+from ...api import body
+from ...api.errors import BadRequest, error_response
 from ..patcher import Patcher
 from . import chat_request, responses_request
 from .on_server import on_server

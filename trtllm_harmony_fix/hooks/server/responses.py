@@ -4,12 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from ...api import options
+from ...api.errors import BadRequest, error_response
+from ...api.reply import Reply
+from ...api.responses import ECHOED, ResponsesWriter
+from ...api.responses_options import responses_options
 from ...turn.result import Result
-from ...wire import options
-from ...wire.errors import BadRequest, error_response
-from ...wire.reply import Reply
-from ...wire.responses import ECHOED, ResponsesWriter
-from ...wire.responses_options import responses_options
 from ..patcher import Patcher, find
 from . import responses_store, takeover
 from .on_server import SERVER_MODULE

@@ -4,8 +4,8 @@ import functools
 import logging
 from typing import Any
 
-from ...wire import history, options
-from ...wire.responses_options import Declared, responses_options
+from ...api import history, options
+from ...api.responses_options import Declared, responses_options
 from .prompt_parts import format_instructions, free_form_as_function, renderable_function
 from .state import STATE
 

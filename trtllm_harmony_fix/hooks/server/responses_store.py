@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ...api.history import as_function
 from ...harmony.tools import Offer
 from ...harmony.transcript import Kind, Passage
 from ...turn.result import Result
-from ...wire.history import as_function
 from ..patcher import find
 
 _CHANNELS = {Kind.REASONING: "analysis", Kind.PREAMBLE: "commentary", Kind.ANSWER: "final", Kind.CALL: "commentary"}

@@ -7,10 +7,10 @@ import functools
 import logging
 from typing import Any
 
+from ...api.options import chat_rules
+from ...api.rome import ROME_REQUEST
 from ...turn.result import Outcome, TurnError
 from ...turn.runner import Turn
-from ...wire.options import chat_rules
-from ...wire.rome import ROME_REQUEST
 from ..patcher import Patcher, find
 from .engine import EngineCall, engine_of
 from .lifespan import OnStartup

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..catalogue import HOOKS
-from ..checkpoint import is_gpt_oss, is_served_with_harmony, local_folder
-from ..kernel import scan
-from ..kernel.decision import Action, decide
-from ..kernel.diagnosis import diagnose
-from ..kernel.gpu import first_gpu
+from ...base.catalogue import HOOKS
+from ...base.checkpoint import is_gpt_oss, is_served_with_harmony, local_folder
+from ...kernel import scan
+from ...kernel.diagnosis import diagnose
+from ...kernel.gpu import first_gpu
+from ...launch.kernel_decision import Action, decide
+from ...launch.vocabulary import SET_IT, provide_vocabulary
 from ..patcher import DoesNotFit, Patcher, find, require
-from ..start.vocabulary import SET_IT, provide_vocabulary
 from ..worker import kernel_repair
 from . import guard, worker_entry
 from .state import STATE

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ... import __version__
+from ...base.catalogue import HOOKS
+from ...launch.settings import Settings
 from ...turn.ledger import Ledger
 from ...turn.runner import Turn
-from ..catalogue import HOOKS
 from ..patcher import Installation
-from ..settings import Settings
 from .recorder import Recorder
 from .workers import Workers
 

@@ -4,9 +4,9 @@ import functools
 import inspect
 from typing import Any
 
+from ...api.chat import tool_call
 from ...harmony.eager import EagerDecoder
 from ...harmony.transcript import Kind
-from ...wire.chat import tool_call
 from ..patcher import Patcher, find
 from .adapter import fail, offer_of
 from .state import STATE

@@ -16,7 +16,7 @@ from .state import STATE
 _WRAP_IF_INSTALLED = """
 import functools, sys
 try:
-    from trtllm_harmony_fix.hooks.worker.entry import run
+    from ..worker.entry import run
 except Exception as error:
     print(f"trtllm-harmony: this rank starts without the worker's hooks: {error}", file=sys.stderr)
 else:

@@ -4,8 +4,8 @@ import logging
 import time
 from typing import Any
 
-from ..kernel.diagnosis import Diagnosis
-from ..kernel.edits import DEFECTIVE
+from ...kernel.diagnosis import Diagnosis
+from ...kernel.edits import DEFECTIVE
 from ..patcher import Installation
 from ..reports import Inbox
 from ..worker import entry

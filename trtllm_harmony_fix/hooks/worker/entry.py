@@ -8,8 +8,8 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from ..catalogue import HOOKS
-from ..log import show_log
+from ...base.catalogue import HOOKS
+from ...base.log import show_log
 from ..patcher import Installation, find
 from ..reports import keep_reporting
 from . import kernel_repair

@@ -4,10 +4,9 @@ import ctypes
 import re
 from pathlib import Path
 
-from ..kernel import scan
-from ..kernel.edits import CannotEdit, Change, changes_for
+from ...kernel import memory, scan
+from ...kernel.edits import CannotEdit, Change, changes_for
 from ..patcher import DoesNotFit, Patcher
-from . import memory
 
 UNVERIFIED = "The edit has not been verified on a GPU. --harmony-engine no-speculation or stock turns it off."
 _LIBRARY = re.compile(r"tensorrt_llm.*\.so(\.\d+)*( \(deleted\))?$")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from ...harmony.tokens import CALL, RETURN
+from ..harmony.tokens import CALL, RETURN
 from .client import Client
 
 MAX_TOKENS = 256

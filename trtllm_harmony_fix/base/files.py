@@ -9,10 +9,7 @@ from typing import Any
 
 import click
 
-from ..hooks.atomic import write_atomically
-from ..wire.capture import BadCapture, Capture
-
-REPORT_FORMAT = "trtllm-harmony-report"
+from .atomic import write_atomically
 
 
 class BadInput(click.ClickException):
@@ -65,21 +62,6 @@ def read_json(path: Path) -> tuple[int, Any]:
     if more:
         raise BadInput.at(path, more[0][0], "there is more after the first JSON value")
     return first
-
-
-def captures_in(path: Path, line: int, value: Any) -> list[Capture]:
-    """A capture, or those in a report."""
-    is_report = isinstance(value, dict) and value.get("format") == REPORT_FORMAT
-    if is_report and not (isinstance(value.get("captures"), list) and value["captures"]):
-        raise BadInput.at(path, line, "the report holds no capture")
-    try:
-        return [Capture.from_json(one) for one in (value["captures"] if is_report else [value])]
-    except BadCapture as error:
-        raise BadInput.at(path, line, str(error)) from error
-
-
-def read_captures(path: Path) -> list[Capture]:
-    return captures_in(path, *read_json(path))
 
 
 def write_file(path: Path, text: str) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from .. import installed
-from ..checkpoint import local_folder
+from ..base import installed
+from ..base.checkpoint import local_folder
 from .command_line import canonical
 from .findings import Finding
 from .recipes import DRAFT_KEYS, Recipe

@@ -39,7 +39,7 @@ def _switch(text: str) -> bool:
 
 
 def _hook_names(text: str) -> frozenset[str]:
-    from .catalogue import HOOKS
+    from ..base.catalogue import HOOKS
 
     known = [hook.name for hook in HOOKS]
     names = {name.strip() for name in text.split(",")} - {"", "none"}

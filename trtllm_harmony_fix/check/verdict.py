@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...harmony import json_text
-from ...harmony.tokens import MARKERS
-from ...turn.repetition import RepetitionWatch
-from ...wire.lost_calls import CALL_MARKUP
-from ...wire.options import BUDGET_FIELDS
+from ..api.lost_calls import CALL_MARKUP
+from ..api.options import BUDGET_FIELDS
+from ..harmony import json_text
+from ..harmony.tokens import MARKERS
+from ..turn.repetition import RepetitionWatch
 from .battery import Body
 from .replies import Received
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from ...harmony.tokens import MARKERS
+from ..harmony.tokens import MARKERS
 from .greedy import first_difference
 from .results import Results, summarise
 from .tables import WIDTH, amount, clipped, rate, way, wrapped

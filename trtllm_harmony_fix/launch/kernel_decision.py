@@ -3,8 +3,8 @@
 import enum
 from typing import NamedTuple
 
-from ..settings import Settings
-from .diagnosis import Diagnosis
+from ..kernel.diagnosis import Diagnosis
+from .settings import Settings
 
 
 class Action(str, enum.Enum):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..checkpoint import local_folder
+from ..base.checkpoint import local_folder
 from ..kernel.gpu import Gpu
 from .findings import Finding
 

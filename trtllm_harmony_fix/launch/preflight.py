@@ -7,17 +7,17 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from .. import installed, shapes
-from ..catalogue import GUARD_NEEDS, HOOKS
-from ..checkpoint import is_served_with_harmony, local_folder
-from ..kernel.decision import Action, decide
+from ..base import installed, shapes
+from ..base.catalogue import GUARD_NEEDS, HOOKS
+from ..base.checkpoint import is_served_with_harmony, local_folder
 from ..kernel.diagnosis import LATER_FIXES, Diagnosis
 from ..kernel.gpu import first_gpu
-from ..settings import Settings
 from .findings import Finding
+from .kernel_decision import Action, decide
 from .memory import check_memory
 from .plan import Plan
 from .recipes import draft_of
+from .settings import Settings
 from .vocabulary import provide_vocabulary
 
 AGENT_PROMPT_TOKENS = 32768

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..data import data_folder
+from ..base.data import data_folder
 
 DEFECTIVE, UNKNOWN, FIXED, ABSENT = WORST_FIRST = ("defective", "unknown", "fixed", "absent")
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)

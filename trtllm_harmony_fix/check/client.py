@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..files import BadInput
+from ..base.files import BadInput
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from ..explain import shown
+from ..base.terminal import shown
 from .results import Results, Row, summarise, wilson
 from .verdict import FAULTS, UNSUPPORTED
 

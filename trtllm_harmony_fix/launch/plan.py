@@ -10,11 +10,11 @@ from typing import Any
 
 import yaml
 
-from ..settings import Settings
 from . import merge
 from .command_line import OPTIONS_FILE, CommandLine
 from .findings import CannotStart, Finding
 from .recipes import Recipe, load_recipe
+from .settings import Settings
 from .yaml_file import check_options, read_yaml
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ..installed import package_folder
+from ..base.installed import package_folder
 
 _LANDMARK = b"ThrdRegRowMax"  # a type that several of XQA's files use
 _ONLY_IN_MHA = (b"CTA_ROW_MAX_BACKWARD_METHOD", b"addAttentionSinks", b"idxHeadTokenInGrp")

@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
-from ..explain import shown
-from ..files import BadInput
+from ..base.files import BadInput
+from ..base.terminal import shown
 from . import greedy
 from .battery import Body, Probe, with_results
 from .client import Client, Exchange, Unreachable, server_url

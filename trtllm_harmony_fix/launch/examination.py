@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from ..checkpoint import is_gpt_oss
+from ..base.checkpoint import is_gpt_oss
 from ..kernel import scan
 from ..kernel.diagnosis import Diagnosis, diagnose
 from ..kernel.gpu import first_gpu

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from .. import installed
-from ..settings import nearest
+from ..base import installed
 from .findings import CannotStart, Finding
+from .settings import nearest
 
 _NO_BREAK_SPACE, _PASTED = "\xa0", "a no-break space, as in text copied from a web page"
 _SPECULATION = "speculative_config"

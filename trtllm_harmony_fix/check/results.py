@@ -11,7 +11,7 @@ from typing import Any
 
 import jsonschema
 
-from ..files import BadInput, read_json
+from ..base.files import BadInput, read_json
 from .verdict import CLEAN, FAULTS, UNSUPPORTED
 
 FORMAT, VERSION = "trtllm-harmony-check", 1

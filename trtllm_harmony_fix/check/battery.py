@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ...wire.rome import ROME_QUESTION, WEATHER_TOOL
-from ..files import BadInput, json_values, read_text
+from ..api.rome import ROME_QUESTION, WEATHER_TOOL
+from ..base.files import BadInput, json_values, read_text
 
 Api = Literal["chat", "responses"]
 Body = dict[str, Any]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..data import data_folder
-from ..settings import OPTIONS, nearest
+from ..base.data import data_folder
 from .findings import CannotStart
+from .settings import OPTIONS, nearest
 from .yaml_file import YamlFile, read_yaml
 
 FORMAT, VERSION = "trtllm-harmony-recipe", 1

@@ -1,0 +1,1 @@
+"""Small things that several packages need. It imports none of them."""
