@@ -1,0 +1,67 @@
+"""Turns a client's text into ordinary tokens, in linear time.
+
+The tokenizer splits text into words, takes time quadratic in a word's length, and holds the GIL throughout. So it is
+given one short window at a time, cut where it would have split anyway. Only a run that fills a window is cut elsewhere.
+"""
+
+import functools
+import re
+import string
+from typing import Any
+
+MAX_TOKEN_BYTES = 128
+
+_WINDOW = 768  # characters
+_UP_TO_LAST_SPLIT = re.compile(
+    r""".*(?:
+        \S(?=[ \t])
+      | [\r\n](?=[^\s/])
+      | [^\W_](?=[\r\n!-&(-/:-@\[-`{-~\u3001\u3002\uff0c])  # a word and punctuation, but for the ' of "it's"
+      | [!-/:-~](?=[0-9])
+      | [0-9](?=[A-Za-z])
+    )""",
+    re.DOTALL | re.VERBOSE,
+)
+# 384 keeps digits in threes and the longest tokens whole. The two halves of a surrogate pair stay together.
+_PART_OF_RUN = re.compile(r"[\x00-\x7f]{384}|.{1,48}[\udc00-\udfff]?", re.DOTALL)
+
+# Each kind of byte, and the length of the longest token that holds one.
+_LONGEST_TOKEN = {b"0": 3, b"a": 26, b"^": 61, b".": MAX_TOKEN_BYTES, b" ": MAX_TOKEN_BYTES, b"\n": MAX_TOKEN_BYTES}
+_KINDS = (("0", string.digits), ("a", string.ascii_letters), (".", string.punctuation), (" ", " \t"))
+_KIND_OF_BYTE = bytes(
+    ord(next((kind for kind, members in _KINDS if chr(byte) in members), "\n" if byte < 128 else "^"))
+    for byte in range(256)
+)
+_COUNTING_WINDOW = 65536
+
+
+def encode_text(encoding: Any, text: str) -> list[int]:
+    """The tokens of `text`, never a special one. openai-harmony turns half a surrogate pair into U+FFFD."""
+    if len(text) <= _WINDOW:
+        tokens: list[int] = encoding.encode(text, disallowed_special=())
+        return tokens
+    encode = functools.lru_cache(256)(lambda part: encoding.encode(part, disallowed_special=()))
+    split = functools.lru_cache(256)(_leading_parts)
+    tokens, start = [], 0
+    while len(text) - start > _WINDOW:
+        for part in split(text[start : start + _WINDOW]):
+            tokens += encode(part)
+            start += len(part)
+    tokens += encode(text[start:])
+    return tokens
+
+
+def _leading_parts(window: str) -> list[str]:
+    if words := _UP_TO_LAST_SPLIT.match(window):
+        return [words[0]]
+    return _PART_OF_RUN.findall(window[:-1] if "\ud800" <= window[-1] <= "\udbff" else window)
+
+
+def fewest_tokens(text: str) -> int:
+    """A lower bound on the length of `encode_text`, for a small part of its cost."""
+    by_bytes, word_ends = 0.0, 0
+    for start in range(0, len(text), _COUNTING_WINDOW):
+        kinds = text[start : start + _COUNTING_WINDOW].encode(errors="ignore").translate(_KIND_OF_BYTE)
+        by_bytes += sum(kinds.count(kind) / longest for kind, longest in _LONGEST_TOKEN.items())
+        word_ends += kinds.count(b"a ") + kinds.count(b"0 ") + kinds.count(b". ")  # no token spans one
+    return max(int(by_bytes), word_ends)
