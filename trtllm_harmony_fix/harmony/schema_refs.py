@@ -1,0 +1,165 @@
+"""Follows `$ref` and `allOf` for the printer of tools, and names what cannot be written out in place."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+Schema = dict[str, Any]
+
+_MAX_DEPTH = 128  # levels of JSON, which is as deep as openai-harmony reads
+_MAX_POINTER = 64  # steps
+_GROWTH, _ALLOWANCE = 3, 8000  # references may add this many times the schema's size, and this many characters
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_TO_FOLLOW = frozenset({*_REFERENCES, "allOf"})
+_OUTERMOST_WINS = frozenset({"title", "default", "examples", "$defs", "definitions", "$id", "$schema"})
+
+
+class TooLarge(Exception):
+    """Writing the references out in place would multiply the schema."""
+
+
+class Trail(NamedTuple):
+    """The way from the root to a subschema."""
+
+    depth: int = 0
+    followed: tuple[int, ...] = ()  # the id of each reference's target
+
+    def deeper(self) -> "Trail":
+        return Trail(self.depth + 1, self.followed)
+
+
+class References:
+    def __init__(self, root: Any, hops: int) -> None:
+        """References are written out in place until `hops` of them lie within one another."""
+        self._root = root
+        self._hops = hops
+        self._spent = 0
+        self._names: dict[int, str] = {}
+        self._taken = {"any", "never", "null", "string", "number", "boolean", "object", "array", "Array"}
+        self._named: list[Schema] = []
+
+    def flatten(self, schema: Any, trail: Trail) -> tuple[Schema, Trail]:
+        """The schema as one object, in which `$ref` is a type's name and `allOf` is what would not merge."""
+        if not isinstance(schema, dict):
+            return ({"$ref": "never"} if schema is False else {}), trail
+        if trail.depth and not self._hops and id(schema) in self._targets:
+            return {"$ref": self._name(schema, self._targets[id(schema)])}, trail
+        if trail.depth > _MAX_DEPTH:
+            return {"$ref": self._name(schema, "Part")}, trail
+        trail = trail.deeper()
+        if _TO_FOLLOW.isdisjoint(schema):
+            return schema, trail
+        parts = [({key: value for key, value in schema.items() if key not in _TO_FOLLOW}, trail)]
+        parts += [self._follow(schema[key], trail) for key in _REFERENCES if isinstance(schema.get(key), str)]
+        if isinstance(schema.get("allOf"), list):
+            parts += [self.flatten(part, trail) for part in schema["allOf"]]
+        followed = tuple({target for _, way in parts for target in way.followed})[: self._hops]
+        return _merge([part for part, _ in parts]), Trail(trail.depth, followed)
+
+    def definitions(self) -> Iterator[tuple[str, Schema, Trail]]:
+        """Each type that was named, once. Printing one can name more."""
+        self._hops = 0
+        for schema in self._named:
+            yield self._names[id(schema)], *self.flatten(schema, Trail())
+
+    def _follow(self, reference: str, trail: Trail) -> tuple[Schema, Trail]:
+        target = self._target(reference)
+        if target is None:
+            return {"description": f"$ref: {reference}"}, trail
+        if not isinstance(target, dict):
+            return self.flatten(target, trail)
+        if target is self._root or id(target) in trail.followed or len(trail.followed) >= self._hops:
+            return {"$ref": self._name(target, reference)}, trail
+        self._spent += _size(target)
+        if self._spent > _ALLOWANCE and self._spent > _ALLOWANCE + _GROWTH * self._root_size:
+            raise TooLarge
+        return self.flatten(target, Trail(trail.depth, (*trail.followed, id(target))))
+
+    def _target(self, reference: str) -> Any:
+        address, _, fragment = reference.partition("#")
+        if fragment and not fragment.startswith("/"):
+            return self._labelled.get("#" + fragment)
+        node = self._labelled.get(address) if address else self._root
+        steps = unquote(fragment).split("/")[1:]
+        for step in steps:
+            if isinstance(node, list) and step.isdecimal() and len(step) < 10 and int(step) < len(node):
+                node = node[int(step)]
+            else:
+                node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+        return node if len(steps) <= _MAX_POINTER else None
+
+    def _name(self, schema: Schema, reference: str) -> str:
+        if id(schema) not in self._names:
+            name = re.sub(r"\W+", "_", unquote(reference).rpartition("/")[2]).strip("_")[:40] or "Arguments"
+            name = name if name.isidentifier() else f"Type{name}"
+            while name in self._taken:
+                name += f"_{len(self._named)}"
+            self._taken.add(name)
+            self._names[id(schema)] = name
+            self._named.append(schema)
+        return self._names[id(schema)]
+
+    @functools.cached_property
+    def _root_size(self) -> int:
+        return _size(self._root)
+
+    @functools.cached_property
+    def _labelled(self) -> dict[str, Schema]:
+        labels = {"$id": "", "$anchor": "#", "$dynamicAnchor": "#"}
+        return {labels[key] + node[key]: node for node, key in _strings(self._root, tuple(labels))}
+
+    @functools.cached_property
+    def _targets(self) -> dict[int, str]:
+        return {id(self._target(node[key])): node[key] for node, key in _strings(self._root, _REFERENCES)}
+
+
+def _merge(parts: list[Schema]) -> Schema:
+    merged: Schema = {}
+    properties: dict[str, list[Any]] = {}
+    required, descriptions, conflicts = [], [], []
+    for part in parts:
+        for key, value in part.items():
+            if key == "properties" and isinstance(value, dict):
+                merged[key] = {}
+                for name, schema in value.items():
+                    properties.setdefault(name, []).append(schema)
+            elif key == "required" and isinstance(value, list):
+                required += value
+            elif key == "description" and value and isinstance(value, str):
+                descriptions.append(value)
+            elif key == "allOf":
+                conflicts += value
+            elif key not in merged:
+                merged[key] = value
+            elif key == "$ref":
+                descriptions.append(f"also: {value}")
+            elif key not in _OUTERMOST_WINS and (isinstance(value, dict | list) or value != merged[key]):
+                conflicts.append({key: value})
+    joined = {
+        "properties": {name: each[0] if len(each) == 1 else {"allOf": each} for name, each in properties.items()},
+        "required": required,
+        "description": "\n".join(dict.fromkeys(descriptions)),
+        "allOf": conflicts,
+    }
+    return merged | {key: value for key, value in joined.items() if value}
+
+
+def _size(value: Any) -> int:
+    try:
+        return len(repr(value))
+    except (RecursionError, ValueError) as error:
+        raise TooLarge from error
+
+
+def _strings(root: Any, keys: tuple[str, ...]) -> Iterator[tuple[Schema, str]]:
+    """Every object in `root` that has a string under one of the keys."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            yield from ((node, key) for key in keys if isinstance(node.get(key), str))
+            pending += node.values()
+        elif isinstance(node, list):
+            pending += node

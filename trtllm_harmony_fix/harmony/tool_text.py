@@ -1,0 +1,311 @@
+"""Prints a function and its JSON Schema as the TypeScript that gpt-oss was trained to read.
+
+The layout, oddities included, is openai-harmony's: a schema that it prints whole gets the same text here. What it
+would lose becomes a type where TypeScript has one, and a comment where it has none.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .schema_refs import References, Schema, TooLarge, Trail
+
+_FACTS = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "pattern"}
+    | {"format", "contentEncoding", "contentMediaType", "minItems", "maxItems", "uniqueItems", "minContains"}
+    | {"maxContains", "minProperties", "maxProperties", "dependentRequired", "deprecated", "readOnly", "writeOnly"}
+    | {"example"}
+)
+_SUBSCHEMAS = frozenset(
+    {"not", "if", "then", "else", "contains", "propertyNames", "contentSchema", "unevaluatedItems"}
+    | {"unevaluatedProperties"}
+)
+_NOTHING_TO_SAY = (("propertyNames", {"type": "string"}), ("unevaluatedProperties", False), ("unevaluatedItems", False))
+_SCHEMA_MAPS = frozenset({"dependentSchemas", "dependencies"})
+_OBJECT_KEYWORDS = frozenset({"properties", "required", "additionalProperties", "patternProperties"})
+_ARRAY_KEYWORDS = frozenset({"items", "prefixItems"})
+_SHAPE_KEYWORDS = frozenset({"properties", "patternProperties", "enum", "const"}) | _ARRAY_KEYWORDS
+_UNIONS = ("oneOf", "anyOf")
+_SCALARS = {"string": "string", "number": "number", "integer": "number", "boolean": "boolean", "null": "null"}
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_STRING_OR_EXPONENT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(\d)\.?(\d*)e([+-]\d+)')
+
+
+class _Type(NamedTuple):
+    members: list[str]  # of a union
+    notes: list[str]  # what TypeScript cannot say
+    stacked: bool = False  # each member has a line of its own, which may end in a comment
+
+    def text(self, indent: str) -> str:
+        return (
+            "".join(f"\n{indent} | {member}" for member in self.members) if self.stacked else " | ".join(self.members)
+        )
+
+    def open_text(self, indent: str) -> str:
+        """The text, such that what follows it is not part of a comment."""
+        in_comment = self.stacked and " // " in self.members[-1].rpartition("\n")[2]
+        return self.text(indent) + (f"\n{indent}" if in_comment else "")
+
+
+def function_text(name: str, description: str, parameters: Mapping[str, Any] | None) -> str:
+    """One function, as it stands in `namespace functions`."""
+    comments = description.replace("\r\n", "\n").removesuffix("\n").split("\n") if description else []
+    arguments = ""
+    if parameters is not None:
+        root = dict(parameters) if isinstance(parameters, Mapping) else parameters
+        for hops in (16, 1, 0):  # references are written out in place as far as the size allows
+            with contextlib.suppress(TooLarge):
+                printed, remarks = _Printer(References(root, hops)).arguments(root)
+                break
+        arguments = f"_: {printed}"
+        comments += remarks
+    return "".join(_comment(text, "") for text in comments) + f"type {name} = ({arguments}) => any;"
+
+
+class _Printer:
+    def __init__(self, references: References) -> None:
+        self._references = references
+
+    def arguments(self, root: Any) -> tuple[str, list[str]]:
+        """The type of the arguments, and the comments to put above the function."""
+        printed = self._described(*self._references.flatten(root, Trail()), "")
+        remarks = [f"Arguments: {', '.join(printed.notes)}"] if printed.notes else []
+        # In comments, because to the model every type in the namespace is a function.
+        for name, schema, trail in self._references.definitions():
+            named = self._described(schema, trail, "")
+            remarks.append(f"type {name} = {named.open_text('')};{_trailing(named.notes, '')}")
+        return printed.open_text(""), remarks
+
+    def _child(self, schema: Any, trail: Trail, indent: str) -> _Type:
+        return self._described(*self._references.flatten(schema, trail), indent)
+
+    def _described(self, schema: Schema, trail: Trail, indent: str) -> _Type:
+        """A type that has no lines of its own for its description, default and examples."""
+        printed = self._type(schema, trail, indent)
+        if (description := _description(schema)) and not _describes_itself(schema):
+            printed.notes.insert(0, description)
+        printed.notes.extend(f"{key}: {_json(schema[key])}" for key in ("examples", "default") if key in schema)
+        return printed
+
+    def _type(self, schema: Schema, trail: Trail, indent: str) -> _Type:
+        union = _union_keyword(schema)
+        if union:
+            printed = self._union(schema, union, trail, indent, is_property=False)
+        else:
+            printed = self._shape(schema, trail, indent)
+        return self._completed(printed, schema, union, trail)
+
+    def _completed(self, printed: _Type, schema: Schema, union: str | None, trail: Trail) -> _Type:
+        """Add all that the shape left unsaid."""
+        notes = printed.notes
+        for key, value in schema.items():
+            if key in _FACTS and value is not False and value is not None:
+                notes.append(key if value is True else f"{key}: {_bare(value)}")
+            elif key in _SUBSCHEMAS and (key, value) not in _NOTHING_TO_SAY:
+                notes.append(f"{key}: {self._aside(value, trail)}")
+            elif key in _SCHEMA_MAPS and isinstance(value, dict):
+                for name, needs in value.items():
+                    also = _json(needs) if isinstance(needs, list) else self._aside(needs, trail)
+                    notes.append(f"{_json(name)} requires: {also}")
+            elif key in _UNIONS and key != union and _list(value):
+                notes.append(f"{key}: {' | '.join(self._aside(variant, trail) for variant in value)}")
+            elif key == "allOf":
+                notes.extend(f"also: {self._aside(part, trail)}" for part in value)
+            elif key == "$ref" and printed.members != [value]:
+                notes.append(f"also: {value}")
+        if schema.get("nullable") is True and "null" not in printed.members:
+            printed.members.append("null")
+        return printed
+
+    def _aside(self, schema: Any, trail: Trail) -> str:
+        printed = self._child(schema, trail.deeper(), "")
+        return printed.open_text("") + (f" ({', '.join(printed.notes)})" if printed.notes else "")
+
+    def _shape(self, schema: Schema, trail: Trail, indent: str) -> _Type:
+        if "const" in schema:
+            return _Type([_json(schema["const"])], [])
+        kinds = _kinds(schema)
+        if values := _list(schema.get("enum")):
+            return _Type([_json(value) for value in values + [None] * ("null" in kinds and None not in values)], [])
+        if "$ref" in schema and _SHAPE_KEYWORDS.isdisjoint(schema):
+            return _Type([schema["$ref"]], [])
+        members: list[str] = []
+        notes: list[str] = []
+        is_list = isinstance(schema.get("type"), list)
+        for kind in kinds:
+            if kind == "object" and not (is_list and _OBJECT_KEYWORDS.isdisjoint(schema)):
+                members.append(self._object(schema, trail.deeper(), indent))
+            elif kind == "array" and not (is_list and _ARRAY_KEYWORDS.isdisjoint(schema)):
+                members.append(self._array(schema, trail.deeper(), indent, notes))
+            elif kind in _SCALARS or kind in ("object", "array"):
+                members.append(_SCALARS.get(kind, kind))
+            else:
+                members.append("any")
+                notes.append(f"type: {kind}")
+        if "integer" in kinds and "number" not in kinds:
+            notes.append("integer")
+        return _Type(members or ["any"], notes)
+
+    def _array(self, schema: Schema, trail: Trail, indent: str, notes: list[str]) -> str:
+        def element(item: Any, label: str, *, enclose: bool) -> str:
+            printed = self._child(item, trail, indent)
+            if printed.notes:
+                notes.append(f"{label}: ({', '.join(printed.notes)})")
+            text = printed.open_text(indent)
+            return f"({text})" if enclose and (printed.stacked or len(printed.members) > 1) else text
+
+        first, rest = _list(schema.get("prefixItems")), schema.get("items")
+        if isinstance(rest, list):
+            first, rest = rest, schema.get("additionalItems")
+        if not first:
+            return "Array<any>" if rest is None else element(rest, "each item", enclose=True) + "[]"
+        parts = [element(item, f"item {index}", enclose=False) for index, item in enumerate(first)]
+        if rest is not None and rest is not False:
+            parts.append(f"...{element(rest, 'each further item', enclose=True)}[]")
+        return f"[{', '.join(parts)}]"
+
+    def _object(self, schema: Schema, trail: Trail, indent: str) -> str:
+        required = dict.fromkeys(name for name in _list(schema.get("required")) if isinstance(name, str))
+        properties = _dict(schema.get("properties"))
+        fields = [(_key(name) + ("" if name in required else "?"), value) for name, value in properties.items()]
+        fields += [(_key(name), True) for name in required if name not in properties]
+        for pattern, value in _dict(schema.get("patternProperties")).items():
+            fields.append((f"[key: string matching {_json(pattern)}]", value))
+        others = schema.get("additionalProperties")
+        if (isinstance(others, dict) and others) or (others in (True, {}) and "properties" not in schema):
+            fields.append(("[key: string]", others))
+        lines = [_comment(schema["description"], indent)] if _describes_itself(schema) else []
+        lines.append("{\n")
+        for label, value in fields:
+            lines.append(self._property(label, *self._references.flatten(value, trail), indent))
+        return "".join(lines) + indent + "}"
+
+    def _property(self, label: str, schema: Schema, trail: Trail, indent: str) -> str:
+        title, description, examples = schema.get("title"), _description(schema), schema.get("examples")
+        head = f"{_comment(title, indent)}{indent}//\n" if isinstance(title, str) else ""
+        about = "" if description is None else _comment(description, indent)
+        shown = ""
+        if examples:
+            listed = "".join(f"\n- {_quoted(example)}" for example in _list(examples) or [examples])
+            shown = _comment(f"Examples:{listed}", indent)
+        default = [f"default: {_default(schema)}"] if "default" in schema else []
+        if union := _union_keyword(schema):
+            printed = self._union(schema, union, trail, indent, is_property=True)
+        else:
+            printed = self._shape(schema, trail, indent + "    ")
+        notes = self._completed(printed, schema, union, trail).notes + default
+        if not printed.stacked:
+            return f"{head}{about}{shown}{indent}{label}: {printed.text(indent)},{_trailing(notes, indent)}\n"
+        if description is not None and printed.members[0].startswith(_comment(description, indent + "   ")):
+            about = ""
+        above = _comment(", ".join(notes), indent) if notes else ""
+        return f"{head}{shown}{about}{above}{indent}{label}:{printed.text(indent)}\n{indent},\n"
+
+    def _union(self, schema: Schema, keyword: str, trail: Trail, indent: str, *, is_property: bool) -> _Type:
+        variants = [self._references.flatten(variant, trail.deeper()) for variant in schema[keyword]]
+        if kinds := [kind for kind in _kinds(schema) if kind in _SCALARS or kind in ("object", "array")]:
+            variants = [({"type": kinds[0] if len(kinds) == 1 else kinds} | each, way) for each, way in variants]
+        inner = indent + "   "
+        if keyword == "anyOf":
+            solid = [variant for variant in variants if variant[0] != {"type": "null"}]
+            if len(solid) == 1:  # an optional value
+                printed = self._described(*solid[0], indent + "    " * is_property)
+                if len(variants) > 1 and "null" not in printed.members:
+                    printed.members.append("null")
+                return printed
+        said = _description(schema) if is_property else None
+        types, lines = [], []
+        for index, (variant, way) in enumerate(variants):
+            types.append(printed := self._type(variant, way, inner))
+            description = _description(variant)
+            if description is None and "const" in variant and isinstance(variant.get("title"), str):
+                description = variant["title"]
+            says_twice = keyword == "oneOf" and (index > 0 or said is None)  # as openai-harmony does for an object
+            is_said = description == said or (_describes_itself(variant) and not says_twice)
+            remarks = [] if description is None or is_said else [description]
+            if variant.get("examples"):
+                printed.notes.append(f"examples: {_json(variant['examples'])}")
+            if printed.notes:
+                remarks.append(f"({', '.join(printed.notes)})" if remarks else ", ".join(printed.notes))
+            if "default" in variant:
+                remarks.append(f"default: {_default(variant) if is_property else _quoted(variant['default'])}")
+            lines.append(printed.text(inner) + _trailing([" ".join(remarks)] if remarks else [], inner))
+        if keyword == "anyOf" and not any("\n" in line or " // " in line for line in lines):
+            return _Type(list(dict.fromkeys(member for printed in types for member in printed.members)), [])
+        return _Type(lines, [], stacked=True)
+
+
+def _union_keyword(schema: Schema) -> str | None:
+    """The union that is the schema's type. Beside a shape of the schema's own, a union is only a further condition."""
+    for keyword in _UNIONS:
+        if keyword in schema and _list(schema[keyword]) and _SHAPE_KEYWORDS.isdisjoint(schema):
+            return None if schema.get("required") or isinstance(schema.get("additionalProperties"), dict) else keyword
+    return None
+
+
+def _kinds(schema: Schema) -> list[str]:
+    stated = schema.get("type")
+    if isinstance(stated, str):
+        return [stated]
+    if kinds := list(dict.fromkeys(kind for kind in _list(stated) if isinstance(kind, str))):
+        return kinds
+    return ["object"] * (not _OBJECT_KEYWORDS.isdisjoint(schema)) + ["array"] * (not _ARRAY_KEYWORDS.isdisjoint(schema))
+
+
+def _description(schema: Schema) -> str | None:
+    description = schema.get("description")
+    return description if isinstance(description, str) else None
+
+
+def _describes_itself(schema: Schema) -> bool:
+    """An object's description stands before its brace, even where it stands above the property too."""
+    is_object = schema.get("type") == "object" and _description(schema) is not None
+    return is_object and not _union_keyword(schema) and not schema.keys() & {"const", "enum", "$ref"}
+
+
+def _comment(text: str, indent: str) -> str:
+    return f"{indent}// " + text.replace("\n", f"\n{indent}// ") + "\n"
+
+
+def _trailing(notes: list[str], indent: str) -> str:
+    return " " + _comment(", ".join(notes), indent)[len(indent) : -1] if notes else ""
+
+
+def _key(name: str) -> str:
+    return name if name.replace("$", "_").isidentifier() else _json(name)
+
+
+def _default(schema: Schema) -> str:
+    return (_bare if _list(schema.get("enum")) else _quoted)(schema["default"])
+
+
+def _bare(value: Any) -> str:
+    return value if isinstance(value, str) and "\n" not in value else _json(value)
+
+
+def _quoted(value: Any) -> str:
+    return f'"{value}"' if isinstance(value, str) and "\n" not in value else _json(value)
+
+
+def _json(value: Any) -> str:
+    try:
+        text = _dumps(value)
+    except (RecursionError, ValueError):
+        return "(too large to show)"
+    return _STRING_OR_EXPONENT.sub(_as_rust_prints, text) if "e-" in text or "e+" in text else text
+
+
+def _as_rust_prints(match: re.Match[str]) -> str:
+    if not match[3]:
+        return match[0]
+    return f"0.0000{match[1]}{match[2]}" if match[3] == "-05" else f"{match[0].partition('e')[0]}e{int(match[3])}"
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
