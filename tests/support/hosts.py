@@ -1,8 +1,12 @@
 """The TensorRT-LLMs that tests serve through: our stand-in in each era's shape, and the real source if it is here."""
 
+import atexit
+import functools
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -13,15 +17,41 @@ from cpu_rig import server
 TESTS = Path(__file__).parent.parent
 OURS = [str(Path(sys.executable).with_name("trtllm-harmony-serve"))]
 STOCK = [sys.executable, "-c", "from tensorrt_llm.commands.serve import main; main()"]  # as its script does
-REAL = pytest.param("real", marks=pytest.mark.skipif(not os.environ.get("TRTLLM_SRC"), reason="TRTLLM_SRC is not set"))
+NEEDS_SOURCE = pytest.mark.skipif(not os.environ.get("TRTLLM_SRC"), reason="TRTLLM_SRC is not set")
+REAL = pytest.param("real", marks=NEEDS_SOURCE)
+RENAMED = pytest.param("renamed", marks=NEEDS_SOURCE)
 ALL_HOSTS = ["A", "B", "C", REAL]
 MAIN_HOSTS = ["B", REAL]
+NEW_NAMES = {b"chat_harmony": b"converse", b"openai_responses": b"respond"}
+
+
+@functools.cache
+def renamed_source():
+    """TRTLLM_SRC with other names for its two gpt-oss handlers. What does not change is a link."""
+    source, copy = Path(os.environ["TRTLLM_SRC"]).absolute(), Path(tempfile.mkdtemp(prefix="renamed-trtllm-"))
+    atexit.register(shutil.rmtree, copy)
+    changed = {}
+    for path in (source / "tensorrt_llm").rglob("*.py"):
+        old = path.read_bytes()
+        if (new := functools.reduce(lambda text, names: text.replace(*names), NEW_NAMES.items(), old)) != old:
+            changed[path.relative_to(source)] = new
+    folders = {folder for path in changed for folder in path.parents}
+    for folder in sorted(folders):
+        (copy / folder).mkdir(exist_ok=True)
+        for path in (folder / name for name in os.listdir(source / folder) if name != "__pycache__"):
+            if path in changed:
+                (copy / path).write_bytes(changed[path])
+            elif path not in folders:
+                (copy / path).symlink_to(source / path)
+    return copy
 
 
 def environment(host, **more):
     """`host` None has no TensorRT-LLM at all."""
     if host == "real":
         return more
+    if host == "renamed":
+        return {"TRTLLM_SRC": str(renamed_source())} | more
     paths = [TESTS / "standin", TESTS / "rig"] if host else []
     return {"TRTLLM_SRC": "", "STANDIN_ERA": host or "", "PYTHONPATH": os.pathsep.join(map(str, paths))} | more
 

@@ -1,7 +1,7 @@
 """The executor loop. Draft acceptance, the Eagle3 sampler and the result objects are TensorRT-LLM's own."""
 
 import asyncio
-import datetime
+import functools
 import itertools
 import os
 import pickle
@@ -14,25 +14,20 @@ from tensorrt_llm._torch.pyexecutor.llm_request import LlmRequest, LlmRequestSta
 from tensorrt_llm._torch.pyexecutor.sampler import TorchSampler
 from tensorrt_llm._torch.pyexecutor.scheduler import ScheduledRequests
 from tensorrt_llm._torch.speculative import eagle3, interface
+from tensorrt_llm.executor.base_worker import _get_metrics_dict
 from tensorrt_llm.executor.postproc_worker import PostprocWorker
 from tensorrt_llm.executor.request import GenerationRequest
-from tensorrt_llm.executor.result import GenerationResult
+from tensorrt_llm.executor.result import GenerationResult, ResponseWrapper
 from tensorrt_llm.executor.utils import ErrorResponse, RequestError
 from tensorrt_llm.llmapi import llm
 
-from cpu_rig import model
-from cpu_rig.bindings import FinishReason
+from cpu_rig import journal, model
+from cpu_rig.admission import Admission
+from cpu_rig.bindings import FinishReason, steady_clock_now
+from cpu_rig.engine import Crash, Engine, Failure
 
 END_OF_TEXT, RETURN, CALL = 199999, 200002, 200012
-_TIMES = ("arrival_time", "first_scheduled_time", "first_token_time", "last_token_time")
 _BLOCKS = ("num_total_allocated_blocks", "num_new_allocated_blocks", "num_reused_blocks", "num_missed_blocks")
-_ZERO_METRICS = SimpleNamespace(
-    first_iter=0,
-    last_iter=0,
-    timing_metrics=SimpleNamespace(kv_cache_size=0, **dict.fromkeys(_TIMES, datetime.timedelta())),
-    kv_cache_metrics=SimpleNamespace(**dict.fromkeys(_BLOCKS, 0)),
-    speculative_decoding=SimpleNamespace(total_draft_tokens=0),
-)
 
 
 class Tokenizer:
@@ -61,19 +56,22 @@ class CudaIsCpu(torch.overrides.TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def decode_steps(request, tokens, draft_len, accepted):
+def decode_steps(request, admission, admitted, tokens, accepted):
     """Yield (new tokens, finish reason) per step; the draft head gets next(accepted) tokens of each step right."""
-    params = request.sampling_params
+    params, speculation = request.sampling_params, admission.llm_args.speculative_config
+    draft_len = speculation.max_draft_len if speculation else 1
+    one_model = bool(speculation) and speculation.spec_dec_mode.use_one_engine()
     state = LlmRequest(
         request_id=request.id,
-        max_new_tokens=params.max_tokens or 131072,
+        max_new_tokens=admitted.max_tokens,
+        return_log_probs=one_model and admitted.output_config.return_log_probs,  # other samplers can give them
         input_tokens=request.prompt_token_ids,
         is_streaming=request.streaming,
         end_id=params.end_id,
         seq_slot=0,
         stop_words_list=convert_wordlist(params._get_stop_words()),
     )
-    limits = {"max_seq_len": 1 << 20, "max_num_sequences": 1, "max_beam_width": 1}
+    limits = {"max_seq_len": admission.model_limit, "max_num_sequences": 1, "max_beam_width": 1}
     with CudaIsCpu():
         sampler = eagle3.Eagle3OneModelSampler(
             TorchSampler.Args(max_draft_len=draft_len, max_total_draft_tokens=draft_len, **limits)
@@ -100,31 +98,60 @@ def decode_steps(request, tokens, draft_len, accepted):
             outputs = {"new_tokens": chosen, "new_tokens_lens": counts, "next_new_tokens": chosen}
             sample = sampler.sample_async(batch, outputs | {"next_draft_tokens": chosen[:, :draft_len]}, [])
         state.state = LlmRequestState.GENERATION_IN_PROGRESS
-        sampler.update_requests(sample)
+        try:
+            sampler.update_requests(sample)
+        except Exception as error:
+            traceback.print_exc()
+            raise Crash(str(error)) from error
         new = state.tokens[state.prompt_len + sent :]
         sent += len(new)
-        yield new, state.finish_reason
+        yield new, None if state.finish_reason == FinishReason.NOT_FINISHED else state.finish_reason.name
 
 
-def _response(request_id, tokens, reason):
+def _perf_metrics(arrival, first_token):
+    never = arrival * 0
+    timing = SimpleNamespace(
+        arrival_time=arrival,
+        first_scheduled_time=arrival,
+        first_token_time=first_token,
+        last_token_time=steady_clock_now(),
+        kv_cache_transfer_start=never,
+        kv_cache_transfer_end=never,
+        kv_cache_size=0,
+    )
+    return SimpleNamespace(
+        first_iter=0,
+        last_iter=0,
+        timing_metrics=timing,
+        kv_cache_metrics=SimpleNamespace(**dict.fromkeys(_BLOCKS, 0)),
+        speculative_decoding=SimpleNamespace(total_draft_tokens=0),
+    )
+
+
+def _response(request_id, tokens, step, perf_metrics):
     unused = "context_phase_params avg_decoded_tokens_per_iter cum_log_probs log_probs generation_logits context_logits"
     result = SimpleNamespace(
-        is_final=reason != FinishReason.NOT_FINISHED,
+        is_final=bool(step.finish),
         output_token_ids=[tokens],
-        finish_reasons=[reason],
+        finish_reasons=[FinishReason[step.finish or "NOT_FINISHED"]],
         sequence_index=0,
         decoding_iter=0,
-        request_perf_metrics=_ZERO_METRICS,
+        cached_tokens=step.cached_tokens,
+        request_perf_metrics=perf_metrics,
         **dict.fromkeys(unused.split()),
     )
-    return SimpleNamespace(client_id=request_id, has_error=lambda: False, result=result)
+    response = SimpleNamespace(client_id=request_id, has_error=lambda: False, result=result)
+    return ResponseWrapper(response, None, _get_metrics_dict(response)) if perf_metrics else response
 
 
 class ScriptedExecutor:
     """Stands where GenerationExecutor does."""
 
     def __init__(self, args):
-        self.speculation, self.postprocess = args.speculative_config, args.num_postprocess_workers > 0
+        self.admission, self.postprocess = Admission(args), args.num_postprocess_workers > 0
+        self.engine = Engine(
+            speculates=bool(args.speculative_config), reuses_blocks=args.kv_cache_config.enable_block_reuse, pause=0.001
+        )
         self.ids, self.aborted, self.tasks = itertools.count(1), set(), set()
 
     def is_shutdown(self):
@@ -141,13 +168,7 @@ class ScriptedExecutor:
             prompt_token_ids, sampling_params, streaming=streaming, postproc_params=postproc_params
         ).set_id(next(self.ids))
         result = GenerationResult(request, self._raise_request_error, executor=self)
-        asked = {
-            "salt": more.get("cache_salt_id"),
-            "lora": getattr(more.get("lora_request"), "lora_name", None),
-            "grammar": getattr(sampling_params.guided_decoding, "structural_tag", None),
-            "seed": sampling_params.seed,
-            "streaming": streaming,
-        }
+        asked = journal.asked(sampling_params, streaming, salt=more.get("cache_salt_id"), **more)
         run = self._run(request, result, asked, *pickle.loads(pickle.dumps((sampling_params, postproc_params))))
         if result.aqueue is None:
             asyncio.run(run)
@@ -168,33 +189,30 @@ class ScriptedExecutor:
             os._exit(70)
 
     async def _run(self, request, result, asked, sampling_params, postproc_params):
-        script, prefix, tokens = model.plan(request.prompt_token_ids)
-        accepted = script.get("accepted", [5, 2, 4]) if self.speculation else [0]
-        draft_len = self.speculation.max_draft_len if self.speculation else 1
         worker = PostprocWorker.__new__(PostprocWorker)  # in this process, without its ZeroMQ pipes
         worker._records, worker._record_creator = {}, PostprocWorker.default_record_creator
         worker._tokenizer = Tokenizer()
-        unsent, generated = [], 0
-        for steps, (new, reason) in enumerate(decode_steps(request, tokens, draft_len, itertools.cycle(accepted)), 1):
-            if steps == script.get("error_at_step"):
-                return (result.aqueue or result.queue).put(ErrorResponse(request.id, "out of KV cache", request.id))
-            unsent, generated = unsent + new, generated + len(new)
-            if request.id in self.aborted and reason == FinishReason.NOT_FINISHED:
-                reason = FinishReason.CANCELLED
-            final = reason != FinishReason.NOT_FINISHED
-            if final:
-                ended = {"prefix": prefix, "generated": generated, "steps": steps, "finish": reason.name}
-                model.log(script, request.prompt_token_ids, **ended, **asked)
-            if final or request.streaming:
-                response, unsent = _response(request.id, unsent, reason), []
+        queue, unsent, arrival, first_token = result.aqueue or result.queue, [], steady_clock_now(), None
+        admit = functools.partial(self.admission.admit, request)
+        decode = functools.partial(decode_steps, request, self.admission)
+        steps = self.engine.play(request.prompt_token_ids, asked, admit, decode, lambda: request.id in self.aborted)
+        try:
+            async for step in steps:
+                unsent += step.tokens
+                first_token = first_token or steady_clock_now()
+                if not (step.finish or request.streaming):
+                    continue
+                metrics = _perf_metrics(arrival, first_token) if sampling_params.return_perf_metrics else None
+                response, unsent = _response(request.id, unsent, step, metrics), []
                 if self.postprocess:
                     given = PostprocWorker.Input(response, sampling_params, postproc_params, request.streaming)
-                    output = pickle.loads(pickle.dumps((await worker._handle_input(given))[0]))
-                    response = PostprocWorker.Output(request.id, output, final)
-                (result.aqueue or result.queue).put(response)
-            if final:
-                return
-            await asyncio.sleep(script.get("step_seconds", 0.001))
+                    output, measured, *_ = pickle.loads(pickle.dumps(await worker._handle_input(given)))
+                    response = PostprocWorker.Output(
+                        request.id, output, bool(step.finish), metrics=measured, request_perf_metrics=metrics
+                    )
+                queue.put(response)
+        except Failure as failure:
+            queue.put(ErrorResponse(request.id, str(failure), request.id))
 
 
 def _build_model(self):

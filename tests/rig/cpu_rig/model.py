@@ -4,14 +4,18 @@ import collections
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from openai_harmony import HarmonyEncodingName, load_harmony_encoding
 
 ENCODING = load_harmony_encoding(HarmonyEncodingName.HARMONY_GPT_OSS)
 START = "<|start|>assistant"
+VOCABULARY_SIZE = 201088
 LOOP = "!" * 4096
 _LITERAL = re.compile(r"<\\\|(\w+)\\\|>")
+_CODE = re.compile(r'(?P<comment>//.*|/\*(?s:.*?)\*/)|"(?:[^"\\\n]|\\.)*"|<\|end\|>|[\w.-]+|\S')
+_VALUES = {"string": "Rome", "number": 1, "integer": 1, "boolean": True}
 _attempts: collections.Counter[str] = collections.Counter()
 
 
@@ -27,12 +31,16 @@ def encode(text: str) -> list[int]:
     return tokens
 
 
-def plan(prompt_tokens: list[int]) -> tuple[dict, str, list[int]]:
+def known(tokens: list[int]) -> list[int]:
+    """Leave out the ids that are not in the vocabulary."""
+    return [token for token in tokens if 0 <= token < VOCABULARY_SIZE]
+
+
+def plan(prompt: str) -> tuple[dict, str, list[int]]:
     """Return the script, the part of this turn already in the prompt, and the tokens that the model says next."""
-    prompt = ENCODING.decode(prompt_tokens)
     last_input = max(prompt.rfind("<|start|>user"), prompt.rfind("<|start|>functions."), 0)
     prefix = prompt[last_input:].partition(START)[2]
-    names = re.findall(r"rig:([\w.-]+)", prompt[last_input:]) or re.findall(r"rig:([\w.-]+)", prompt)
+    names = re.findall(r"rig:([\w.-]+)", prompt)
     if not names:
         script = _default_script(prompt)
         return script, prefix, encode(_continue(script, prefix))
@@ -45,26 +53,54 @@ def plan(prompt_tokens: list[int]) -> tuple[dict, str, list[int]]:
     return script, prefix, encode(LOOP if script.get("stubborn") else _continue(script, prefix))
 
 
-def log(script: dict, prompt_tokens: list[int], **entry) -> None:
-    """Note an engine request that has ended, for `Server.engine_requests`."""
-    if folder := os.environ.get("RIG_DIR"):
-        with Path(folder, "engine.jsonl").open("a") as file:
-            print(json.dumps({"script": script["name"], "prompt": ENCODING.decode(prompt_tokens), **entry}), file=file)
-
-
 def _default_script(prompt: str) -> dict:
     """With no script named: call the first tool, giving each required argument a plain value, or else answer."""
-    tool = re.search(r"namespace functions.*?type (\S+) = \((.*?)\) => any", prompt, re.S)
-    values = {"string": "Rome", "number": 1, "integer": 1, "boolean": True}
+    tool = _first_tool(prompt)
     if shown := re.search(r"# Response Formats\n.*?^(\{.*?\})(?:$|<\|end\|>)", prompt, re.S | re.M):
         answer = {
-            key: values.get(value.get("type"), []) for key, value in json.loads(shown[1]).get("properties", {}).items()
+            key: _VALUES.get(value.get("type"), []) for key, value in json.loads(shown[1]).get("properties", {}).items()
         }
         return {"name": None, "reasoning": "Answer in that format.", "answer": json.dumps(answer)}
     if not tool or "<|start|>functions." in prompt:
         return {"name": None, "reasoning": "Answer directly.", "answer": "Done."}
-    arguments = {key: values.get(kind, []) for key, kind in re.findall(r"^(\w+): (\w+)", tool[2], re.M)}
-    return {"name": None, "reasoning": "Use the tool.", "call": {"name": tool[1], "arguments": arguments}}
+    return {"name": None, "reasoning": "Use the tool.", "call": tool}
+
+
+def _first_tool(prompt: str) -> dict | None:
+    """A call of the first function in the prompt's TypeScript."""
+    if (start := prompt.find("namespace functions {")) < 0:
+        return None
+    code = (match[0] for match in _CODE.finditer(prompt, start) if not match["comment"])
+    for word in code:
+        if word == "<|end|>":
+            break
+        if word == "type" and (name := next(code, "")) and [next(code, ""), next(code, "")] == ["=", "("]:
+            has_fields = [next(code, ""), next(code, ""), next(code, "")] == ["_", ":", "{"]
+            return {"name": name, "arguments": _required_fields(code) if has_fields else {}}
+    return None
+
+
+def _required_fields(code: Iterator[str]) -> dict:
+    """Read up to the brace that closes an object type."""
+    fields, key, before = {}, None, ""
+    for word in code:
+        if word == "}":
+            break
+        value = _required_fields(code) if word == "{" else _plain_value(word)
+        if word == ":":
+            key = None if before == "?" else before.strip('"')
+        elif key is not None and word == "[":
+            fields[key] = []
+        elif key is not None and word not in "|(":
+            fields.setdefault(key, value)
+        before = word
+    return fields
+
+
+def _plain_value(type_name: str):
+    if re.fullmatch(r'".*"|-?\d+(\.\d+)?|true|false', type_name):
+        return type_name[1:-1] if type_name[0] == '"' else json.loads(type_name)
+    return _VALUES.get(type_name, [])
 
 
 def _continue(script: dict, prefix: str) -> str:

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import httpx
 
+from cpu_rig import journal
+
 RIG = Path(__file__).resolve().parent.parent
 
 
@@ -41,9 +43,7 @@ class Server:
         return f"rig:{name} "
 
     def engine_requests(self, marker: str) -> list[dict]:
-        log = self.folder / "engine.jsonl"
-        entries = map(json.loads, log.read_text().splitlines()) if log.exists() else []
-        return [entry for entry in entries if f"rig:{entry['script']} " == marker]
+        return journal.read(self.folder, marker)
 
     def log(self) -> str:
         return (self.folder / "server.log").read_text()
