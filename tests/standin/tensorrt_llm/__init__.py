@@ -1,6 +1,6 @@
 """A small stand-in for TensorRT-LLM, written from its public names and its known faults. CI serves through it.
 
-STANDIN_ERA picks the shape: A (to 1.3.0rc3), B (rc12, rc13), C (late 1.3.0rc), or D, whose chat handler has moved.
+STANDIN_ERA picks the shape: A (to 1.3.0rc3), B (rc12, rc13), C (late 1.3.0rc), or D (serve/api).
 """
 
 import ctypes
@@ -8,5 +8,6 @@ import os
 from pathlib import Path
 
 ERA = os.environ.get("STANDIN_ERA", "B")
+IS_LATE = ERA in ("C", "D")
 LIBRARIES = [ctypes.CDLL(path) for path in Path(__file__).parent.glob("libs/*.so")]
 __version__ = f"0+standin.{ERA}"

@@ -1,8 +1,10 @@
 import asyncio
+import pkgutil
 import sys
 
 import click
 import yaml
+from tensorrt_llm import IS_LATE
 from tensorrt_llm.llmapi.llm import LLM
 from tensorrt_llm.serve.openai_server import ENGINE, OpenAIServer
 
@@ -19,9 +21,17 @@ from tensorrt_llm.serve.openai_server import ENGINE, OpenAIServer
 @click.option("--max_seq_len", type=int)
 @click.option("--num_postprocess_workers", default=0)
 @click.option("--extra_llm_api_options", "--config", "options", type=click.File())
-def serve(model, host, port, tool_parser, options, **flags):
-    llm = LLM(model=model, **flags | (yaml.safe_load(options) if options else {}))
-    asyncio.run(OpenAIServer(model=model, tool_parser=tool_parser, **{ENGINE: llm})(host, port))
+def serve(model, host, port, tool_parser, options, middleware=(), **flags):
+    settings = flags | (yaml.safe_load(options) if options else {})
+    late = {"internal_disagg_auth_key": settings.pop("internal_request_auth_key", None)} if IS_LATE else {}
+    server = OpenAIServer(model=model, tool_parser=tool_parser, **{ENGINE: LLM(model=model, **settings)}, **late)
+    for added in map(pkgutil.resolve_name, middleware):
+        (server.app.add_middleware if isinstance(added, type) else server.app.middleware("http"))(added)
+    asyncio.run(server(host, port))
+
+
+if IS_LATE:
+    serve.params.append(click.Option(["--middleware"], multiple=True))
 
 
 @click.command()

@@ -1,7 +1,8 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from tensorrt_llm import ERA
+from tensorrt_llm import ERA, IS_LATE
+from tensorrt_llm.executor.utils import RequestError
 
 RETURN = 200002
 
@@ -13,6 +14,7 @@ class CompletionOutput:
     token_ids_diff: list = field(default_factory=list)
     finish_reason: str | None = None
     stop_reason: int | None = None
+    disaggregated_params: object = None
     _postprocess_result: object = None
 
 
@@ -21,12 +23,12 @@ class GenerationResultBase:
         self.id, self.sampling_params, self._done, self.cached_tokens = request_id, params, False, 0
         self.outputs = [CompletionOutput(index) for index in range(params.n)]
 
-    def take(self, tokens, finish):
-        self._done = finish is not None
+    def take(self, tokens, finish, cached_tokens):
+        self._done, self.cached_tokens = finish is not None, cached_tokens
         for output in self.outputs:
             new, output.finish_reason = list(tokens), finish
-            # <|return|> is the end id, which era A strips without a trace and B keeps; in C it is a stop word too.
-            if finish == "stop" and (new[-1] != RETURN or ERA == "C"):
+            # <|return|> is the end id, which era A strips without a trace and B keeps; later it is a stop word too.
+            if finish == "stop" and (new[-1] != RETURN or IS_LATE):
                 output.stop_reason = new[-1] if self.sampling_params.include_stop_str_in_output else new.pop()
             elif finish == "stop" and ERA == "A":
                 new.pop()
@@ -38,6 +40,8 @@ class RequestOutput(GenerationResultBase):
     def __init__(self, request_id, params, prompt):
         super().__init__(request_id, params)
         self.request_id, self.prompt_token_ids, self.queue, self.aborted = request_id, prompt, asyncio.Queue(), False
+        if IS_LATE:
+            self.error = None
 
     @property
     def finished(self):
@@ -53,14 +57,18 @@ class RequestOutput(GenerationResultBase):
         if self._done:
             raise StopAsyncIteration
         match await self.queue.get():
-            case ("tokens", tokens, finish):
-                self.take(tokens, finish)
+            case ("tokens", *news):
+                self.take(*news)
+            case ("processed", CompletionOutput() as output, done):
+                self.outputs[0], self._done = output, done
             case ("processed", processed, done):
                 self.outputs[0]._postprocess_result, self._done = processed, done
-            case ("error", message) if ERA == "C":
+            case ("error", message) if ERA == "C":  # as when the executor is gone, and nobody is left to raise
                 self.error, self._done = message, True
-            case ("error", message):
-                raise RuntimeError(message)
+            case (_, message):
+                if IS_LATE:
+                    self.error, self._done = message, True
+                raise RequestError(message)
         return self
 
     async def aresult(self):

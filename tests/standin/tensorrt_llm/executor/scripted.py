@@ -1,63 +1,67 @@
 """Plays the rig's scripted model, in steps of the sizes that its script accepts."""
 
 import asyncio
+import functools
 import itertools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
-from tensorrt_llm.executor import postproc_worker
+from tensorrt_llm.executor import admission, postproc_worker
 from tensorrt_llm.executor.result import RETURN, RequestOutput
 
-from cpu_rig import model
+from cpu_rig.engine import Crash, Engine, Failure, Refusal
 
-REASONS = {"stop": "STOP_WORDS", "length": "LENGTH", "cancelled": "CANCELLED"}
+REASONS = {"STOP_WORDS": "stop", "LENGTH": "length", "CANCELLED": "cancelled", None: None}
 
 
 class ScriptedExecutor:
     def __init__(self, args):
         self.args, self.ids, self.tasks = args, itertools.count(1), set()
+        self.engine = Engine(
+            speculates=bool(args.speculative_config), reuses_blocks=args.kv_cache_config.enable_block_reuse, pause=0
+        )
         if args.num_postprocess_workers:
             self.worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    @functools.cached_property
+    def _max_seq_len(self):
+        return admission.model_limit(self.args)
 
     def shutdown(self):
         if self.args.num_postprocess_workers:
             self.worker.shutdown()
 
-    def submit(self, prompt, params, streaming, postproc_params, **asked):
+    def submit(self, prompt, params, streaming, postproc_params, asked):
         result = RequestOutput(next(self.ids), params, prompt)
         self.tasks.add(task := asyncio.ensure_future(self._run(result, params, streaming, postproc_params, asked)))
         task.add_done_callback(self.tasks.discard)
         return result
 
     async def _run(self, result, params, streaming, postproc_params, asked):
-        script, prefix, tokens = model.plan(result.prompt_token_ids)
-        accepted = itertools.cycle(script.get("accepted", [5, 2, 4]) if self.args.speculative_config else [0])
-        remaining, generated, unsent, finish = itertools.chain(tokens, itertools.repeat(RETURN)), 0, [], None
-        for step in itertools.count(1):
-            if step == script.get("error_at_step"):
-                return result.queue.put_nowait(("error", "out of KV cache"))
-            for token in itertools.islice(remaining, 1 if step == 1 else next(accepted) + 1):
-                unsent, generated = [*unsent, token], generated + 1
-                if finish := _finish(token, generated, params):
-                    break
-            finish = finish or ("cancelled" if result.aborted else None)
-            if finish:
-                grammar = params.guided_decoding and params.guided_decoding.structural_tag
-                ended = {"prefix": prefix, "generated": generated, "steps": step, "finish": REASONS[finish]}
-                asked |= {"grammar": grammar, "seed": params.seed, "streaming": streaming}
-                model.log(script, result.prompt_token_ids, **ended, **asked)
-            if finish or (streaming and (step == 1 or not step % self.args.stream_interval)):
-                response, unsent = ("tokens", unsent, finish), []
-                if postproc_params:
-                    job = self.worker.submit(postproc_worker.handle, result.id, params, postproc_params, *response[1:])
-                    response = ("processed", await asyncio.wrap_future(job), finish is not None)
-                result.queue.put_nowait(response)
-            if finish:
-                return None
-            await asyncio.sleep(script.get("step_seconds", 0))
+        prompt, unsent = result.prompt_token_ids, []
+        admit = functools.partial(admission.admit, self.args, self._max_seq_len, len(prompt), params)
+        decode = functools.partial(self._decode, params)
+        try:
+            async for step in self.engine.play(prompt, asked, admit, decode, lambda: result.aborted):
+                unsent += step.tokens
+                if step.finish or (streaming and (step.number == 1 or not step.number % self.args.stream_interval)):
+                    response, unsent = ("tokens", unsent, REASONS[step.finish], step.cached_tokens), []
+                    if self.args.num_postprocess_workers:
+                        job = functools.partial(postproc_worker.handle, result.id, params, postproc_params)
+                        processed = await asyncio.wrap_future(self.worker.submit(job, *response[1:]))
+                        response = ("processed", processed, bool(step.finish))
+                    result.queue.put_nowait(response)
+        except Failure as failure:
+            result.queue.put_nowait(("refusal" if isinstance(failure, Refusal) else "error", str(failure)))
 
-
-def _finish(token, generated, params):
-    if token in (params.stop_token_ids or ()) and not params.ignore_eos:
-        return "stop"
-    return "length" if generated >= (params.max_tokens or 100_000) else None
+    def _decode(self, params, admitted, tokens, accepted):
+        if params.logprobs is not None and admission.is_one_model(self.args):
+            raise Crash("return_log_probs not implemented for MTPSampler")
+        stops = set() if params.ignore_eos else {RETURN, *(params.stop_token_ids or ())}
+        new, size = [], 1
+        for count, token in enumerate(itertools.chain(tokens, itertools.repeat(RETURN)), 1):
+            new.append(token)
+            finish = "STOP_WORDS" if token in stops else "LENGTH" if count >= admitted.max_tokens else None
+            if finish or len(new) == size:
+                yield new, finish
+                new, size = [], next(accepted) + 1

@@ -9,7 +9,7 @@ def chat_harmony_post_processor(rsp, args):
     output = rsp.outputs[0]
     message = get_harmony_adapter().harmony_output_to_openai(output.token_ids, args.tools, args.tool_choice)
     finish = "tool_calls" if "tool_calls" in message else output.finish_reason
-    usage = {"completion_tokens": len(output.token_ids)}
+    usage = {"completion_tokens": len(output.token_ids), "prompt_tokens_details": {"cached_tokens": rsp.cached_tokens}}
     return {"choices": [{"index": 0, "message": message, "finish_reason": finish}], "usage": usage}
 
 

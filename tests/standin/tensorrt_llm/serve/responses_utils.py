@@ -1,5 +1,21 @@
+import time
+
 from openai_harmony import Message, Role
 from tensorrt_llm.serve import harmony_adapter as adapter
+
+
+def get_steady_clock_now_in_seconds():
+    return time.monotonic()
+
+
+class ServerArrivalTimeMiddleware:
+    def __init__(self, app):
+        self.app = app
+
+    async def __call__(self, scope, receive, send):
+        if scope["type"] == "http":
+            scope["state"] = {"server_arrival_time": get_steady_clock_now_in_seconds()}
+        await self.app(scope, receive, send)
 
 
 class ConversationHistoryStore:

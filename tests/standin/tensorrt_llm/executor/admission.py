@@ -1,0 +1,53 @@
+"""What the engine refuses. The messages keep the phrases by which a caller can tell them from its failures."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+from tensorrt_llm import IS_LATE
+
+from cpu_rig.engine import Refusal
+
+ADVICE = "Leave it out, or disable speculative decoding."
+
+
+def model_limit(args):
+    most = json.loads(Path(args.model, "config.json").read_text()).get("max_position_embeddings", 32768)
+    return min(most, args.max_seq_len or most, args.kv_cache_config.max_tokens or most)
+
+
+def is_one_model(args):
+    return bool(args.speculative_config) and args.speculative_config.spec_dec_mode.use_one_engine()
+
+
+def unsupported_option(params):
+    """Under one-model speculation, in late releases."""
+    options = {"min_p": params.min_p, "min_length": params.min_tokens, "embedding_bias": params.embedding_bias}
+    name = next((name for name, value in options.items() if value), None)
+    return name and f"{name} is not supported with one-model speculative decoding. {ADVICE}"
+
+
+def admit(args, limit, length, params):
+    if (room := limit - length) <= 0:
+        raise Refusal(_too_long(limit, length))
+    if params.max_tokens is not None and params.max_tokens <= 0:
+        raise Refusal(f"`max_tokens` ({params.max_tokens}) must be greater than 0")
+    if IS_LATE and is_one_model(args):
+        if params.logprobs is not None:
+            raise Refusal(f"Output options not supported with speculative decoding: logprobs. {ADVICE}")
+        if problem := unsupported_option(params):
+            raise Refusal(problem)
+        if params.presence_penalty or params.frequency_penalty or params.repetition_penalty not in (None, 1):
+            names = "repetition_penalty / presence_penalty / frequency_penalty"
+            raise Refusal(f"{names} require 'enable_penalty: true'. {ADVICE}")
+    return SimpleNamespace(max_tokens=min(room, params.max_tokens or room))
+
+
+def _too_long(limit, length):
+    if IS_LATE:
+        return (
+            f"This model's maximum context length is {limit} tokens. "
+            f"However, your messages resulted in {length} tokens."
+        )
+    room = f"`default_max_tokens` ({limit - length})"
+    return f"{room} must be greater than 0, {room} = max_seq_len ({limit}) - `splited_prompt_len` ({length})"

@@ -1,0 +1,2 @@
+class RequestError(RuntimeError):
+    """One request has failed, through its own fault or the engine's."""

@@ -1,0 +1,1 @@
+from tensorrt_llm.serve._protocol import CompletionRequest  # noqa: F401
