@@ -12,7 +12,8 @@ ADVICE = "Leave it out, or disable speculative decoding."
 
 
 def model_limit(args):
-    most = json.loads(Path(args.model, "config.json").read_text()).get("max_position_embeddings", 32768)
+    config = Path(args.model, "config.json")  # a model given by name has none
+    most = (json.loads(config.read_text()) if config.exists() else {}).get("max_position_embeddings", 131072)
     return min(most, args.max_seq_len or most, args.kv_cache_config.max_tokens or most)
 
 

@@ -17,15 +17,12 @@ REASONS = {"STOP_WORDS": "stop", "LENGTH": "length", "CANCELLED": "cancelled", N
 class ScriptedExecutor:
     def __init__(self, args):
         self.args, self.ids, self.tasks = args, itertools.count(1), set()
+        self._max_seq_len = admission.model_limit(args)
         self.engine = Engine(
             speculates=bool(args.speculative_config), reuses_blocks=args.kv_cache_config.enable_block_reuse, pause=0
         )
         if args.num_postprocess_workers:
             self.worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-    @functools.cached_property
-    def _max_seq_len(self):
-        return admission.model_limit(self.args)
 
     def shutdown(self):
         if self.args.num_postprocess_workers:
