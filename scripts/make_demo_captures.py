@@ -4,11 +4,11 @@ import itertools
 import json
 from pathlib import Path
 
-from trtllm_harmony_fix.api.capture import Capture
-from trtllm_harmony_fix.api.options import chat_rules
-from trtllm_harmony_fix.api.rome import ROME_REQUEST
+from trtllm_harmony_fix.api.chat_request import parse_chat
 from trtllm_harmony_fix.cli import demo
 from trtllm_harmony_fix.cli.turn_files import encode_harmony, load_vocabulary
+from trtllm_harmony_fix.serving.capture import Capture
+from trtllm_harmony_fix.serving.rome import ROME_REQUEST
 from trtllm_harmony_fix.turn.engine import Step
 
 OPENING = "<|channel|>analysis<|message|>Need the weather in Rome.<|end|><|start|>assistant<|channel|>commentary"
@@ -37,8 +37,9 @@ def steps(text, finish):
 
 
 def captures():
+    options = parse_chat(ROME_REQUEST, "").request.options
     return {
-        name: Capture.of(chat_rules(ROME_REQUEST), [steps(*attempt) for attempt in attempts], load_vocabulary(), note)
+        name: Capture.of(options, [steps(*attempt) for attempt in attempts], load_vocabulary(), note)
         for name, (note, attempts) in TURNS.items()
     }
 

@@ -13,15 +13,15 @@ def apply() -> dict[str, str]:
     Settings come from the TRTLLM_HARMONY_* variables. Returns each server hook's state: applied, skipped or unfit.
     Raises RuntimeError if TensorRT-LLM is missing or the guard does not fit it, and ValueError for a bad setting.
     """
-    from .hooks.server import protection, state
+    from .hooks.server import protection
 
-    protection.protect()
-    protection.announce()
-    return {hook["name"]: hook["state"] for hook in state.STATE.hook_report()}
+    process = protection.protect()
+    process.announce()
+    return {hook["name"]: hook["state"] for hook in process.hook_report()}
 
 
 def undo() -> None:
-    """Put back what `apply` replaced. A server that is already built keeps the handlers that it bound."""
+    """Put back what `apply` replaced. A server that is already built keeps its middleware."""
     from .hooks.server import protection
 
     protection.unprotect()

@@ -139,7 +139,7 @@ def test_disconnect_aborts_the_engine_request(server, stream):
 def test_upstreams_refusals_are_kept(server, stream):
     reply = server.chat("word " * 9000, stream=stream)
     assert reply.status == 400 and "max_num_tokens" in reply.error
-    assert server.chat("Hi", no_such_field=1).status == 400
+    assert server.chat("Hi", n=2, temperature=0, stream=stream).status == 400
 
 
 def test_lora_reaches_every_attempt(server, tmp_path):

@@ -19,7 +19,7 @@ def late_server(request):
         yield server
 
 
-def test_context_only_request_is_left_to_upstream(late_server):
+def test_context_only_request_is_prefilled_and_nothing_more(late_server):
     marker = late_server.script(first=SOUND_CALL)
     reply = late_server.chat(marker, tools=TOOLS, max_tokens=1, disaggregated_params={"request_type": "context_only"})
     (entry,) = late_server.engine_requests(marker)

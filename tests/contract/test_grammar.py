@@ -10,7 +10,7 @@ from support.harmony import *
 from tensorrt_llm.serve.openai_protocol import ResponseFormat, _response_format_to_guided_decoding_params as upstreams
 from trtllm_harmony_fix.hooks.server.grammar import fitted
 from trtllm_harmony_fix.turn.engine import Submission
-from trtllm_harmony_fix.api.options import answer_format
+from trtllm_harmony_fix.api.fields import answer_format
 
 def accepts(guided, text):
     compiled = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([])).compile_structural_tag(guided.structural_tag)

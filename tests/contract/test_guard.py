@@ -1,4 +1,6 @@
 import json
+import re
+import sys
 
 import pytest
 
@@ -31,21 +33,47 @@ def test_without_hooks_only_requests_with_tools_are_refused(host):
         assert "speculation_fix_missing" in server.log()
 
 
-def test_a_release_that_the_hooks_do_not_fit_is_left_to_the_guard():
-    with hosts.serve("D") as server:
-        (chat,) = [hook for hook in hosts.status(server)["hooks"] if hook["name"] == "chat"]
-        assert (chat["state"], chat["detail"]) == (
-            "unfit",
-            "OpenAIServer.chat_harmony is missing from tensorrt_llm.serve.openai_server",
-        )
+WITHOUT_SAMPLING = """
+from tensorrt_llm.serve.openai_protocol import ChatCompletionRequest as Request
+holder = next(base for base in Request.__mro__ if "to_sampling_params" in vars(base))
+del holder.to_sampling_params
+from trtllm_harmony_fix.cli.serve import main; main()
+"""
+WITHOUT_SWITCH = """
+from tensorrt_llm.serve.openai_server import OpenAIServer
+build = OpenAIServer.__init__
+def __init__(self, *args, **kwargs):
+    build(self, *args, **kwargs)
+    del self.use_harmony
+OpenAIServer.__init__ = __init__
+from trtllm_harmony_fix.cli.serve import main; main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "detail"),
+    [
+        (WITHOUT_SAMPLING, "ChatCompletionRequest.to_sampling_params is missing"),
+        (WITHOUT_SWITCH, "does not use Harmony"),
+    ],
+    ids=["seen-before-loading", "seen-after"],
+)
+def test_a_release_that_the_hooks_do_not_fit_is_left_to_the_guard(program, detail):
+    with hosts.serve("B", command=[sys.executable, "-c", program]) as server:
+        status = hosts.status(server)
+        (chat,) = [hook for hook in status["hooks"] if hook["name"] == "chat"]
+        assert chat["state"] == "unfit" and detail in chat["detail"]
         assert is_refused(server, "/v1/chat/completions", CHAT | {"tools": TOOLS})
-        assert "Hook chat: unfit" in server.log()
+        assert status["guard"]["rejects_tools"] and status["self_test"]["result"] != "clean"
+        assert re.search("Hooks? chat.*: unfit", server.log())
 
 
-def test_a_route_that_no_hook_covers_is_refused_by_itself():
-    with hosts.serve("C") as server:
-        assert is_refused(server, "/v1/messages", {"tools": TOOLS})
-        assert server.http.post("/v1/messages", json={}).status_code == 200
+@pytest.mark.parametrize("host", ["C", "D"])
+def test_any_route_that_we_do_not_answer_is_refused_by_itself(host):
+    with hosts.serve(host, "--harmony-skip", "messages") as server:
+        for path in ("/v1/messages", "/v1/completions", "/v2/anything"):
+            assert is_refused(server, path, {"tools": TOOLS})
+        assert server.http.post("/v1/messages", json={}).status_code == 404
         assert server.chat(server.script(first=RECOVERABLE_CALL), tools=TOOLS).calls
 
 

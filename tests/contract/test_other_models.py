@@ -4,7 +4,7 @@ import pytest
 
 from support import hosts
 from support.harmony import TOOLS
-from trtllm_harmony_fix.api.lost_calls import lost_call_in
+from trtllm_harmony_fix.serving.other_models import lost_call_in
 
 LOST = '<tool_call>\n{"name": "get_weather", "arguments": {}}\n</tool_call>'
 

@@ -102,15 +102,12 @@ def test_what_is_stored_is_the_repaired_turn(server, stream):
         item = {"type": "function_call_output", "call_id": first["output"][-1]["call_id"], "output": output}
         return post(server, [item], tools=FLAT_TOOLS, previous_response_id=first["id"], **fields)
 
-    if server.has_workers:
-        assert follow_up("Sunny").json()["error"]["param"] == "previous_response_id"
-        return
     assert server.http.get(f"/v1/responses/{first['id']}").json() == first
     for store in (True, False, True):
         second = server.script(answer="Sunny.")
         assert follow_up(second, store=store).json()["status"] == "completed"
         turn = server.engine_requests(second)[0]["prompt"].partition(marker)[2]
-        assert f"{THOUGHT}{SAY}Wait.{NEXT} to=functions.get_weather<|channel|>commentary" in turn
+        assert f"{THOUGHT}{SAY}Wait.{NEXT}{header()}" in turn
         assert (
             f"{ROME}<|call|><|start|>functions.get_weather to=assistant<|channel|>commentary<|message|>{second}" in turn
         )

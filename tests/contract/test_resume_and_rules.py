@@ -93,8 +93,9 @@ def test_near_the_prompt_limit(server):
         return server.chat(server.script(**script) + "word " * 8000, tools=TOOLS, **fields)
 
     thought = " ".join(map(str, range(200)))
-    error = json.loads(chat({"first": NAMELESS_CALL.replace("Need", thought)}).error)["error"]
-    assert error["code"] == "resume_too_long" and "max_num_tokens" in error["message"]
+    cut = chat({"first": NAMELESS_CALL.replace("Need", thought)})
+    assert (cut.error, cut.finish, cut.calls) == (None, "length", [])
+    assert hosts.status(server)["counters"]["faults"]["resume_too_long"] >= 1
     assert chat({"first": f"{THINK}{thought}{NEXT}{FINAL}Hi."}, thinking_token_budget=300).reasoning == thought
     assert hosts.status(server)["counters"]["faults"]["budget_not_enforced"] >= 1
 
@@ -131,7 +132,7 @@ def test_the_model_and_the_grammar_get_the_schema_itself(server):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"thinking_token_budget": -1}, "thinking_token_budget"),
+        ({"thinking_token_budget": -2}, "thinking_token_budget"),
         ({"reasoning_budget_tokens": True}, "reasoning_budget_tokens"),
         ({"thinking_token_budget": 1, "thinking_budget_tokens": 2}, "thinking_token_budget"),
         ({"tool_choice": "required"}, "tool_choice"),

@@ -1,27 +1,20 @@
 """The self-test, and the sampler audit on upstream's real sampler."""
 
+import sys
+
 import pytest
 
 from support import hosts
-from support.harmony import SOUND_CALL, THINK, TOOLS
+from support.harmony import FINAL, NAMELESS_CALL, RECOVERABLE_CALL, SOUND_CALL, THINK, TOOLS, WANTS_ROME
 
-SELF_TEST = """
-import asyncio
+PLAYING = """
 from cpu_rig import model
-from support.harmony import *
-from tensorrt_llm.llmapi.llm import LLM
-from trtllm_harmony_fix.hooks.server import self_test, state
-
-async def result(output, **script):
-    model.plan = lambda prompt: ({"name": None, **script}, "", model.encode(output))
-    await self_test._run_and_log(type("Server", (), {"generator": LLM("gpt-oss")}))
-    return state.STATE.self_test["result"]
-
-assert asyncio.run(result(RECOVERABLE_CALL)) == asyncio.run(result(NAMELESS_CALL)) == "damaged"
-assert asyncio.run(result(FINAL + "Sunny.")) == "no_call"
-assert asyncio.run(result(SOUND_CALL, error_at_step=2)) == "failed"
-self_test.TIME_LIMIT = 0.05
-assert asyncio.run(result(SOUND_CALL, step_seconds=60)) == "failed"
+from trtllm_harmony_fix.serving import self_test
+self_test.TIME_LIMIT, script = {limit}, {script!r}
+model._default_script = lambda prompt: dict(script, name=None)
+healthy = model._continue
+model._continue = lambda script, prefix: healthy(script, prefix) if prefix else script["first"]
+from trtllm_harmony_fix.cli.serve import main; main()
 """
 
 
@@ -30,8 +23,23 @@ def test_self_test_runs_at_start_up(server):
     assert "never reported" not in server.log()
 
 
-def test_self_test_only_warns():
-    assert "missing_message_token" in hosts.python("B", SELF_TEST).stderr
+@pytest.mark.parametrize(
+    ("script", "result", "says"),
+    [
+        ({"first": RECOVERABLE_CALL}, "damaged", "missing_message_token"),
+        ({"first": NAMELESS_CALL, **WANTS_ROME}, "damaged", "missing_recipient"),
+        ({"first": FINAL + "Sunny."}, "no_call", "made no call"),
+        ({"first": SOUND_CALL, "error_at_step": 2}, "failed", "engine_error"),
+        ({"first": SOUND_CALL, "step_seconds": 60}, "failed", "no reply within"),
+        ({"first": THINK + " ".join(map(str, range(5000))), **WANTS_ROME}, "clean", "sound framing"),
+    ],
+)
+def test_self_test_gives_a_verdict_at_any_effort_and_only_warns(script, result, says):
+    program = PLAYING.format(script=script, limit=0.05 if "step_seconds" in script else 60)
+    with hosts.serve("B", "--harmony-reasoning-effort", "high", command=[sys.executable, "-c", program]) as server:
+        status = hosts.status(server)
+        assert status["self_test"]["result"] == result and says in server.log()
+        assert not any(status["counters"]["turns"].values())
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from support import hosts
 from support.commands import harmony, json_lines
 from support.harmony import NAMELESS_CALL, RECOVERABLE_CALL, SOUND_CALL, WANTS_ROME, tool
 from support.turns import play
-from trtllm_harmony_fix.hooks.server import recorder
 from trtllm_harmony_fix.launch.redaction import Redactor
+from trtllm_harmony_fix.serving import recorder
 
 PRIVATE = {"type": "object", "properties": {"city": {"type": "string", "description": "confidential"}}}
 HF_TOKEN = "hf_" + "a1" * 15
@@ -57,13 +57,14 @@ def test_a_stuck_and_then_full_disk_costs_only_captures(tmp_path, monkeypatch, c
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     unstuck, writer, turn = threading.Event(), recorder.Recorder(tmp_path), play(RECOVERABLE_CALL).turn
+    monkeypatch.setattr(recorder, "MAX_WAITING_BYTES", 50_000)
     monkeypatch.setattr(os, "fsync", stuck_then_full)
     for _ in range(200):
         writer.offer("r", turn)
     unstuck.set()
     writer.close()
     assert (writer.written, writer.lost, list(tmp_path.iterdir())) == (0, 200, [])
-    assert caplog.text.count("not keeping up") == caplog.text.count("No space left") == 1
+    assert caplog.text.count("already waiting") == caplog.text.count("No space left") == 1
 
 
 def test_a_capture_that_holds_a_secret_is_left_out_of_a_report(tmp_path):

@@ -1,18 +1,26 @@
 """Runs turns in this process, against a model that is a function of the prompt."""
 
 import asyncio
+import dataclasses
 import itertools
 from dataclasses import dataclass
 
 from cpu_rig import model
 from support.harmony import TOOLS
-from trtllm_harmony_fix.api.options import chat_rules
+from trtllm_harmony_fix.api.chat_request import parse_chat
 from trtllm_harmony_fix.harmony.tokens import RETURN, STOP_TOKENS, Vocabulary
 from trtllm_harmony_fix.turn.engine import Step
 from trtllm_harmony_fix.turn.result import TurnError
 from trtllm_harmony_fix.turn.runner import Turn
+from trtllm_harmony_fix.turn.schemas import SchemaChecker
 
 VOCABULARY = Vocabulary.of(model.ENCODING)
+CHECKER = SchemaChecker()
+
+
+def options_of(fields, **settings):
+    options = parse_chat({"messages": [{"role": "user", "content": "Hi"}]} | fields, "m").request.options
+    return dataclasses.replace(options, **settings)
 
 
 def healthy(**intent):
@@ -26,19 +34,19 @@ def stubborn(prefix):
 class FunctionEngine:
     """Emits `first` for the bare prompt, and `later(prefix)` for a longer one."""
 
-    can_resubmit = True
+    can_resubmit = speculates = True
 
     def __init__(self, first, later, sizes, room, stops):
         self.first, self.later, self.sizes, self.room, self.stops = first, later, sizes, room, stops
         self.submissions, self.prefixes, self.running, self.generated = [], [], set(), 0
 
-    def limit_exceeded_by(self, prefix_length):
-        return "max_num_tokens" if self.room is not None and prefix_length > self.room else None
+    def fits(self, prefix_length):
+        return self.room is None or prefix_length <= self.room
 
     def submit(self, submission):
         assert not self.running, "the last attempt was not aborted"
         assert submission.max_tokens is None or submission.max_tokens > 0
-        assert not self.limit_exceeded_by(len(submission.prefix))
+        assert self.fits(len(submission.prefix))
         self.submissions.append(submission)
         self.prefixes.append(model.ENCODING.decode(list(submission.prefix)))
         output = self.later(self.prefixes[-1]) if submission.prefix else self.first
@@ -77,6 +85,9 @@ class Played:
     def calls(self):
         return [(call.name, call.arguments) for call in self.result.calls] if self.result else []
 
+    def sent_text(self):
+        return [event[1] for event in self.sent if isinstance(event, tuple)]
+
     @property
     def faults(self):
         return [fault.code for fault in self.turn.history.faults]
@@ -95,9 +106,10 @@ class Played:
         return text, self.calls, self.code, self.faults, self.engine.prefixes
 
 
-def play(first, later=stubborn, *, sizes=(6,), resumes=2, room=None, stops=True, **fields):
+def play(first, later=stubborn, *, sizes=(6,), resumes=2, room=None, stops=True, settings=(), **fields):
     engine = FunctionEngine(first, later, sizes, room, stops)
-    played = Played(Turn(engine, VOCABULARY, chat_rules({"tools": TOOLS} | fields), resumes), engine, [])
+    options = options_of({"tools": TOOLS} | fields, resumes=resumes, **dict(settings))
+    played = Played(Turn(engine, VOCABULARY, options, CHECKER), engine, [])
 
     async def run():
         played.turn.start()
@@ -107,6 +119,8 @@ def play(first, later=stubborn, *, sizes=(6,), resumes=2, room=None, stops=True,
             played.error = error
 
     asyncio.run(run())
+    if played.result:
+        played.sent += played.result.last_events
     assert not engine.running
     assert played.code not in ("internal_error", "engine_error"), played.error.__cause__
     assert len(set(engine.prefixes)) == len(engine.prefixes), "a prompt was submitted twice"

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import hosts
-from support.harmony import json_schema, tool
+from support.harmony import CITY, json_schema, tool
 from support.turns import play
-from trtllm_harmony_fix.api.capture import BadCapture, Capture
 from trtllm_harmony_fix.cli.explain import explain
+from trtllm_harmony_fix.serving.capture import BadCapture, Capture
 
 STORED = (hosts.TESTS / "stored" / "capture-v1.json").read_text()
 scalars = st.none() | st.booleans() | st.integers(-1, 10**30) | st.floats() | st.text(max_size=4)
@@ -53,7 +53,10 @@ def test_every_rule_survives_a_capture():
     rules = {"tools": [tool(strict=True)], "tool_choice": "required", "parallel_tool_calls": False, "stop": ["x"]}
     rules |= {"response_format": json_schema(strict=True), "max_tokens": 90, "thinking_token_budget": 5, "stream": True}
     turn = play("<|channel|>analysis<|message|>🦩", **rules).turn
-    written = Capture.of(turn.rules, turn.history.attempts, turn.vocabulary).to_json()
+    written = Capture.of(turn.options, turn.history.attempts, turn.vocabulary).to_json()
     read = Capture.from_json(json.loads(json.dumps(written)))
     assert read.to_json() == written and explain(read).to_json()["faults"] == [f.code for f in turn.history.faults]
-    assert vars(read.rules.offer) == vars(turn.rules.offer)
+    assert read.options.tools.tools.keys() == turn.options.tools.tools.keys()
+    assert [
+        (o.tools.required, o.tools.parallel, o.tools["get_weather"].parameters) for o in (read.options, turn.options)
+    ] == [(True, False, CITY)] * 2

@@ -57,13 +57,13 @@ def test_call_with_one_reading_is_recovered(ending, fault):
         (f"{header('GET_WEATHER')}{ROME}<|call|>", "unknown_tool"),
         (f"{header('')}{ROME}<|call|>", "missing_recipient"),
         (f"<|channel|>commentary get_weather get_tides<|message|>{ROME}<|call|>", "ambiguous_recipient"),
-        (f"{SAY}{ROME}<|return|>", "missing_recipient"),
+        (f"{SAY}{ROME}<|end|>", "missing_recipient"),
         (f"{THINK}{ROME}<|call|>", "missing_recipient"),
         (f"{header()}<|call|>", "missing_arguments"),
         (f"{header()}{ROME}{ROME}<|call|>", "invalid_arguments"),
         (f"{header()}[{ROME}]<|call|>", "invalid_arguments"),
         (f'{header()}{{"city":NaN}}<|call|>', "invalid_arguments"),
-        (f'{header()}{{"city":"Ro<|message|>me"}}<|call|>', "invalid_arguments"),
+        (f'{header()}{{"city":"Ro<|reserved_200013|>me"}}<|call|>', "invalid_arguments"),
         (f"{SAY}One moment.<|end|><|return|>", "no_answer"),
         (f"{FINAL}<|return|>", "no_answer"),
         ("<|channel|>commentary to<|return|>", "no_answer"),
@@ -101,7 +101,7 @@ def test_a_short_run_of_bangs_is_text():
 
 def test_text_streams_at_once_and_in_whole_characters():
     played = play(f"{THINK}a 🦩 b{NEXT}{FINAL}𠮷田 c<|return|>", sizes=[1])
-    assert [text for _, text in played.sent] == ["a", " ", "🦩", " b", "𠮷", "田", " c"]
+    assert played.sent_text() == ["a", " ", "🦩", " b", "𠮷", "田", " c"]
 
 
 def test_no_cut_presents_part_of_a_call():

@@ -10,9 +10,11 @@ from openai_harmony import Role
 from cpu_rig import model
 from support.harmony import CASES, FINAL, NEXT, ROME, SAY, THINK, TOOLS, WANTS_ROME, header, json_schema
 from support.turns import VOCABULARY, healthy, play, stubborn
-from trtllm_harmony_fix.harmony.eager import EagerDecoder
+from trtllm_harmony_fix.harmony.eager import EagerParser
+from trtllm_harmony_fix.harmony.events import Halt, Kind
 from trtllm_harmony_fix.harmony.tokens import MARKERS, is_ordinary
-from trtllm_harmony_fix.harmony.tools import Offer
+from trtllm_harmony_fix.harmony.tools import ToolSet
+from trtllm_harmony_fix.turn.result import text_in
 
 WORDS = [
     "assistant",
@@ -56,6 +58,7 @@ requests = st.fixed_dictionaries(
         "stream": st.just(True),
         "stops": st.just(False),
         "room": st.integers(0, 40),
+        "settings": st.fixed_dictionaries({"hold_arguments": st.integers(0, 3)}),
     },
 )
 
@@ -64,7 +67,7 @@ requests = st.fixed_dictionaries(
 def test_any_split_gives_the_same_result(tokens, later, sizes, request):
     split, whole = (play(tokens, later, sizes=each, **request) for each in (sizes, [10**6]))
     assert split.summary() == whole.summary()
-    assert "".join(text for _, text in split.sent) == "".join(text for _, text in whole.sent)
+    assert "".join(split.sent_text()) == "".join(whole.sent_text())
 
 
 @given(outputs, later, requests)
@@ -90,17 +93,19 @@ def test_no_turn_is_silent_or_breaks_a_rule(tokens, later, request):
 @given(outputs)
 def test_no_call_is_invented(tokens):
     written = b"".join(VOCABULARY.bytes_of(token) for token in tokens if is_ordinary(token)).decode(errors="replace")
+    quoted = re.compile("|".join(map(re.escape, MARKERS.values())))
     for name, arguments in play(tokens, resumes=0, stops=False).calls:
         assert name in {tool["function"]["name"] for tool in TOOLS}
-        assert name in written and arguments in written and isinstance(json.loads(arguments), dict)
+        assert name in written and quoted.sub("", arguments) in written and isinstance(json.loads(arguments), dict)
 
 
 @given(outputs, st.integers(1, 9))
 def test_eager_decoder_is_the_same_for_any_split(tokens, size):
     def read(size):
-        decoder = EagerDecoder(VOCABULARY, Offer(any_function=True))
-        texts = [text for i in range(0, len(tokens), size) for _, text in decoder.feed(tokens[i : i + size])]
-        return decoder.damage or "".join(texts), decoder.transcript.calls
+        parser = EagerParser(VOCABULARY, ToolSet(any_function=True))
+        events = [event for i in range(0, len(tokens), size) for event in parser.feed(tokens[i : i + size])]
+        halts = [event.fault for event in events if isinstance(event, Halt)]
+        return halts or text_in(events, *Kind), parser.progress.calls
 
     assert read(size) == read(10**6)
 

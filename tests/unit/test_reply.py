@@ -4,15 +4,15 @@ import asyncio
 import gc
 import json
 import weakref
+from types import SimpleNamespace
 
 import pytest
 
 from cpu_rig import model
 from support.harmony import NAMELESS_CALL, SOUND_CALL, TOOLS
-from support.turns import VOCABULARY
-from trtllm_harmony_fix.api import reply
-from trtllm_harmony_fix.api.chat import ChatWriter
-from trtllm_harmony_fix.api.options import chat_rules
+from support.turns import CHECKER, VOCABULARY, options_of
+from trtllm_harmony_fix.api.chat_reply import ChatStyle, ChatWriter
+from trtllm_harmony_fix.serving import asgi, reply
 from trtllm_harmony_fix.turn.engine import Step
 from trtllm_harmony_fix.turn.runner import Turn
 
@@ -20,7 +20,7 @@ from trtllm_harmony_fix.turn.runner import Turn
 class GatedEngine:
     """Silent, as in a long prefill, until its gate opens."""
 
-    can_resubmit = False
+    can_resubmit = speculates = False
 
     def __init__(self, output):
         self.output, self.gate, self.running = output, asyncio.Event(), False
@@ -39,9 +39,7 @@ class GatedEngine:
 
 async def exchange(engines, stream, on_frame=lambda count: None, leaves=None):
     fields, frames, outcomes = {"model": "m", "tools": TOOLS, "stream": stream}, [], []
-    turns = [Turn(engine, VOCABULARY, chat_rules(fields), resumes=2) for engine in engines]
-    for turn in turns:
-        turn.start()
+    turns = [Turn(engine, VOCABULARY, options_of(fields), CHECKER) for engine in engines]
 
     async def receive():
         await (leaves or asyncio.Event()).wait()
@@ -51,9 +49,9 @@ async def exchange(engines, stream, on_frame=lambda count: None, leaves=None):
         frames.extend(filter(None, message.get("body", b"").decode().split("\n\n")))
         on_frame(len(frames))
 
-    writer = ChatWriter(fields, turns, reply.PromptUsage())
-    response = await reply.Reply(turns, writer, lambda _, turn: outcomes.append(turn.history.outcome)).response(receive)
-    await response({"type": "http"}, receive, send)
+    writer = ChatWriter(ChatStyle("m"), SimpleNamespace(prompt_tokens=0, cached_tokens=0))
+    answer = reply.Reply(turns, writer, lambda _, turn: outcomes.append(turn.history.outcome), lambda: asyncio.sleep(0))
+    await asgi.while_connected(answer({"type": "http", "path": asgi.CHAT}, receive, send), receive)
     for _ in range(10):
         await asyncio.sleep(0)
     assert asyncio.all_tasks() == {asyncio.current_task()} and not any(engine.running for engine in engines)
@@ -85,5 +83,6 @@ def test_nothing_outlives_a_request(stream, output, leaves, expected):
 def test_one_failed_choice_fails_the_reply_and_stops_the_others(stream):
     failing, waiting = GatedEngine(NAMELESS_CALL), GatedEngine(SOUND_CALL)
     failing.gate.set()
-    frames, _, _ = asyncio.run(exchange([failing, waiting], stream))
+    frames, outcomes, _ = asyncio.run(exchange([failing, waiting], stream))
+    assert outcomes == ["unrecoverable", "cancelled"]
     assert "missing_recipient" in frames[-2 if stream else -1] and not any("tool_calls" in frame for frame in frames)

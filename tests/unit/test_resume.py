@@ -133,11 +133,10 @@ def test_usage_and_max_tokens_count_the_tokens_kept():
     assert (exhausted.result.finish_reason, len(exhausted.engine.prefixes)) == ("length", 1)
 
 
-def test_a_resume_that_does_not_fit_names_the_setting():
-    error = play(NAMELESS_CALL, ROME_MODEL, room=5).error
-    assert (
-        error.fault.code == "resume_too_long" and "max_num_tokens" in str(error) and "missing_recipient" in str(error)
-    )
+def test_a_resume_that_does_not_fit_ends_in_length():
+    played = play(NAMELESS_CALL, ROME_MODEL, room=5)
+    assert (played.result.finish_reason, played.result.reasoning, played.calls) == ("length", "Need the weather.", [])
+    assert played.faults == ["irregular_header", "missing_recipient", "resume_too_long"]
 
 
 def test_a_loop_in_the_header_is_caught_within_64_tokens():

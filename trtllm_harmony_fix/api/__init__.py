@@ -1,1 +1,1 @@
-"""OpenAI's formats: request options in; chunks, events and errors out."""
+"""The dialects: a body in, a Request out; events in, SSE or a whole reply out."""

@@ -1,36 +1,53 @@
-"""Reads a request's JSON body, within limits, for code that runs before the route does."""
+"""Reads a request's body, within limits, into a pydantic model. A bad value is a BadRequest that names the field."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
-from starlette.types import Message, Receive
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from .errors import BadRequest
 
 MAX_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 100
+M = TypeVar("M", bound=BaseModel)
+_EXPECTED = {
+    "bool": "true or false",
+    "int": "an integer",
+    "float": "a number",
+    "finite": "a finite number",
+    "string": "a string",
+    "list": "an array",
+    "dict": "an object",
+    "model": "an object",
+}
 
 
-class ClientGone(Exception):
-    pass
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_absent(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
 
 
-async def read_bytes(receive: Receive, limit: int | None = MAX_BYTES) -> bytes:
-    chunks, size = [], 0
-    while (message := await receive())["type"] == "http.request":
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        if limit and size > limit:
-            raise BadRequest(None, f"The body is larger than {limit >> 20} MiB.", code="request_too_large")
-        if not message.get("more_body"):
-            return b"".join(chunks)
-    raise ClientGone
+def validated(model: type[M], given: Any, within: str = "") -> M:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        first = error.errors(include_url=False, include_input=False)[0]
+    path = within + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
+    problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must").rstrip(".")
+    if first["type"].endswith(("_type", "_parsing", "_from_float", "_number")):
+        problem = f"must be {_EXPECTED.get(first['type'].partition('_')[0], 'of another type')}"
+    problem = {"missing": "is missing", "extra_forbidden": "is not a known field"}.get(first["type"], problem)
+    raise BadRequest(path.lstrip(".") or None, f"{problem}.")
 
 
 def parse_object(raw: bytes) -> dict[str, Any]:
     too_deep = BadRequest(None, f"The body is nested more than {MAX_DEPTH} deep.", code="request_too_deep")
     try:
-        body = json.loads(raw)
+        body = json.loads(raw, object_hook=lambda parsed: parsed)  # running Python lets other threads have a turn
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
@@ -39,17 +56,31 @@ def parse_object(raw: bytes) -> dict[str, Any]:
         raise BadRequest(None, "The body must be a JSON object.", code="invalid_json")
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):
-        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
-        if not (level := [child for child in children if isinstance(child, dict | list)]):
+        if not (level := [child for node in level for child in _mended_containers(node)]):
             return body
     raise too_deep
 
 
-def replaying(raw: bytes, receive: Receive) -> Receive:
-    """Give the route a body that was already read, and then the client's disconnect."""
-    unread: list[Message] = [{"type": "http.request", "body": raw, "more_body": False}]
+def _mended_containers(node: Any) -> list[Any]:
+    """Replaces half a surrogate pair, which no later step can encode, in the node's own keys and strings."""
+    containers = []
+    if isinstance(node, dict) and not all(map(str.isascii, node)):
+        mended = {_whole_characters(key): value for key, value in node.items()}
+        node.clear()
+        node.update(mended)
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        if isinstance(child, str):
+            if not child.isascii():
+                node[key] = _whole_characters(child)
+        elif isinstance(child, (dict, list)):
+            containers.append(child)
+    return containers
 
-    async def receive_again() -> Message:
-        return unread.pop() if unread else await receive()
 
-    return receive_again
+def _whole_characters(text: str) -> str:
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def compact(value: object) -> str:
+    """In ASCII, since some clients split lines at U+2028."""
+    return json.dumps(value, separators=(",", ":"))

@@ -1,30 +1,52 @@
-"""Errors, in the shape that OpenAI's clients raise on."""
+"""An error on its way to a client, and its shape in OpenAI's and Anthropic's APIs."""
 
 from typing import Any
 
-from fastapi.responses import JSONResponse
-
+from ..turn.engine import PromptTooLong, Refusal
 from ..turn.result import TurnError
+
+_ANTHROPIC_TYPES = {404: "not_found_error", 500: "api_error"}
 
 
 class BadRequest(Exception):
-    def __init__(self, param: str | None, problem: str, *, code: str = "invalid_value") -> None:
-        super().__init__(f"`{param}` {problem}" if param else problem)
-        self.param, self.code = param, code
+    def __init__(self, param: str | None, problem: str, *, code: str = "invalid_value", status: int = 400) -> None:
+        super().__init__(f"`{param}` {problem}" if param and problem[0].islower() else problem)
+        self.param, self.code, self.status = param, code, status
 
 
-def error_body(error: BadRequest | TurnError) -> dict[str, Any]:
-    if isinstance(error, BadRequest):
-        return {"error": _error(error, "invalid_request_error", error.param, error.code)}
-    return {"error": _error(error, "server_error", None, error.fault.code)}
+Failure = BadRequest | Refusal | PromptTooLong | TurnError
+FAILURES = (BadRequest, Refusal, PromptTooLong, TurnError)
 
 
-def error_response(error: BadRequest | TurnError) -> JSONResponse:
-    is_ours = isinstance(error, TurnError)
-    headers = {} if isinstance(error, TurnError) and error.retry_may_help else {"x-should-retry": "false"}
-    return JSONResponse(error_body(error), 500 if is_ours else 400, headers)
+def status_of(error: Failure) -> int:
+    return error.status if isinstance(error, BadRequest) else 500 if isinstance(error, TurnError) else 400
 
 
-def _error(error: Exception, kind: str, param: str | None, code: str) -> dict[str, Any]:
-    message = str(error).encode(errors="backslashreplace").decode()  # it may quote a lone surrogate
-    return {"message": message, "type": kind, "param": param, "code": code}
+def openai_error(error: Failure) -> dict[str, Any]:
+    message, param = str(error), None
+    if isinstance(error, PromptTooLong):
+        # Agents compact their history on these very words.
+        code, param = "context_length_exceeded", "messages"
+        message = (
+            f"This model's maximum context length is {error.limit} tokens. However, your messages resulted in "
+            f"{error.tokens} tokens{' or more' * error.is_estimate}. Please reduce the length of the messages. "
+            f"The server's {error.setting} sets this limit."
+        )
+    elif isinstance(error, Refusal):
+        code, param, message = "request_refused", error.field, f"The engine refused the request: {error}"
+    elif isinstance(error, BadRequest):
+        code, param = error.code, error.param
+    else:
+        code = error.fault.code
+    kind = "server_error" if isinstance(error, TurnError) else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def anthropic_error(error: Failure) -> dict[str, Any]:
+    details = openai_error(error)["error"]
+    message, kind = details["message"], _ANTHROPIC_TYPES.get(status_of(error), "invalid_request_error")
+    if isinstance(error, PromptTooLong):
+        message = f"prompt is too long: {error.tokens} tokens > {error.limit} maximum"
+    elif isinstance(error, TurnError):
+        message = f"{error.fault.code}: {message}"
+    return {"type": "error", "error": {"type": kind, "message": message, "code": details["code"]}}

@@ -1,104 +1,76 @@
-"""Reads the earlier turns of a conversation, in the many forms that clients send, into one plain form for each API."""
+"""The earlier turns of a conversation, as both of OpenAI's APIs send them."""
 
-import json
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
+from ..harmony.prompt import Entry, Role
+from .body import Model
+from .content import arguments_text, reasoning_in, text_of
 from .errors import BadRequest
-from .options import Fields, get, objects, tool_name
-from .responses_items import FREE_FORM_PARAMETER
-from .responses_options import flat_name
+from .tools import FREE_FORM_PARAMETER, flat_name
 
-Entry = dict[str, Any]
+_CALL_PARTS = ("function_call", "tool_call", "tool_use")  # LangChain repeats `tool_calls` among the content
 
 
-def text_of(content: Any) -> str:
-    """gpt-oss reads only text. Anything else leaves a mark, so that the model knows that something was there."""
-    if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, list) and all(isinstance(p, str) or (isinstance(p, dict) and _is_part(p)) for p in content):
-        return "\n".join(part if isinstance(part, str) else _part_text(part) for part in content)
-    return json.dumps(content, ensure_ascii=False)
+class PastCall(Model):
+    name: str
+    namespace: str | None = None
+    arguments: Any = None
+    input: Any = None  # of a free-form tool
+
+    def entry(self, call_id: str) -> Entry:
+        arguments = self.arguments if self.input is None else {FREE_FORM_PARAMETER: self.input}
+        return Entry(Role.CALL, arguments_text(arguments), call_id, flat_name(self.name, self.namespace))
 
 
-def _is_part(part: Fields) -> bool:
-    return isinstance(part.get("type"), str) or isinstance(part.get("text"), str)
+class ToolCall(Model):
+    id: str | int = ""
+    function: PastCall | None = None
+    custom: PastCall | None = None
 
 
-def _part_text(part: Fields) -> str:
-    text = part.get("text", part.get("refusal"))
-    return text if isinstance(text, str) else f"[{part.get('type')} omitted]"
+class Message(Model):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: Any = None
+    name: str = ""
+    tool_call_id: str | int = ""
+    tool_calls: list[ToolCall] | None = None
+    function_call: PastCall | None = None
+    refusal: Any = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    thinking: Any = None
+
+    def entries(self, within: str) -> Iterator[Entry]:
+        if self.role in ("tool", "function"):
+            yield Entry(Role.RESULT, text_of(self.content), str(self.tool_call_id), self.name)
+        elif self.role != "assistant":
+            yield Entry(Role.USER if self.role == "user" else Role.DEVELOPER, text_of(self.content))
+        else:
+            yield from self._said()
+            for index, call in enumerate(self.tool_calls or ()):
+                if not (made := call.function or call.custom):
+                    raise BadRequest(f"{within}.tool_calls[{index}].function.name", "is missing.")
+                yield made.entry(str(call.id))
+            if self.function_call and not self.tool_calls:
+                yield self.function_call.entry("")
+
+    def _said(self) -> Iterator[Entry]:
+        content, thoughts = self.content, list[Any]()
+        if isinstance(content, list):
+            thoughts = [text for part in content if (text := reasoning_in(part))]
+            content = [part for part in content if reasoning_in(part) is None and not self._repeats_a_call(part)]
+        thoughts = thoughts or [detail.get("text") or detail.get("summary") for detail in self.reasoning_details or ()]
+        # Clients send the same reasoning under several names.
+        reasoning = self.reasoning or self.reasoning_content or self.thinking or list(filter(None, thoughts))
+        yield Entry(Role.REASONING, reasoning_in(reasoning) or text_of(reasoning))
+        yield Entry(Role.ASSISTANT, text_of(content) or text_of(self.refusal))
+
+    def _repeats_a_call(self, part: Any) -> bool:
+        return bool(self.tool_calls) and isinstance(part, dict) and part.get("type") in _CALL_PARTS
 
 
-def chat_messages(fields: Fields) -> list[Entry]:
-    return [_chat_message(message, f"messages[{index}]") for index, message in enumerate(objects(fields, "messages"))]
-
-
-def _chat_message(given: Fields, within: str) -> Entry:
-    if not (role := get(given, "role", str, within)):
-        raise BadRequest(f"{within}.role", "is missing.")
-    message: Entry = {"role": "tool" if role == "function" else role, "content": text_of(given.get("content"))}
-    message |= {key: value for key in ("name", "tool_call_id") if (value := get(given, key, str, within))}
-    if role != "assistant":
-        return message
-    message["content"] = message["content"] or text_of(given.get("refusal"))
-    # Replies carry it under both names, and upstream would render each.
-    if reasoning := text_of(given.get("reasoning") or given.get("reasoning_content")):
-        message["reasoning"] = reasoning
-    calls = objects(given, "tool_calls")
-    if calls or not message["content"].strip():  # upstream fails on a message that has neither key nor text
-        message["tool_calls"] = [_chat_call(call, f"{within}.tool_calls[{index}]") for index, call in enumerate(calls)]
-    return message
-
-
-def _chat_call(call: Fields, within: str) -> Entry:
-    function = get(call, "function", dict, within) or {}
-    plain = {"name": tool_name(function, f"{within}.function"), "arguments": text_of(function.get("arguments")) or "{}"}
-    return {"id": get(call, "id", str, within) or "", "type": "function", "function": plain}
-
-
-def responses_input(fields: Fields) -> list[Entry]:
-    """Messages, reasoning, function calls and their outputs: the four kinds of item that upstream can render."""
-    if isinstance(text := fields.get("input"), str):
-        return [{"type": "message", "role": "user", "content": text}]
-    if not isinstance(text, list):
-        raise BadRequest("input", "must be a string or an array of items.")
-    read = (_item(item, f"input[{index}]") for index, item in enumerate(objects(fields, "input")))
-    items, call_follows = [item for item in read if item], False
-    for item in reversed(items):
-        if item["type"] == "message" and item["role"] == "assistant":
-            item["phase"] = "commentary" if call_follows else "final_answer"
-        elif item["type"] != "reasoning":
-            call_follows = item["type"] == "function_call"
-    return items
-
-
-def _item(item: Fields, within: str) -> Entry | None:
-    kind = get(item, "type", str, within) or "message"
-    if kind == "message":
-        if (role := item.get("role")) not in ("user", "assistant", "system", "developer"):
-            raise BadRequest(f"{within}.role", "must be user, assistant, system or developer.")
-        return {"type": "message", "role": role, "content": text_of(item.get("content"))}
-    if kind == "reasoning":
-        return _reasoning(text_of(item.get("content") or item.get("summary")))
-    if kind == "web_search_call":
-        return _reasoning(f"Web search: {text_of(item.get('action'))}")
-    if kind not in ("function_call", "custom_tool_call", "function_call_output", "custom_tool_call_output"):
-        raise BadRequest(
-            f"{within}.type", f"is {kind!r}, which cannot be shown to gpt-oss. Send the item's text instead."
-        )
-    if not (call_id := get(item, "call_id", str, within)):
-        raise BadRequest(f"{within}.call_id", "is missing.")
-    if kind.endswith("_output"):
-        return {"type": "function_call_output", "call_id": call_id, "output": text_of(item.get("output"))}
-    return {"type": "function_call", "call_id": call_id, **as_function(item, within)}
-
-
-def as_function(call: Fields, within: str = "") -> Entry:
-    """A call's name and arguments as the model knows them."""
-    arguments = {FREE_FORM_PARAMETER: call["input"]} if "input" in call else call.get("arguments")
-    name = flat_name(tool_name(call, within), get(call, "namespace", str, within))
-    return {"name": name, "arguments": text_of(arguments) or "{}"}
-
-
-def _reasoning(text: str) -> Entry | None:
-    return {"type": "reasoning", "content": [{"type": "reasoning_text", "text": text}]} if text else None
+def split_prefill(entries: Sequence[Entry]) -> tuple[Sequence[Entry], str]:
+    """Take off the assistant's last text, for the model to go on from."""
+    return (entries[:-1], entries[-1].text) if entries and entries[-1].role is Role.ASSISTANT else (entries, "")

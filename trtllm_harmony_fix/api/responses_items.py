@@ -1,63 +1,62 @@
-"""The output items of /v1/responses, each in its finished form."""
+"""Reads the items of /v1/responses, the client's and our own, as entries of a conversation."""
 
-import json
-import uuid
-from collections.abc import Mapping
+import base64
+from collections.abc import Sequence
 from typing import Any
 
-from ..harmony import json_text
-from ..harmony.tools import Call
-from .responses_options import Declared
+from ..harmony.prompt import Entry, Role
+from .body import Model, validated
+from .content import reasoning_in, text_of
+from .errors import BadRequest
+from .history import Message, PastCall
+from .store import Store
 
-Item = dict[str, Any]
-FREE_FORM_PARAMETER = "input"
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{uuid.uuid4().hex}"
-
-
-def text_part(text: str, *, is_reasoning: bool) -> Item:
-    if is_reasoning:
-        return {"type": "reasoning_text", "text": text}
-    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+# `encrypted_content` only has to come back intact. Ours says that it is not encrypted.
+_PACKED = "plain.v1."
 
 
-def empty_text_item(*, is_reasoning: bool) -> Item:
-    if is_reasoning:
-        return {"id": new_id("rs"), "type": "reasoning", "summary": [], "content": [], "status": "in_progress"}
-    return {"id": new_id("msg"), "type": "message", "role": "assistant", "content": [], "status": "in_progress"}
+class _Item(Model):
+    type: str | None = None
+    id: str = ""
+    call_id: str = ""
+    output: Any = None
+    encrypted_content: str = ""
 
 
-def call_item(call: Call, declared: Mapping[str, Declared]) -> Item:
-    if call.name not in declared:
-        return _web_search_item(call)
-    tool = declared[call.name]
-    item = {"call_id": new_id("call"), "name": tool.fields["name"], "status": "completed"}
-    if tool.namespace:
-        item["namespace"] = tool.namespace
-    if tool.tool.takes_text:
-        return {"id": new_id("ctc"), "type": "custom_tool_call", "input": _free_form(call.arguments), **item}
-    return {"id": new_id("fc"), "type": "function_call", "arguments": call.arguments, **item}
+def packed(reasoning: str) -> str:
+    return _PACKED + base64.urlsafe_b64encode(reasoning.encode()).decode()
 
 
-def _object_in(arguments: str) -> dict[str, Any]:
-    return dict(json.loads(arguments, parse_int=str)) if json_text.arguments_in(arguments) == arguments else {}
+def entries_of(given: dict[str, Any], within: str, store: Store | None) -> Sequence[Entry]:
+    item = validated(_Item, given, within)
+    kind = item.type or ("item_reference" if item.id and "role" not in given else "message")
+    if kind == "message":
+        return list(validated(Message, given, within).entries(within))
+    if kind in ("reasoning", "item_reference"):
+        if text := _unpacked(item.encrypted_content, within) or reasoning_in(given):
+            return [Entry(Role.REASONING, text)]
+        found = store.item(item.id) if store else None
+        # The model can do without reasoning that we have forgotten, but not without its own words and calls.
+        if found is None and kind != "reasoning" and not item.id.startswith("rs_"):
+            message = f"Item with id '{item.id}' not found. Send the item itself, or set `store` to false."
+            raise BadRequest(within, message, code="not_found", status=404)
+        return found or ()
+    if kind == "web_search_call":
+        return [Entry(Role.REASONING, f"Web search: {text_of(given.get('action'))}")]
+    if kind.endswith("_output"):
+        return [Entry(Role.RESULT, text_of(item.output), item.call_id or item.id, text_of(given.get("name")))]
+    if not kind.endswith("_call"):
+        raise BadRequest(f"{within}.type", f"is {kind!r}, which cannot be shown to gpt-oss. Send its text instead.")
+    if kind not in ("function_call", "custom_tool_call"):  # another server's tool, such as `shell` or `mcp`
+        arguments = next(filter(None, map(given.get, ("arguments", "action", "operation", "code"))), None)
+        given = {"name": given.get("name") or kind.removesuffix("_call"), "arguments": arguments}
+    call = validated(PastCall, given, within).entry(item.call_id or item.id)
+    return [call] if item.output is None else [call, Entry(Role.RESULT, text_of(item.output), call.call_id)]
 
 
-def _free_form(body: str) -> str:
-    """The prompt can describe such a tool only as a function of one string, so the model may write either form."""
-    wrapped = _object_in(body)
-    text = wrapped.get(FREE_FORM_PARAMETER)
-    return text if isinstance(text, str) and len(wrapped) == 1 else body
-
-
-def _web_search_item(call: Call) -> Item:
-    given = _object_in(call.arguments)
-    query, url = (f"cursor:{given.get(key, '')}" for key in ("query", "url"))  # the prefix is upstream's
-    actions = {
-        "browser.search": {"type": "search", "query": query},
-        "browser.open": {"type": "open_page", "url": url},
-        "browser.find": {"type": "find_in_page", "url": url, "pattern": str(given.get("pattern", ""))},
-    }
-    return {"id": new_id("ws"), "type": "web_search_call", "action": actions[call.name], "status": "completed"}
+def _unpacked(value: str, within: str) -> str:
+    """Another server's value cannot be read, so the item's other fields must do."""
+    try:
+        return base64.b64decode(value[len(_PACKED) :], b"-_", True).decode() if value.startswith(_PACKED) else ""
+    except ValueError:
+        raise BadRequest(f"{within}.encrypted_content", "was changed. Send it back as it came.") from None

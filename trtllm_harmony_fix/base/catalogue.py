@@ -4,18 +4,21 @@ from dataclasses import dataclass
 
 _UPSTREAM = "https://github.com/NVIDIA/TensorRT-LLM"
 GUARD_NEEDS = ("serve.openai_server:OpenAIServer",)
-_GENERATE = "llmapi.llm:BaseLLM.generate_async(inputs, sampling_params, streaming)"
-_ADAPTER = "serve.harmony_adapter:get_harmony_adapter"
+_ENGINE = (
+    "llmapi.llm:BaseLLM.generate_async(inputs, sampling_params, streaming)",
+    "serve.openai_protocol:ChatCompletionRequest.to_sampling_params()"
+    " | serve.openai_protocol.chat:ChatCompletionRequest.to_sampling_params()",
+)
 
 
 @dataclass(frozen=True)
 class Hook:
     name: str
-    module: str  # under `hooks`; its `install(patcher)` applies the hook
     target: str
     reason: str
     link: str
     removal: str
+    module: str = ""  # under `hooks`, with an `install`. Without one, the hook is a switch in the middleware.
     needs: tuple[str, ...] = ()  # beyond what the guard needs, in the notation of shapes.py
 
     @property
@@ -26,65 +29,52 @@ class Hook:
 HOOKS = (
     Hook(
         name="chat",
-        module="server.chat",
-        target="OpenAIServer.chat_harmony, BaseLLM.generate_async",
+        target="POST /v1/chat/completions",
         reason="A damaged header, or the last step of a stream, loses a call with HTTP 200.",
         link=f"{_UPSTREAM}/issues/16377",
         removal="Upstream reads every token, and recovers or reports a damaged call.",
-        needs=(
-            "async serve.openai_server:OpenAIServer.chat_harmony(request, raw_request)",
-            _GENERATE,
-            _ADAPTER,
-        ),
+        needs=_ENGINE,
     ),
     Hook(
         name="responses",
-        module="server.responses",
-        target="OpenAIServer.openai_responses, BaseLLM.generate_async",
+        target="/v1/responses, and its store",
         reason="It streams one token of each step and no call, and reads a call on `analysis` as reasoning.",
         link=f"{_UPSTREAM}/issues/16377",
         removal="Upstream streams every token and call there, and recovers or reports a damaged one.",
-        needs=(
-            "async serve.openai_server:OpenAIServer.openai_responses(request, raw_request)",
-            "async serve.responses_utils:ConversationHistoryStore.store_response(resp, resp_msgs, prev_resp_id)",
-            "async serve.responses_utils:ConversationHistoryStore.get_conversation_history()",
-            _GENERATE,
-            _ADAPTER,
-        ),
+        needs=_ENGINE,
+    ),
+    Hook(
+        name="messages",
+        target="POST /v1/messages and /v1/messages/count_tokens",
+        reason="No release serves Anthropic's API for gpt-oss, so Claude Code cannot use it.",
+        link=f"{_UPSTREAM}/pull/18289",
+        removal="Upstream serves it for gpt-oss, and loses no call there.",
+        needs=_ENGINE,
     ),
     Hook(
         name="request-fields",
-        module="server.request_fields",
-        target="OpenAIServer.__init__",
-        reason="Upstream refuses or ignores fields that agents send.",
+        target="unknown fields of a request",
+        reason="Upstream refuses fields that agents send. With this hook off, an unknown field is refused here too.",
         link=f"{_UPSTREAM}/pull/14290",
-        removal="Upstream honours tool_choice, strict and a thinking budget for gpt-oss under speculation.",
+        removal="The routes' hooks are not needed.",
     ),
     Hook(
         name="history",
-        module="server.history",
-        target="HarmonyAdapter.harmony_assistant_message, responses_utils._parse_response_input and its caller",
-        reason="Earlier reasoning, preambles and calls vanish from the prompt, or lose their channel.",
+        target="earlier reasoning in the prompt",
+        reason="Upstream drops the reasoning of a tool loop's earlier steps. With this hook off, so do we.",
         link="https://github.com/openai/harmony/issues/62",
-        removal="Upstream renders a conversation as the model wrote it.",
-        needs=(
-            "serve.harmony_adapter:HarmonyAdapter.harmony_assistant_message(assistant_msg, external_tools)",
-            "serve.responses_utils:_parse_response_input(input_msg, prev_responses)",
-            "serve.responses_utils:_construct_harmony_messages(request, prev_response, prev_msgs)",
-        ),
+        removal="The routes' hooks are not needed.",
     ),
     Hook(
         name="other-models",
-        module="server.other_models",
-        target="OpenAIServer.__init__",
+        target="other models' replies on chat and Responses",
         reason="Other models' calls can come back as text, with no sign in the log.",
         link=f"{_UPSTREAM}/issues/17917",
         removal="Upstream reports every such reply, streamed or not.",
     ),
     Hook(
         name="prometheus",
-        module="server.prometheus",
-        target="OpenAIServer.__init__",
+        target="GET /prometheus/metrics",
         reason="One scrape of /prometheus/metrics should show lost and repaired calls too.",
         link=f"{_UPSTREAM}/issues/16377",
         removal="No other hook is needed.",
@@ -114,17 +104,11 @@ HOOKS = (
     ),
     Hook(
         name="self-test",
-        module="server.self_test",
-        target="OpenAIServer.__init__",
+        target="one request at start-up",
         reason="/health and /v1/completions bypass Harmony, so neither can see a damaged call.",
         link=f"{_UPSTREAM}/issues/16377",
         removal="Upstream's own start-up check makes a tool call.",
-        needs=(
-            _GENERATE,
-            _ADAPTER,
-        ),
     ),
-    # After the self-test, whose request shows whether the engine runs in the server's own process.
     Hook(
         name="worker-entry",
         module="server.worker_entry",

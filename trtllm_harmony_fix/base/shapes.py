@@ -5,9 +5,6 @@ Alternatives are joined by ` | `.
 """
 
 import ast
-import functools
-import importlib
-import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -41,16 +38,6 @@ def _problem(need: str, lookup: Lookup) -> str | None:
     if missing := [wanted for wanted in parameters.split(", ") if wanted and wanted not in shape.parameters]:
         return f"{name} takes no {', '.join(missing)}"
     return None if shape.is_async == need.startswith("async ") else f"{name} is {'' if shape.is_async else 'not '}async"
-
-
-def live(module: str, path: Sequence[str]) -> Shape | None:
-    try:
-        found = functools.reduce(getattr, path, importlib.import_module(f"tensorrt_llm.{module}"))
-    except (ModuleNotFoundError, AttributeError):
-        return None
-    if not inspect.isfunction(found):
-        return Shape(None)
-    return Shape(inspect.signature(found).parameters, inspect.iscoroutinefunction(found))
 
 
 def in_source(module: str, path: Sequence[str]) -> Shape | None:

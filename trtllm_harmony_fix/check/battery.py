@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..api.rome import ROME_QUESTION, WEATHER_TOOL
 from ..base.files import BadInput, json_values, read_text
+from ..serving.rome import ROME_QUESTION, WEATHER_TOOL
 
 Api = Literal["chat", "responses"]
 Body = dict[str, Any]

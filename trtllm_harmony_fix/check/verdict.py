@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..api.lost_calls import CALL_MARKUP
-from ..api.options import BUDGET_FIELDS
+from ..api.fields import BUDGET_FIELDS
 from ..harmony import json_text
 from ..harmony.tokens import MARKERS
-from ..turn.repetition import RepetitionWatch
+from ..serving.other_models import CALL_MARKUP
+from ..turn.repetition import LoopLimits, RepetitionWatch
 from .battery import Body
 from .replies import Received
 
@@ -25,6 +25,7 @@ FAULTS = {
     "empty": "empty",
     "error": "error",
 }
+_LOOP_LIMITS = LoopLimits(prose=1500, data=7000)  # the probes ask for nothing that repeats
 _REFUSALS = (400, 404, 405, 422, 501)
 # TensorRT-LLM also answers 400 when it fails on the model's own output.
 _FAILED_ON_OUTPUT = re.compile(r"unexpected (token|EOS)|message header|Unknown (channel|recipient|role)", re.IGNORECASE)
@@ -58,7 +59,7 @@ def classify(request: Body, reply: Received, *, call_due: bool, may_be_cut: bool
 
 
 def _repeats(text: str) -> bool:
-    watch = RepetitionWatch()
+    watch = RepetitionWatch(_LOOP_LIMITS)
     watch.pieces.append(text)
     return bool(watch.repeated_characters())
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from ..api.capture import BadCapture, Capture
 from ..base.files import BadInput, read_json
+from ..serving.capture import BadCapture, Capture
 
 REPORT_FORMAT = "trtllm-harmony-report"
 

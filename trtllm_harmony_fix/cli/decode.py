@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ..base.terminal import shown
-from ..harmony.tools import Offer, Tool
+from ..harmony.tools import Tool, ToolSet
 from .explain import explain
 from .turn_files import read_entries
 
@@ -22,7 +22,7 @@ def decode(file: Path, tools: tuple[str, ...], as_json: bool) -> None:
     FILE is a capture, a JSON list of token ids, Harmony text, or a file of cases. Exits 1 if it holds a fault.
     """
     found_fault = False
-    for entry in read_entries(file, Offer(map(Tool, tools), any_function=not tools)):
+    for entry in read_entries(file, ToolSet(map(Tool, tools), any_function=not tools)):
         explanation = explain(entry.capture)
         summary = explanation.to_json()
         found_fault |= bool(summary["faults"])

@@ -11,12 +11,12 @@ from pathlib import Path
 import click
 import uvicorn
 
-from ..api.capture import Capture
-from ..api.replay import replay_app
-from ..api.rome import ROME_QUESTION, ROME_REQUEST
 from ..base.terminal import shown
 from ..check.client import Client
 from ..check.replies import read_chat
+from ..serving.capture import Capture
+from ..serving.replay import replay_app
+from ..serving.rome import ROME_QUESTION, ROME_REQUEST
 from .capture_files import read_captures
 from .explain import explain
 from .replay import listen

@@ -1,6 +1,7 @@
 """Runs a capture through the turn runner, and describes what happened for people or for programs."""
 
 import asyncio
+import contextlib
 import json
 import logging
 from collections.abc import Iterator
@@ -9,13 +10,14 @@ from typing import Any
 
 import click
 
-from ..api.capture import Capture
-from ..api.replay import replay_turn
 from ..base.terminal import shown
-from ..harmony.transcript import Kind, Text
+from ..harmony.events import Kind
+from ..serving.capture import Capture
 from ..turn.engine import Submission
-from ..turn.result import Result, TurnError
+from ..turn.recorded import RecordedEngine
+from ..turn.result import Event, Result, TurnError, text_in
 from ..turn.runner import Turn
+from ..turn.schemas import SchemaChecker
 
 _MAX_STEPS_SHOWN = 40
 _MAX_STEP_WIDTH = 400
@@ -26,7 +28,7 @@ class Explanation:
     capture: Capture
     turn: Turn
     submissions: list[Submission]
-    texts: list[Text]
+    events: list[Event]
     ending: Result | TurnError
 
     def to_json(self) -> dict[str, Any]:
@@ -34,7 +36,7 @@ class Explanation:
         outcome = self.turn.history.outcome
         return {
             "outcome": outcome and outcome.value,
-            "reasoning": "".join(text for kind, text in self.texts if kind is Kind.REASONING) or None,
+            "reasoning": text_in(self.events, Kind.REASONING) or None,
             "content": (result and result.content) or None,
             "tool_calls": [{"name": c.name, "arguments": _parsed(c.arguments)} for c in result.calls] if result else [],
             "finish_reason": result and result.finish_reason,
@@ -77,15 +79,14 @@ class Explanation:
 def explain(capture: Capture) -> Explanation:
     logging.getLogger(__name__.partition(".")[0]).addHandler(logging.NullHandler())  # the explanation says it all
 
-    async def run() -> Explanation:
-        turn, engine = replay_turn(capture, capture.rules)
-        texts: list[Text] = []
+    engine, events = RecordedEngine(capture.attempts), list[Event]()
+    with contextlib.closing(SchemaChecker()) as checker:
+        turn = Turn(engine, capture.vocabulary(), capture.options, checker)
+        turn.start()
         try:
-            return Explanation(capture, turn, engine.submissions, texts, await turn.run(texts.extend))
+            return Explanation(capture, turn, engine.submissions, events, asyncio.run(turn.run(events.extend)))
         except TurnError as error:
-            return Explanation(capture, turn, engine.submissions, texts, error)
-
-    return asyncio.run(run())
+            return Explanation(capture, turn, engine.submissions, events, error)
 
 
 def _parsed(arguments: str) -> Any:

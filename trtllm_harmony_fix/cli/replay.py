@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 import uvicorn
 
-from ..api.capture import Capture
-from ..api.replay import replay_app
 from ..base.files import BadInput
 from ..base.log import show_log
 from ..base.terminal import shown
+from ..serving.capture import Capture
+from ..serving.replay import replay_app
 from .capture_files import read_captures
 
 

@@ -13,7 +13,6 @@ import click
 import psutil
 
 from .. import __version__
-from ..api.capture import Capture
 from ..base import installed
 from ..base.checkpoint import local_folder
 from ..base.files import BadInput, write_file
@@ -24,6 +23,7 @@ from ..launch.examination import examine
 from ..launch.plan import Plan
 from ..launch.recipes import draft_of
 from ..launch.redaction import Redactor
+from ..serving.capture import Capture
 from .capture_files import REPORT_FORMAT, read_captures
 from .running import Running, running_server
 from .serve_arguments import PASS_THROUGH, plan_of

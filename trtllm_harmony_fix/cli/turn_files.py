@@ -5,15 +5,15 @@ import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ..api import options
-from ..api.capture import Capture
+from ..api.chat_request import parse_chat
 from ..api.errors import BadRequest
 from ..base.files import BadInput, json_values, read_text
 from ..harmony.tokens import BANG, MARKERS, START, Vocabulary
-from ..harmony.tools import Offer
+from ..harmony.tools import ToolSet
 from ..launch.vocabulary import SET_IT, provide_vocabulary
+from ..serving.capture import Capture
 from ..turn.engine import Step
-from ..turn.rules import Rules
+from ..turn.options import TurnOptions
 from .capture_files import captures_in
 
 _TOKEN_OF = {marker: token for token, marker in MARKERS.items()}
@@ -54,7 +54,7 @@ def encode_harmony(text: str, vocabulary: Vocabulary) -> list[int]:
     return tokens
 
 
-def read_entries(path: Path, offer: Offer) -> list[Entry]:
+def read_entries(path: Path, offer: ToolSet) -> list[Entry]:
     """`offer` applies to token ids and text, which say nothing of the request."""
     text = read_text(path)
     looks_like_json = text.lstrip()[0] in "{[" and not re.search(rf"(?:{_MARKER})\s*$", text)
@@ -73,7 +73,7 @@ def read_entries(path: Path, offer: Offer) -> list[Entry]:
     return [entry for line, value in values for entry in _entries(path, line, value, offer)]
 
 
-def _entries(path: Path, line: int, value: Any, offer: Offer) -> list[Entry]:
+def _entries(path: Path, line: int, value: Any, offer: ToolSet) -> list[Entry]:
     if isinstance(value, list):
         for index, token in enumerate(value):
             if type(token) is not int or token < 0:
@@ -92,19 +92,21 @@ def _entries(path: Path, line: int, value: Any, offer: Offer) -> list[Entry]:
 
 
 def _case(case: dict[str, Any]) -> Capture:
-    if (output := options.get(case, "output", str)) is None:
-        raise BadRequest("output", "is missing.")
+    if not isinstance(output := case.get("output"), str):
+        raise BadRequest("output", "is missing." if output is None else "must be a string.")
     if (finish := case.get("engine_finish", "stop")) not in ("stop", "length"):
         raise BadRequest("engine_finish", 'must be "stop" or "length".')
-    tools = [tool if "function" in tool else {"function": tool} for tool in options.objects(case, "tools")]
-    request = {key: case.get(key) for key in ("tool_choice", "response_format")} | {"tools": tools}
-    return _one_attempt(options.chat_rules(request), encode_harmony(output, load_vocabulary()), finish)
+    request = {key: case.get(key) for key in ("tools", "tool_choice", "response_format")}
+    if isinstance(tools := request["tools"], list):  # a case gives a tool's fields alone
+        request["tools"] = [{"function": t} if isinstance(t, dict) and "function" not in t else t for t in tools]
+    options = parse_chat(request | {"messages": [{"role": "user"}]}, "").request.options
+    return _one_attempt(options, encode_harmony(output, load_vocabulary()), finish)
 
 
-def _raw_turn(tokens: list[int], offer: Offer) -> Capture:
+def _raw_turn(tokens: list[int], offer: ToolSet) -> Capture:
     role = [START, *load_vocabulary().encode("assistant")]  # the prompt's last tokens, which people often copy too
-    return _one_attempt(Rules(offer), tokens[len(role) :] if tokens[: len(role)] == role else tokens, "stop")
+    return _one_attempt(TurnOptions(offer), tokens[len(role) :] if tokens[: len(role)] == role else tokens, "stop")
 
 
-def _one_attempt(rules: Rules, tokens: list[int], finish: Literal["stop", "length"]) -> Capture:
-    return Capture.of(rules, [[Step(tokens, finish)]], load_vocabulary())
+def _one_attempt(options: TurnOptions, tokens: list[int], finish: Literal["stop", "length"]) -> Capture:
+    return Capture.of(options, [[Step(tokens, finish)]], load_vocabulary())

@@ -7,11 +7,12 @@ class Remedy(enum.Enum):
     RECOVER = "read on"  # the tokens have one reading
     STEER = "steer"  # the output is sound, but the request asks for something else
     RESUME = "resume, else fail"
+    CUT = "end in `length`"
     FAIL = "fail"
     REPORT = "log and count"
 
 
-_RECOVER, _STEER, _RESUME, _FAIL, _REPORT = Remedy
+_RECOVER, _STEER, _RESUME, _CUT, _FAIL, _REPORT = Remedy
 
 
 class Fault(enum.Enum):
@@ -32,13 +33,15 @@ class Fault(enum.Enum):
     TRAILING_BRACKETS = _RECOVER, "Closing brackets after a call's complete arguments were cut."
     CALL_AFTER_STOP = _RECOVER, "A further call followed the stop token, and was kept."
     TEXT_AFTER_STOP = _RECOVER, "Output after the stop token was dropped."
+    QUOTED_TOKEN = _RECOVER, "A framing token stood inside an answer or a JSON string, and was kept as its text."
     EXTRA_CALL = _RECOVER, "A further call was dropped, because parallel_tool_calls is false."
     BUDGET_NOT_ENFORCED = _RECOVER, "Reasoning ran past its budget, because the turn could not be submitted again."
+    SCHEMA_CHECK_FAILED = _RECOVER, "A value could not be checked against its schema, and was delivered as written."
 
     BUDGET_REACHED = _STEER, "The model's reasoning reached the request's budget."
     CALL_REQUIRED = _STEER, "The model did not make the call that tool_choice requires."
 
-    MISSING_RECIPIENT = _RESUME, "The model made a call with no readable tool name."
+    MISSING_RECIPIENT = _RESUME, "The model made a call, or wrote JSON that may be one, with no readable tool name."
     AMBIGUOUS_RECIPIENT = _RESUME, "The model named two different tools in one call."
     UNKNOWN_TOOL = _RESUME, "The model called a tool that the request did not offer."
     CALL_NOT_ALLOWED = _RESUME, "The model made a call although the request allows none."
@@ -50,8 +53,8 @@ class Fault(enum.Enum):
     REASONING_LOOP = _RESUME, "The model's reasoning repeated itself exactly, at length."
     INVALID_ANSWER = _RESUME, "The model's answer is not the JSON that the request asks for."
 
-    RESUME_TOO_LONG = _FAIL, "The turn was damaged, and resuming it needs a longer prompt than the engine accepts."
-    SCHEMA_CHECK_FAILED = _FAIL, "The model's output could not be checked against the request's schema."
+    RESUME_TOO_LONG = _CUT, "Resuming the turn needs a longer prompt than the engine accepts."
+    REQUEST_REFUSED = _FAIL, "The engine refused the request."
     ENGINE_ERROR = _FAIL, "The engine failed or dropped the request."
     INTERNAL_ERROR = _FAIL, "trtllm-harmony-fix itself failed."
 
@@ -62,3 +65,19 @@ class Fault(enum.Enum):
         self.meaning = meaning
         self.code = self.name.lower()
         self.is_steering = remedy is Remedy.STEER
+
+    @property
+    def is_damage(self) -> bool:
+        """False where the model's output was sound, and the request or this package is the cause."""
+        return not self.is_steering and self not in _SOUND
+
+
+_SOUND = frozenset(
+    {
+        Fault.EXTRA_CALL,
+        Fault.BUDGET_NOT_ENFORCED,
+        Fault.SCHEMA_CHECK_FAILED,
+        Fault.RESUME_TOO_LONG,
+        Fault.REQUEST_REFUSED,
+    }
+)

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .tools import Offer
+from .tokens import CHANNEL, CONSTRAIN, MARKERS
+from .tools import ToolSet
 
 # A header is one string, with lone surrogates for its special tokens: decoded text never holds one.
 CHANNEL_MARK, CONSTRAIN_MARK = "\ud800", "\ud801"
@@ -72,7 +73,7 @@ class _Field(NamedTuple):
     is_recipient: bool = False
 
 
-def read_header(text: str, offer: Offer, *, first: bool) -> Header:
+def read_header(text: str, offer: ToolSet, *, first: bool) -> Header:
     """`first` marks the turn's first message, whose role the prompt has already given."""
     fields = list(_fields(text, offer))
     words = {field.text for field in fields if field.kind is _Kind.KNOWN_WORD}
@@ -92,7 +93,7 @@ def read_header(text: str, offer: Offer, *, first: bool) -> Header:
 
 
 def split_message(
-    pieces: Sequence[str], offer: Offer, *, first: bool, started: bool, ends_in_call: bool
+    pieces: Sequence[str], offer: ToolSet, *, first: bool, started: bool, ends_in_call: bool
 ) -> tuple[Header, str]:
     """Find the header and body of a message that has no <|message|>. `pieces` holds its text, token by token."""
     text = "".join(pieces)
@@ -118,7 +119,7 @@ def split_message(
         body_start = junk_start if keeps_junk else len(before_brace)
     elif last_section == body_start == 0:
         header = read_header("", offer, first=first)
-    body = re.sub(f"[{_MARKS}]", "", text[body_start:])
+    body = text[body_start:].replace(CHANNEL_MARK, MARKERS[CHANNEL]).replace(CONSTRAIN_MARK, MARKERS[CONSTRAIN])
     return header, body.lstrip(" ") if body_start > last_section else body
 
 
@@ -130,7 +131,7 @@ def _after_leading_words(text: str, start: int, token_ends: set[int]) -> int:
     return max((end for _, end in words.regs[1:] if end in token_ends), default=start)
 
 
-def _author(text: str, offer: Offer) -> Author:
+def _author(text: str, offer: ToolSet) -> Author:
     author = _AUTHOR.match(text)
     if not author or _KNOWN_WORD.fullmatch(author["name"]) or "to=" in author["name"]:
         return Author.ASSISTANT
@@ -141,7 +142,7 @@ def _author(text: str, offer: Offer) -> Author:
     return Author.ASSISTANT
 
 
-def _fields(text: str, offer: Offer) -> Iterator[_Field]:
+def _fields(text: str, offer: ToolSet) -> Iterator[_Field]:
     position = 0
     while word := _NEXT_WORD.search(text, position):
         start, position = word.span()
@@ -166,7 +167,7 @@ def _known_words(text: str, start: int) -> list[_Field]:
     return [_Field(_Kind.KNOWN_WORD, word, start) for word in words]
 
 
-def _recipient(text: str, address: re.Match[str], offer: Offer) -> tuple[list[_Field], int]:
+def _recipient(text: str, address: re.Match[str], offer: ToolSet) -> tuple[list[_Field], int]:
     """What follows `to=` or `functions.`, and where it ends."""
     word = _WORD.match(text, address.end())
     assert word  # it may be empty
@@ -184,7 +185,7 @@ def _recipient(text: str, address: re.Match[str], offer: Offer) -> tuple[list[_F
     return [_Field(_Kind.OTHER_NAME, name, address.start(), is_recipient=True)], word.end()
 
 
-def _offered_name(text: str, start: int, offer: Offer) -> tuple[str, int] | None:
+def _offered_name(text: str, start: int, offer: ToolSet) -> tuple[str, int] | None:
     for name in offer.longest_first:
         if text.startswith(name, start) and (end := _NAME_END.match(text, start + len(name))):
             return name, end.end()

@@ -1,10 +1,11 @@
-"""The message that the decoder is in the middle of."""
+"""The message that the parser is in the middle of."""
 
 from dataclasses import dataclass, field
 
+from .events import Kind
 from .header import ANALYSIS, COMMENTARY, FINAL, Header, split_message
-from .tools import Offer
-from .transcript import Kind
+from .json_prefix import JsonPrefix
+from .tools import ToolSet
 
 
 @dataclass
@@ -17,23 +18,30 @@ class Message:
     header: Header | None = None
     pieces: list[str] = field(default_factory=list)
     may_stream_as: Kind | None = None  # until its first visible character decides
-    streaming_as: Kind | None = None
+    tool: str = ""  # the one that its header soundly addresses
+    streams_after: int | None = None  # the position past which it is a long call
+    json: JsonPrefix = field(default_factory=JsonPrefix)
     has_brace: bool = False
     interrupted: bool = False  # a stray special token came after some of the body
     garbled: bool = False  # the body is not quite what the model meant to write
+    _scanned: int | None = 0  # pieces
 
     @property
     def is_gap(self) -> bool:
         """So far it is only what came after the last message, with no sign of a header."""
         return not (self.first or self.started or self.marked)
 
-    @property
-    def is_mid_body(self) -> bool:
-        """More text can change nothing but its length."""
-        is_held = bool(self.header or self.has_brace) and not (self.may_stream_as or self.interrupted)
-        return is_held or self.streaming_as is not None
+    def scan(self) -> bool:
+        """Bring `json` up to date with a held body. False once that can no longer become a JSON object."""
+        if self._scanned is not None:
+            is_sound = self.json.extend("".join(self.pieces[self._scanned :]))
+            self._scanned = len(self.pieces) if is_sound else None
+        return self._scanned is not None
 
-    def split(self, offer: Offer, *, ends_in_call: bool) -> tuple[Header, str]:
+    def is_in_json_string(self, streaming_as: Kind | None) -> bool:
+        return bool(streaming_as or self.scan()) and self.json.is_in_string
+
+    def split(self, offer: ToolSet, *, ends_in_call: bool) -> tuple[Header, str]:
         if self.header:
             return self.header, "".join(self.pieces)
         return split_message(self.pieces, offer, first=self.first, started=self.started, ends_in_call=ends_in_call)

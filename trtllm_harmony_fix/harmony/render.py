@@ -1,15 +1,15 @@
-"""Writes the good part of a turn back as sound Harmony, to follow the prompt's `<|start|>assistant`."""
+"""Writes messages as the model writes them, each to follow a `<|start|>assistant`."""
 
 import re
 from collections.abc import Iterable, Sequence
 
+from .events import Kind, Segment
 from .tokens import CHANNEL, CONSTRAIN, END, MESSAGE, START, Vocabulary
-from .tools import Offer, Tool
-from .transcript import Kind, Passage
+from .tools import Tool, ToolSet
 
 Parts = Sequence[int | str]  # special token ids, and text
 
-BETWEEN_MESSAGES: Parts = (END, START, "assistant")
+ASSISTANT: Parts = (START, "assistant")
 NEW_MESSAGE: Parts = ()
 ANY_COMMENTARY: Parts = (CHANNEL, "commentary")
 ANY_FUNCTION: Parts = (CHANNEL, "commentary to=functions")  # no dot: it belongs to the next token, as in ".get"
@@ -26,15 +26,22 @@ def call_header(tool: Tool) -> Parts:
     return (CHANNEL, address, MESSAGE) if tool.takes_text else (CHANNEL, address + " ", CONSTRAIN, "json", MESSAGE)
 
 
-def opened(passage: Passage, offer: Offer) -> Parts:
-    if passage.kind is Kind.CALL:
-        return (*call_header(offer[passage.tool]), passage.text)
-    return (*HEADERS[passage.kind], _BANGS.sub("!", passage.text))  # a run left in the prompt seeds the next loop
+def header_of(segment: Segment, tools: ToolSet) -> Parts:
+    return call_header(tools[segment.tool]) if segment.kind is Kind.CALL else HEADERS[segment.kind]
 
 
-def closed(passages: Iterable[Passage], offer: Offer) -> Parts:
-    return [part for passage in passages for part in (*opened(passage, offer), *BETWEEN_MESSAGES)]
+def opened(segment: Segment, tools: ToolSet) -> Parts:
+    is_models_prose = segment.tokens and segment.kind is not Kind.CALL
+    # A run of "!" left in the prompt seeds the next loop.
+    return (*header_of(segment, tools), _BANGS.sub("!", segment.text) if is_models_prose else segment.text)
+
+
+def closed(segments: Iterable[Segment], tools: ToolSet) -> Parts:
+    return [part for segment in segments for part in (*opened(segment, tools), END, *ASSISTANT)]
 
 
 def tokens(parts: Parts, vocabulary: Vocabulary) -> list[int]:
-    return [token for part in parts for token in ([part] if isinstance(part, int) else vocabulary.encode(part))]
+    encoded: list[int] = []
+    for part in parts:
+        encoded += (part,) if isinstance(part, int) else vocabulary.encode(part)
+    return encoded

@@ -1,7 +1,10 @@
 """Harmony's special token ids, and the bytes of the ordinary ones."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
+
+from .encoder import encode_text
 
 BANG = 0  # "!", which is what argmax picks from NaN logits
 FIRST_SPECIAL = 199998
@@ -13,6 +16,7 @@ START = 200006
 END = 200007
 MESSAGE = 200008
 CALL = 200012
+VOCABULARY_SIZE = 201088
 
 STOP_TOKENS = frozenset({RETURN, CALL, END_OF_TEXT})
 MARKERS = {
@@ -33,32 +37,30 @@ def is_ordinary(token: int) -> bool:
 
 
 class Vocabulary:
-    """Looks up ordinary tokens, and remembers them. Share one between decoders."""
+    """Looks up ordinary tokens, and remembers them. Share one between parsers."""
 
     def __init__(self, token_bytes: Callable[[int], bytes], encode: Callable[[str], list[int]]) -> None:
         self._token_bytes = token_bytes
         self.encode = encode  # to ordinary tokens only: a marker in the text stays text
-        self.plain: dict[int, str] = {}  # tokens seen so far that are whole characters
-        self._others: dict[int, bytes] = {}
+        self.seen: dict[int, bytes] = {}  # never BANG, whose runs must be counted
+        self.plain: dict[int, str] = {}  # those of them that are whole characters
 
     @classmethod
     def of(cls, encoding: Any) -> "Vocabulary":
         """Wrap an openai-harmony encoding."""
+        encode_short = functools.lru_cache(256)(functools.partial(encode_text, encoding))  # headers' words recur
         return cls(
             lambda token: encoding.decode([token], errors="surrogateescape").encode(errors="surrogateescape"),
-            lambda text: encoding.encode(text, disallowed_special=()),
+            lambda text: list(encode_short(text)) if len(text) < 64 else encode_text(encoding, text),
         )
 
     def bytes_of(self, token: int) -> bytes:
-        if (text := self.plain.get(token)) is not None:
-            return text.encode()
-        if (raw := self._others.get(token)) is None:
-            raw = self._token_bytes(token)
-            text = raw.decode(errors="ignore")
-            if token != BANG and text.encode() == raw:  # runs of BANG must be counted, so it is never plain
+        if token == BANG:
+            return b"!"
+        if (raw := self.seen.get(token)) is None:
+            raw = self.seen[token] = self._token_bytes(token)
+            if (text := raw.decode(errors="ignore")).encode() == raw:
                 self.plain[token] = text
-            else:
-                self._others[token] = raw
         return raw
 
     def spell(self, token: int) -> str:

@@ -12,6 +12,7 @@ class Tool:
     strict: bool = False
     takes_text: bool = False  # its body is free text, not a JSON object
     built_in: bool = False  # addressed as `python` or `browser.search`, outside the `functions` namespace
+    description: str = ""
 
     @property
     def recipient(self) -> str:
@@ -24,7 +25,7 @@ class Call:
     arguments: str
 
 
-class Offer:
+class ToolSet:
     """The tools on offer, and what the request says about calling them."""
 
     def __init__(

@@ -1,8 +1,10 @@
 """Finds upstream's attributes by shape, replaces them, and puts them back."""
 
+import functools
 import importlib
+import inspect
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from ..base import shapes
@@ -24,8 +26,18 @@ def find(module: str, name: str) -> Any:
 
 
 def require(needs: Iterable[str]) -> None:
-    if problem := shapes.misfit(needs, shapes.live):
+    if problem := shapes.misfit(needs, _live_shape):
         raise DoesNotFit(problem)
+
+
+def _live_shape(module: str, path: Sequence[str]) -> shapes.Shape | None:
+    try:
+        found = functools.reduce(getattr, path, importlib.import_module(f"tensorrt_llm.{module}"))
+    except (ModuleNotFoundError, AttributeError):
+        return None
+    if not inspect.isfunction(found):
+        return shapes.Shape(None)
+    return shapes.Shape(inspect.signature(found).parameters, inspect.iscoroutinefunction(found))
 
 
 class Patcher:
@@ -56,10 +68,13 @@ class Installation:
         self._patchers.append(Patcher())
         return self._patchers[-1]
 
-    def apply(self, hooks: Iterable[Hook], skip: Collection[str]) -> None:
+    def apply(self, hooks: Iterable[Hook], skip: Collection[str], *context: Any) -> None:
+        """Each hook's `install` gets a Patcher, and then the context."""
         for hook in hooks:
-            if not self.is_applied(hook.name):
-                self.states[hook.name] = ("skipped", "--harmony-skip") if hook.name in skip else self._install(hook)
+            if hook.name in skip and not self.is_applied(hook.name):
+                self.states[hook.name] = "skipped", "--harmony-skip"
+            elif not self.is_applied(hook.name):
+                self.states[hook.name] = self._install(hook, *context)
 
     def is_applied(self, name: str) -> bool:
         return self.states.get(name, ("",))[0] == "applied"
@@ -69,11 +84,12 @@ class Installation:
             self._patchers.pop().undo()
         self.states.clear()
 
-    def _install(self, hook: Hook) -> tuple[str, str]:
+    def _install(self, hook: Hook, *context: Any) -> tuple[str, str]:
         patcher = self.new_patcher()
         try:
             require(hook.needs)
-            importlib.import_module(f"{__package__}.{hook.module}").install(patcher)
+            if hook.module:
+                importlib.import_module(f"{__package__}.{hook.module}").install(patcher, *context)
         except Exception as error:
             patcher.undo()
             if not isinstance(error, DoesNotFit):

@@ -34,6 +34,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _count_or_all(text: str) -> int | None:
+    if text != "all" and not (text.isascii() and text.isdigit()):
+        raise ValueError(f"must be a whole number, 0 or more, or all, not {text!r}.")
+    return None if text == "all" else int(text)
+
+
 def _switch(text: str) -> bool:
     return _one_of("0", "1", "false", "true")(text.lower()) in ("1", "true")
 
@@ -87,9 +93,17 @@ OPTIONS = (
         "reasoning_effort",
         "low|medium|high",
         _one_of("low", "medium", "high"),
-        "The effort for requests that name none. By default TensorRT-LLM decides (low, on chat).",
+        "The effort for requests that name none. By default, low on chat and medium on the other routes.",
         in_recipes=True,
     ),
+    Option(
+        "hold_arguments",
+        "N|all",
+        _count_or_all,
+        "Tokens of a call's arguments that are held before they stream. Default 64; all sends every call whole.",
+        in_recipes=True,
+    ),
+    Option("keep_loops", None, _switch, "Never cut reasoning that repeats itself.", in_recipes=True),
     Option("capture", "DIR", str, "Write each damaged turn there as a capture. Off by default."),
     Option("recipe", "NAME|FILE", str, "Take the model, flags and YAML from a recipe. Your own win."),
     Option("dry_run", None, _switch, "Run the checks, print the plan, and exit."),
@@ -103,6 +117,8 @@ class Settings:
     engine: str = "repair"
     resumes: int = 2
     reasoning_effort: str | None = None
+    hold_arguments: int | None = 64
+    keep_loops: bool = False
     capture: str | None = None
     recipe: str | None = None
     dry_run: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..harmony import json_text
-from .rules import JsonFormat
+from ..harmony.prompt import JsonFormat
 
 _SPACE = " \t\r\n"
 _OPENINGS = {
@@ -21,18 +21,22 @@ class StopStrings:
     """Ends the answer at the first stop string, holding back any text that could be the start of one."""
 
     def __init__(self, stops: Sequence[str], *, include: bool) -> None:
-        self.matched: str | None = None
         self._stops, self._include = stops, include
+        self._last_bytes = {stop.encode(errors="replace")[-1] for stop in stops}
         self._held = ""
 
-    def filter(self, text: str) -> str:
+    def may_end_in(self, raw: bytes) -> bool:
+        return not self._last_bytes.isdisjoint(raw)
+
+    def filter(self, text: str) -> tuple[str, str | None]:
+        """What may be sent, and the stop string if one was reached."""
         text, self._held = self._held + text, ""
         if found := [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]:
-            end, start, self.matched = min(found)
-            return text[: end if self._include else start]
+            end, start, matched = min(found)
+            return text[: end if self._include else start], matched
         safe = min(self._possible_start(text, stop) for stop in self._stops)
         self._held = text[safe:]
-        return text[:safe]
+        return text[:safe], None
 
     def flush(self) -> str:
         held, self._held = self._held, ""
@@ -49,14 +53,18 @@ class StopStrings:
 class JsonGate:
     """Lets an answer through only once it has begun as the JSON that was asked for."""
 
-    def __init__(self, answer_format: JsonFormat) -> None:
+    def __init__(self, answer_format: JsonFormat, prefill: str) -> None:
         self.is_junk = False
-        self.has_sent = False
-        self._pieces: list[str] = []
+        self.has_sent = bool(prefill)
+        self._pieces = [prefill]
         self._head = ""  # its first two characters that are not space
         declared = answer_format.schema.get("type")
         types = [declared] if isinstance(declared, str) else declared if isinstance(declared, list) else _OPENINGS
         self._openings = "".join(_OPENINGS.get(str(name), "") for name in types)
+
+    @property
+    def is_undecided(self) -> bool:
+        return len(self._head) < 2 and not self.has_sent
 
     @property
     def text(self) -> str:

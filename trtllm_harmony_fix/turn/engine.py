@@ -22,6 +22,22 @@ class Submission:
     after_damage: bool = False
 
 
+class Refusal(Exception):
+    """The request is at fault, so trying it again cannot help."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+@dataclass
+class PromptTooLong(Exception):
+    tokens: int
+    limit: int
+    setting: str  # the server's, which sets the limit
+    is_estimate: bool = False  # `tokens` is a lower bound
+
+
 class Attempt(Protocol):
     def __aiter__(self) -> AsyncIterator[Step]: ...
 
@@ -33,7 +49,10 @@ class Engine(Protocol):
     @property
     def can_resubmit(self) -> bool: ...
 
-    def limit_exceeded_by(self, prefix_length: int) -> str | None:
-        """The setting that forbids a prompt so much longer, if one does."""
+    @property
+    def speculates(self) -> bool: ...
 
-    def submit(self, submission: Submission) -> Attempt: ...
+    def fits(self, prefix_length: int) -> bool: ...
+
+    def submit(self, submission: Submission) -> Attempt:
+        """This, or reading the attempt, may raise a Refusal or PromptTooLong."""

@@ -7,6 +7,8 @@ from .engine import Step, Submission
 
 
 class RecordedEngine:
+    speculates = False  # as far as a capture says
+
     def __init__(self, attempts: Sequence[Sequence[Step]]) -> None:
         self.submissions: list[Submission] = []
         self._attempts = attempts
@@ -15,8 +17,8 @@ class RecordedEngine:
     def can_resubmit(self) -> bool:
         return len(self.submissions) < len(self._attempts)
 
-    def limit_exceeded_by(self, prefix_length: int) -> None:
-        return None
+    def fits(self, prefix_length: int) -> bool:
+        return True
 
     def submit(self, submission: Submission) -> "_Playback":
         self.submissions.append(submission)

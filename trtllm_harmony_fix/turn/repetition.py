@@ -1,27 +1,58 @@
-"""Sees when reasoning has begun to repeat itself exactly."""
+"""Sees when reasoning has begun to repeat itself exactly, for longer than anything that a model means to write."""
+
+import dataclasses
+import re
+from typing import NamedTuple
+
+from ..harmony.events import Kind, Progress
 
 CHECK_EVERY = 64  # tokens; fixed positions make the verdict the same for any batching
-MIN_CHARACTERS = 1500
 MIN_REPEATS = 4
 MAX_PERIOD = 4000
 _PROBE = 200
+_WORD = re.compile(r"[a-z]{2}[ .?]|[a-z], [a-z]+ |[^\W\x00-\x7f][^\W\x00-\x7f]")
+_LAYOUT = re.compile(r"[|\t\[\]{}<>=_/\\;]")
+
+
+class LoopLimits(NamedTuple):
+    """In characters. A grid, a table or a sequence repeats by nature, and the model leaves it when it has enough."""
+
+    prose: int
+    data: int
+
+
+LOOP_LIMITS = LoopLimits(prose=7_000, data=50_000)
 
 
 class RepetitionWatch:
-    def __init__(self) -> None:
+    def __init__(self, limits: LoopLimits) -> None:
         self.pieces: list[str] = []
+        self._limits = limits
 
     def repeated_characters(self) -> int:
         """How much of the text's end only repeats what came before it; 0 unless that is a loop."""
-        tail = "".join(self.pieces)[-MAX_PERIOD * (MIN_REPEATS + 1) :]
+        tail = "".join(self.pieces)[-max(self._limits.data, MAX_PERIOD * MIN_REPEATS) - MAX_PERIOD :]
         self.pieces[:] = [tail]
-        if len(tail) < MIN_CHARACTERS:
+        if len(tail) < self._limits.prose:
             return 0
         earlier = tail.rfind(tail[-_PROBE:], max(0, len(tail) - _PROBE - MAX_PERIOD), len(tail) - 1)
+        if earlier < 0:
+            return 0
         period = len(tail) - _PROBE - earlier
-        span = max(MIN_CHARACTERS, period * MIN_REPEATS)
-        if earlier < 0 or span > len(tail) or tail[-span:-period] != tail[period - span :]:
+        is_prose = _WORD.search(tail, earlier) and not _LAYOUT.search(tail, earlier)
+        span = max(self._limits.prose if is_prose else self._limits.data, period * MIN_REPEATS)
+        if span > len(tail) or tail[-span:-period] != tail[period - span :]:
             return 0
         while span < len(tail) and tail[-span - 1] == tail[period - span - 1]:
             span += 1
         return span - period
+
+
+def without_repeats(progress: Progress, excess: int) -> Progress:
+    """Take that many characters off the end of the reasoning."""
+    segments = [*progress.segments, *filter(None, [progress.opened])]
+    for index, segment in reversed(list(enumerate(segments))):
+        if segment.kind is Kind.REASONING and excess > 0:
+            segments[index] = dataclasses.replace(segment, text=segment.text[:-excess])
+            excess -= len(segment.text) + len("\n")
+    return Progress(tuple(segments), None, progress.reasoning_tokens)

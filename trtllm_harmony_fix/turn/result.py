@@ -1,11 +1,15 @@
-"""How a turn ended."""
+"""What a turn gives its client: events as it goes, and then a Result or a TurnError."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..harmony.events import CallStart, Kind, Text
 from ..harmony.faults import Fault
 from ..harmony.tools import Call
-from ..harmony.transcript import Kind, Passage, Text
+
+# A Call is whole and confirmed. After a CallStart it is that same call, and its arguments go on from those sent.
+Event = Text | CallStart | Call
 
 
 class Outcome(str, enum.Enum):
@@ -15,6 +19,7 @@ class Outcome(str, enum.Enum):
     TRUNCATED = "truncated"
     UNRECOVERABLE = "unrecoverable"
     DISCONNECTED = "disconnected"
+    CANCELLED = "cancelled"  # another choice of the same request failed
 
 
 class TurnError(Exception):
@@ -32,22 +37,29 @@ class TurnError(Exception):
 
 @dataclass(frozen=True)
 class Result:
-    texts: list[Text]
-    calls: list[Call]
-    passages: list[Passage]  # the repaired turn, message by message
+    events: Sequence[Event]  # the whole turn
+    last_events: Sequence[Event]  # the end of those, which were held until it was certain to succeed
     truncated: bool
     stop_string: str | None
     tokens: int
     reasoning_tokens: int
 
     @property
+    def calls(self) -> list[Call]:
+        return [event for event in self.events if isinstance(event, Call)]
+
+    @property
     def reasoning(self) -> str:
-        return "".join(text for kind, text in self.texts if kind is Kind.REASONING)
+        return text_in(self.events, Kind.REASONING)
 
     @property
     def content(self) -> str:
-        return "".join(text for kind, text in self.texts if kind is not Kind.REASONING)
+        return text_in(self.events, Kind.PREAMBLE, Kind.ANSWER)
 
     @property
     def finish_reason(self) -> str:
         return "length" if self.truncated else "tool_calls" if self.calls else "stop"
+
+
+def text_in(events: Sequence[object], *kinds: Kind) -> str:
+    return "".join(event[1] for event in events if isinstance(event, tuple) and event[0] in kinds)

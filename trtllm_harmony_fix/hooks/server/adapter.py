@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...harmony.faults import Fault
-from ...harmony.tools import Offer, Tool
+from ...harmony.tools import Tool, ToolSet
 
+ADAPTER_MODULE = "tensorrt_llm.serve.harmony_adapter"
 logger = logging.getLogger(__name__)
 
 
@@ -19,14 +20,14 @@ class UnreadableOutput(Exception):
         self.code = fault.code
 
 
-def offer_of(available_tools: Sequence[Any] | None, tool_choice: Any) -> Offer:
+def tools_of(available_tools: Sequence[Any] | None, tool_choice: Any) -> ToolSet:
     """As in upstream, no list of tools means that any function may be called."""
     if tool_choice == "none":
-        return Offer()
+        return ToolSet()
     described = [tool if isinstance(tool, dict) else tool.model_dump() for tool in available_tools or ()]
     functions = [tool.get("function") or tool for tool in described]
     tools = [Tool(function.get("name") or "", function.get("parameters") or {}) for function in functions]
-    return Offer(tools, any_function=available_tools is None)
+    return ToolSet(tools, any_function=available_tools is None)
 
 
 def fail(fault: Fault) -> None:

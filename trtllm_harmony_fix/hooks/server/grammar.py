@@ -4,8 +4,8 @@ import copy
 import json
 from typing import Any
 
+from ...harmony.prompt import JsonFormat
 from ...turn.engine import Submission
-from ...turn.rules import JsonFormat
 
 _FINAL = "<|channel|>final"
 _ANSWER_HEADERS = [

@@ -12,8 +12,7 @@ from ...launch.examination import described, examine
 from ...launch.plan import Plan, make_plan
 from ...launch.preflight import check_start
 from ..patcher import DoesNotFit, find
-from .protection import CannotProtect, announce, protect, require_tensorrt_llm
-from .state import STATE
+from .protection import CannotProtect, protect, require_tensorrt_llm
 
 logger = logging.getLogger(__name__)
 _LEVELS = {"ok": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
@@ -23,14 +22,14 @@ _is_planned = False
 def run_trtllm_serve(arguments: list[str]) -> None:
     plan = _checked_plan(arguments)
     os.environ["TRTLLM_HARMONY"] = "1"  # for child processes, such as Ray's workers; it must precede MPI's start
-    protect()
-    STATE.settings = plan.settings
+    process = protect()
+    process.settings = plan.settings
     try:
         main = find("tensorrt_llm.commands.serve", "main")
     except DoesNotFit as error:
         raise CannotProtect(f"TensorRT-LLM's own command cannot be loaded: {error}.") from error
     if "--help" not in arguments:
-        announce()
+        process.announce()
     main(args=plan.upstream_arguments())  # sys.argv stays ours: later releases start further front ends from it
 
 
@@ -42,7 +41,7 @@ def check_before_stock_command(command: Any) -> None:
     def main(args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
         if not _is_planned:
             plan = _checked_plan(sys.argv[1:] if args is None else args)
-            STATE.settings, args = plan.settings, plan.upstream_arguments()
+            protect().settings, args = plan.settings, plan.upstream_arguments()
         return original(args, *more, **options)
 
     command.main = main

@@ -1,20 +1,22 @@
-"""Hook `output-adapter`: `HarmonyAdapter.harmony_output_to_openai` reads with our decoder."""
+"""Hook `output-adapter`: `HarmonyAdapter.harmony_output_to_openai` reads with our parser."""
 
 import functools
 from typing import Any
 
-from ...api.chat import tool_call
-from ...harmony.decoder import Decoder
+from ...api.chat_reply import tool_call
+from ...harmony.events import Halt, Kind, Noted
 from ...harmony.faults import Fault
+from ...harmony.parser import Parser
 from ...harmony.tokens import STOP_TOKENS
-from ...harmony.transcript import Kind
+from ...serving.metrics import Metrics
+from ...turn.result import text_in
 from ..patcher import Patcher, find
-from .adapter import fail, offer_of
-from .state import STATE
-from .vocabulary import ADAPTER_MODULE, vocabulary_of
+from .adapter import ADAPTER_MODULE, fail, tools_of
+from .process import Process
+from .vocabulary import vocabulary_of
 
 
-def install(patcher: Patcher) -> None:
+def install(patcher: Patcher, process: Process) -> None:
     adapter_class = find(ADAPTER_MODULE, "HarmonyAdapter")
     original = adapter_class.harmony_output_to_openai
 
@@ -24,28 +26,26 @@ def install(patcher: Patcher) -> None:
     ) -> Any:
         if getattr(self, "harmony_output", False):  # the caller asked for raw Harmony
             return original(self, harmony_output_tokens, available_tools, tool_choice, **more)
-        decoder = Decoder(vocabulary_of(self.encoding), offer_of(available_tools, tool_choice))
-        return _message(decoder, harmony_output_tokens)
+        parser = Parser(vocabulary_of(self.encoding), tools_of(available_tools, tool_choice))
+        return _message(parser, harmony_output_tokens, process.metrics)
 
     patcher.replace(adapter_class, "harmony_output_to_openai", harmony_output_to_openai)
 
 
-def _message(decoder: Decoder, tokens: list[int]) -> dict[str, Any]:
-    texts = decoder.feed(tokens)
+def _message(parser: Parser, tokens: list[int], metrics: Metrics) -> dict[str, Any]:
+    events = [event for token in tokens for event in parser.read(token)]
     # We get no finish reason and often no stop token, so damage at the very end may only be a cut by max_tokens.
-    is_certain = decoder.damage is not None or (bool(tokens) and tokens[-1] in STOP_TOKENS)
-    texts += decoder.finish()
-    STATE.ledger.record_faults("unknown", decoder.faults, "via=harmony_output_to_openai")
-    message: dict[str, Any] = {
-        "role": "assistant",
-        "content": "".join(t for kind, t in texts if kind is not Kind.REASONING),
-    }
-    if reasoning := "".join(text for kind, text in texts if kind is Kind.REASONING):
+    is_certain = any(isinstance(event, Halt) for event in events) or (bool(tokens) and tokens[-1] in STOP_TOKENS)
+    events += parser.finish()
+    faults = dict.fromkeys(event.fault for event in events if isinstance(event, Noted | Halt))
+    metrics.record_faults("unknown", faults, "via=harmony_output_to_openai")
+    message: dict[str, Any] = {"role": "assistant", "content": text_in(events, Kind.PREAMBLE, Kind.ANSWER)}
+    if reasoning := text_in(events, Kind.REASONING):
         message["reasoning"] = reasoning
-    if calls := decoder.transcript.calls:
+    if calls := parser.progress.calls:
         message["tool_calls"] = [tool_call(call) for call in calls]
-    if decoder.damage:
-        if is_certain or decoder.damage is Fault.TOKEN_LOOP:
-            fail(decoder.damage)
+    if events and isinstance(halt := events[-1], Halt):
+        if is_certain or halt.fault is Fault.TOKEN_LOOP:
+            fail(halt.fault)
         message["_harmony_parsing_failed"] = True
     return message

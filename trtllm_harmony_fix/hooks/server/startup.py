@@ -3,7 +3,6 @@
 import functools
 import logging
 import math
-from collections.abc import Callable
 from typing import Any
 
 from ...base.catalogue import HOOKS
@@ -13,25 +12,27 @@ from ...kernel.diagnosis import diagnose
 from ...kernel.gpu import first_gpu
 from ...launch.kernel_decision import Action, decide
 from ...launch.vocabulary import SET_IT, provide_vocabulary
+from ...serving.middleware import ROUTE_OF_HOOK
 from ..patcher import DoesNotFit, Patcher, find, require
 from ..worker import kernel_repair
-from . import guard, worker_entry
-from .state import STATE
+from . import worker_entry
+from .openai_server import guard_for
+from .process import Process
 from .vocabulary import upstream_vocabulary
 
 logger = logging.getLogger(__name__)
 _PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size", "context_parallel_size")
 
 
-def install(patcher: Patcher, announce: Callable[[], None]) -> None:
+def install(patcher: Patcher, process: Process) -> None:
     try:
         require(["llmapi.llm:BaseLLM.__init__(model)"])
     except DoesNotFit as error:
-        if STATE.settings.engine == "no-speculation":
+        if process.settings.engine == "no-speculation":
             raise SystemExit(
                 f"trtllm-harmony: cannot turn speculation off: {error}. Remove it from the YAML."
             ) from error
-        announce()
+        process.announce()
         logger.warning("The kernel cannot be checked or repaired: %s. The guard acts once the weights load.", error)
         return
     base = find("tensorrt_llm.llmapi.llm", "BaseLLM")
@@ -40,9 +41,9 @@ def install(patcher: Patcher, announce: Callable[[], None]) -> None:
 
     @functools.wraps(original)
     def __init__(self: Any, model: Any, *args: Any, **kwargs: Any) -> None:
-        announce()
-        has_vocabulary = _ready_vocabulary(model, may_wait=True)
-        action = _prepare_engine(model, dict(zip(positional, args, strict=False)) | kwargs)
+        process.announce()
+        has_vocabulary = _ready_vocabulary(process, model, may_wait=True)
+        action = _prepare_engine(process, model, dict(zip(positional, args, strict=False)) | kwargs)
         if action is Action.NO_SPECULATION:
             kwargs.pop("speculative_config", None)
         try:
@@ -52,14 +53,14 @@ def install(patcher: Patcher, announce: Callable[[], None]) -> None:
                 logger.error("The engine failed to start with its kernel edited. %s", kernel_repair.UNVERIFIED)
             raise
         if not has_vocabulary:
-            _ready_vocabulary(model, may_wait=False)
+            _ready_vocabulary(process, model, may_wait=False)
 
     patcher.replace(base, "__init__", __init__)
 
 
-def _ready_vocabulary(model: Any, *, may_wait: bool) -> bool:
+def _ready_vocabulary(process: Process, model: Any, *, may_wait: bool) -> bool:
     """Upstream would load it at the first request. False if it must wait for the checkpoint's download."""
-    if not is_served_with_harmony(model) or not STATE.hooks.is_applied("chat"):
+    if not is_served_with_harmony(model) or not any(map(process.hooks.is_applied, ROUTE_OF_HOOK)):
         return True
     if (finding := provide_vocabulary(model)).level == "error":
         raise SystemExit(f"trtllm-harmony: {finding.message} {finding.advice}")
@@ -72,42 +73,42 @@ def _ready_vocabulary(model: Any, *, may_wait: bool) -> bool:
     return True
 
 
-def _prepare_engine(model: Any, engine_settings: dict[str, Any]) -> Action:
+def _prepare_engine(process: Process, model: Any, engine_settings: dict[str, Any]) -> Action:
     worker_entry.publish(None)
     speculates = bool(engine_settings.get("speculative_config"))
     if not is_gpt_oss(model):
-        return Action.NO_SPECULATION if STATE.settings.engine == "no-speculation" else Action.NONE
+        return Action.NO_SPECULATION if process.settings.engine == "no-speculation" else Action.NONE
     try:
-        action = _decide(engine_settings)
-        if speculates and action is not Action.NO_SPECULATION and STATE.settings.engine != "stock":
-            _plan_workers(action, engine_settings)
+        action = _decide(process, engine_settings)
+        if speculates and action is not Action.NO_SPECULATION and process.settings.engine != "stock":
+            _plan_workers(process, action, engine_settings)
     except Exception:
         logger.exception("The kernel could not be checked, and is left as it is.")
-        action = Action.NO_SPECULATION if STATE.settings.engine == "no-speculation" else Action.NONE
-    STATE.workers.action = action.value
+        action = Action.NO_SPECULATION if process.settings.engine == "no-speculation" else Action.NONE
+    process.workers.action = action.value
     if speculates and action is not Action.NO_SPECULATION:
-        guard.check_before_loading()
+        guard_for(process).announce()
     return action
 
 
-def _decide(engine_settings: dict[str, Any]) -> Action:
-    diagnosis = STATE.workers.diagnosis = diagnose(scan.installed_libraries(), first_gpu(), engine_settings)
-    if diagnosis.is_defective and not diagnosis.obstacle and not STATE.hooks.is_applied("worker-entry"):
+def _decide(process: Process, engine_settings: dict[str, Any]) -> Action:
+    diagnosis = process.workers.diagnosis = diagnose(scan.installed_libraries(), first_gpu(), engine_settings)
+    if diagnosis.is_defective and not diagnosis.obstacle and not process.hooks.is_applied("worker-entry"):
         diagnosis.obstacle = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
-    if decide(diagnosis, STATE.settings).action is Action.REPAIR:
+    if decide(diagnosis, process.settings).action is Action.REPAIR:
         diagnosis.obstacle = kernel_repair.obstacle_here()
-    action, reason, is_warning = decide(diagnosis, STATE.settings)
+    action, reason, is_warning = decide(diagnosis, process.settings)
     logger.log(logging.WARNING if is_warning else logging.INFO, "%s", reason)
     if action is Action.NO_SPECULATION:
         diagnosis.in_use, diagnosis.in_use_reason = False, "speculation was turned off"
     return action
 
 
-def _plan_workers(action: Action, engine_settings: dict[str, Any]) -> None:
-    unwanted = STATE.settings.skip | (set() if action is Action.REPAIR else {"kernel-repair"})
+def _plan_workers(process: Process, action: Action, engine_settings: dict[str, Any]) -> None:
+    unwanted = process.settings.skip | (set() if action is Action.REPAIR else {"kernel-repair"})
     hooks = [hook for hook in HOOKS if hook.in_worker and hook.name not in unwanted]
     # An embedding program may run the sampler in this process, by no entry point of ours.
-    STATE.hooks.apply([hook for hook in hooks if hook.name == "sampler-audit"], skip=())
+    process.hooks.apply([hook for hook in hooks if hook.name == "sampler-audit"], skip=())
     if hooks and "worker-entry" not in unwanted:
         ranks = math.prod(engine_settings.get(key) or 1 for key in _PARALLELISM)
-        worker_entry.publish(STATE.workers.expect(ranks, [hook.name for hook in hooks]))
+        worker_entry.publish(process.workers.expect(ranks, [hook.name for hook in hooks]))

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 from ...harmony.tokens import is_ordinary
 
 
-class News(NamedTuple):
+class StepOutput(NamedTuple):
     outputs: list[tuple[list[int], str | None]]  # for each choice, its new tokens and its finish reason
     cached_tokens: int
 
 
-def take_news(result: Any, args: Any) -> News:
+def take_step(result: Any, args: Any) -> StepOutput:
     """`args` lasts as long as the request, so it holds the cursors. Upstream's own diff can be stale or skipped."""
     cursors: dict[int, int] = vars(args).setdefault("harmony_cursors", {})
     outputs = []
@@ -21,4 +21,4 @@ def take_news(result: Any, args: Any) -> News:
         if isinstance(stop, int) and not is_ordinary(stop) and tokens[-1:] != [stop]:
             tokens.append(stop)  # upstream strips it
         outputs.append((tokens, output.finish_reason))
-    return News(outputs, getattr(result, "cached_tokens", 0) or 0)
+    return StepOutput(outputs, getattr(result, "cached_tokens", 0) or 0)

@@ -1,19 +1,22 @@
-"""Hook `stream-adapter`: `HarmonyStreamState.process_token_batch` reads with our decoder."""
+"""Hook `stream-adapter`: `HarmonyStreamState.process_token_batch` reads with our parser."""
 
 import functools
 import inspect
 from typing import Any
 
-from ...api.chat import tool_call
-from ...harmony.eager import EagerDecoder
-from ...harmony.transcript import Kind
+from ...api.chat_reply import tool_call
+from ...harmony.eager import EagerParser
+from ...harmony.events import Halt, Kind, Noted, Segment
+from ...harmony.faults import Fault
+from ...harmony.tools import Call
+from ...serving.metrics import Metrics
 from ..patcher import Patcher, find
-from .adapter import fail, offer_of
-from .state import STATE
-from .vocabulary import ADAPTER_MODULE, vocabulary_of
+from .adapter import ADAPTER_MODULE, fail, tools_of
+from .process import Process
+from .vocabulary import vocabulary_of
 
 
-def install(patcher: Patcher) -> None:
+def install(patcher: Patcher, process: Process) -> None:
     state_class = find(ADAPTER_MODULE, "HarmonyStreamState")
     original_init = state_class.__init__
     original_batch = state_class.process_token_batch
@@ -23,8 +26,9 @@ def install(patcher: Patcher) -> None:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         original_init(self, *args, **kwargs)
         given = signature.bind(self, *args, **kwargs).arguments
-        offer = offer_of(given.get("available_tools"), given.get("tool_choice"))
-        self._harmony_stream = _Stream(str(given["request_id"]), EagerDecoder(vocabulary_of(given["encoding"]), offer))
+        tools = tools_of(given.get("available_tools"), given.get("tool_choice"))
+        parser = EagerParser(vocabulary_of(given["encoding"]), tools)
+        self._harmony_stream = _Stream(str(given["request_id"]), parser, process.metrics)
 
     @functools.wraps(original_batch)
     def process_token_batch(self: Any, tokens: list[int]) -> Any:
@@ -42,22 +46,22 @@ def install(patcher: Patcher) -> None:
 
 
 class _Stream:
-    def __init__(self, request_id: str, decoder: EagerDecoder) -> None:
-        self._request_id, self._decoder = request_id, decoder
-        self._calls_sent = self._faults_logged = 0
+    def __init__(self, request_id: str, parser: EagerParser, metrics: Metrics) -> None:
+        self._request_id, self._parser, self._metrics = request_id, parser, metrics
+        self._calls_sent = 0
+        self._faults: set[Fault] = set()
 
     def deltas(self, tokens: list[int]) -> list[dict[str, Any]]:
-        decoder = self._decoder
-        deltas: list[dict[str, Any]] = [
-            {"reasoning" if kind is Kind.REASONING else "content": text} for kind, text in decoder.feed(tokens)
-        ]
-        if decoder.transcript.called:
-            for call in decoder.transcript.calls[self._calls_sent :]:
-                deltas.append({"tool_calls": [tool_call(call) | {"index": self._calls_sent}]})
+        deltas: list[dict[str, Any]] = []
+        for event in self._parser.feed(tokens):
+            if isinstance(event, tuple):
+                deltas.append({"reasoning" if event[0] is Kind.REASONING else "content": event[1]})
+            elif isinstance(event, Segment) and event.kind is Kind.CALL:
+                deltas.append({"tool_calls": [tool_call(Call(event.tool, event.text)) | {"index": self._calls_sent}]})
                 self._calls_sent += 1
-        if new_faults := list(decoder.faults)[self._faults_logged :]:
-            self._faults_logged += len(new_faults)
-            STATE.ledger.record_faults(self._request_id, new_faults, "via=process_token_batch")
-            if decoder.damage:
-                fail(decoder.damage)
+            elif isinstance(event, Noted | Halt) and event.fault not in self._faults:
+                self._faults.add(event.fault)
+                self._metrics.record_faults(self._request_id, [event.fault], "via=process_token_batch")
+            if isinstance(event, Halt):
+                fail(event.fault)
         return deltas

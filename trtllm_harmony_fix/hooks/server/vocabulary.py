@@ -1,19 +1,20 @@
-"""The vocabulary in the server is upstream's own: loading another would cost about 50 MB."""
+"""The vocabulary in the server is upstream's own, where it has one: loading another would cost about 50 MB."""
 
+import functools
 from typing import Any
 
 from ...harmony.tokens import Vocabulary
-from ..patcher import find
-
-ADAPTER_MODULE = "tensorrt_llm.serve.harmony_adapter"
-_last: list[tuple[Any, Vocabulary]] = []
+from .eras import Upstream
 
 
+@functools.lru_cache(1)
 def vocabulary_of(encoding: Any) -> Vocabulary:
-    if not _last or _last[0][0] is not encoding:
-        _last[:] = [(encoding, Vocabulary.of(encoding))]
-    return _last[0][1]
+    return Vocabulary.of(encoding)
 
 
+@functools.cache
 def upstream_vocabulary() -> Vocabulary:
-    return vocabulary_of(find(ADAPTER_MODULE, "get_harmony_adapter")().encoding)
+    import openai_harmony
+
+    adapter = Upstream().harmony_adapter
+    return vocabulary_of(adapter().encoding if adapter else openai_harmony.load_harmony_encoding("HarmonyGptOss"))

@@ -1,6 +1,5 @@
 """Hook `worker-entry`: carries the server's plan into each process that runs the engine."""
 
-import asyncio
 import functools
 import json
 import os
@@ -10,9 +9,7 @@ from typing import Any
 from ..patcher import Patcher, find
 from ..worker import entry
 from ..worker.traveller import follow_plan, travelling
-from .lifespan import OnStartup
-from .on_server import on_server
-from .state import STATE
+from .process import Process
 
 
 class _WorkerMain:
@@ -32,16 +29,11 @@ class _WorkerMain:
         return travelling(self._original, follow_plan, plan) if plan else self._original
 
 
-def install(patcher: Patcher) -> None:
+def install(patcher: Patcher, process: Process) -> None:
     original = find("tensorrt_llm.executor.proxy", "worker_main")
     patcher.replace(find("tensorrt_llm.executor", "proxy"), "worker_main", _WorkerMain(original))
     worker_class = find("tensorrt_llm.executor.base_worker", "BaseWorker")
     patcher.replace(worker_class, "setup_engine", entry.prepare_before_engine(worker_class))
-    on_server(patcher, lambda server: server.app.add_middleware(OnStartup, action=_warn_of_silent_ranks))
-
-
-async def _warn_of_silent_ranks() -> None:
-    await asyncio.to_thread(STATE.workers.warn_of_silent_ranks)
 
 
 def publish(plan: dict[str, Any] | None) -> None:

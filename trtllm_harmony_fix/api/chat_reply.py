@@ -1,0 +1,163 @@
+"""Writes a reply of /v1/chat/completions."""
+
+import time
+from collections.abc import Collection, Sequence
+from json.encoder import encode_basestring_ascii as quote
+from typing import Any, Literal, NamedTuple
+
+from ..harmony.events import CallStart, Kind
+from ..harmony.tools import Call
+from ..turn.result import Event, Result
+from .body import compact
+from .errors import Failure, openai_error
+from .request import Usage, new_id
+from .tools import free_form_input
+
+_DONE = "data: [DONE]\n\n"
+_REASONING, _CALL = Kind.REASONING, Kind.CALL  # looking a member up on its enum is slow
+
+
+class ChatStyle(NamedTuple):
+    model: str
+    # TensorRT-LLM sends usage unasked, and a chunk with no choices would break a client that does not expect one.
+    usage: Literal["unasked", "last", "never"] = "unasked"
+    has_running_usage: bool = False
+    has_token_details: bool = True  # a disaggregated front end refuses fields that it does not know
+    free_form: Collection[str] = ()
+    is_legacy: bool = False  # the request had `functions`, so its client reads `function_call`
+
+
+class _Choice:
+    def __init__(self) -> None:
+        self.calls = 0
+        self.arguments_sent: int | None = None  # of the call that is under way
+
+
+class ChatWriter:
+    def __init__(self, style: ChatStyle, usage: Usage) -> None:
+        self.id = new_id("chatcmpl-")
+        self._style, self._usage = style, usage
+        self._identity = {"id": self.id, "created": int(time.time()), "model": style.model}
+        self._head = f'data: {compact(self._identity)[:-1]},"object":"chat.completion.chunk","choices":['
+        self._choices: dict[int, _Choice] = {}
+
+    def opening(self) -> str:
+        return ""  # the role waits for the first token, which is what load generators time
+
+    def write(self, choice: int, events: Sequence[Event]) -> str:
+        frames = ""
+        if (state := self._choices.get(choice)) is None:
+            state, frames = self._choices.setdefault(choice, _Choice()), self._frame(choice, '{"role":"assistant"}')
+        for event in events if len(events) == 1 else _merged(events):
+            if not isinstance(event, tuple):
+                delta = self._call_delta(state, event)
+            elif event[0] is _CALL:
+                delta = self._arguments_delta(state, event[1])
+            else:
+                text = quote(event[1])
+                is_reasoning = event[0] is _REASONING
+                delta = (
+                    f'{{"reasoning":{text},"reasoning_content":{text}}}' if is_reasoning else f'{{"content":{text}}}'
+                )
+            frames += self._frame(choice, delta)
+        return frames
+
+    def keep_alive(self) -> str:
+        return self.write(0, []) + self._frame(0, "{}")
+
+    def closing(self, results: Sequence[Result]) -> str:
+        frames, usage = [], self._totals(results)
+        for choice, result in enumerate(results):
+            ending = f'"{self._finish_reason(result)}"'
+            if result.stop_string is not None:
+                ending += f',"stop_reason":{quote(result.stop_string)}'
+            has_usage = self._style.usage == "unasked" and result is results[-1]
+            frames += [self.write(choice, result.last_events)]
+            frames += [self._frame(choice, "{}", ending, usage if has_usage else None)]
+        if self._style.usage == "last":
+            frames.append(f'{self._head}],"usage":{compact(usage)}}}\n\n')
+        return "".join(frames) + _DONE
+
+    def failure(self, error: Failure) -> str:
+        return f"data: {compact(openai_error(error))}\n\n{_DONE}"
+
+    def body(self, results: Sequence[Result]) -> str:
+        choices = [
+            {
+                "index": index,
+                "message": self._message(result),
+                "logprobs": None,
+                "finish_reason": self._finish_reason(result),
+                "stop_reason": result.stop_string,
+            }
+            for index, result in enumerate(results)
+        ]
+        usage = self._totals(results)
+        return compact({**self._identity, "object": "chat.completion", "choices": choices, "usage": usage})
+
+    def _message(self, result: Result) -> dict[str, Any]:
+        calls, reasoning = [tool_call(call, self._style.free_form) for call in result.calls], result.reasoning or None
+        message = {"role": "assistant", "content": result.content or (None if calls else ""), "tool_calls": calls}
+        legacy = {"function_call": calls[0]["function"]} if calls and self._style.is_legacy else {}
+        return message | {"reasoning": reasoning, "reasoning_content": reasoning} | legacy
+
+    def _finish_reason(self, result: Result) -> str:
+        reason = result.finish_reason
+        return "function_call" if self._style.is_legacy and reason == "tool_calls" else reason
+
+    def _call_delta(self, state: _Choice, event: CallStart | Call) -> str:
+        if isinstance(event, Call) and state.arguments_sent is not None:
+            delta, state.arguments_sent = self._arguments_delta(state, event.arguments[state.arguments_sent :]), None
+            return delta
+        if isinstance(event, CallStart):
+            event, state.arguments_sent = Call(event.name, ""), 0
+        call = {"index": state.calls, **tool_call(event, self._style.free_form)}
+        state.calls += 1
+        return compact({"tool_calls": [call]} | ({"function_call": call["function"]} if self._style.is_legacy else {}))
+
+    def _arguments_delta(self, state: _Choice, text: str) -> str:
+        state.arguments_sent = (state.arguments_sent or 0) + len(text)
+        function = f'{{"arguments":{quote(text)}}}'
+        legacy = f',"function_call":{function}' if self._style.is_legacy else ""
+        return f'{{"tool_calls":[{{"index":{state.calls - 1},"function":{function}}}]{legacy}}}'
+
+    def _frame(self, choice: int, delta: str, finish: str = "null", usage: dict[str, Any] | None = None) -> str:
+        if self._style.has_running_usage:
+            usage = usage or self._totals(())
+        tail = f',"usage":{compact(usage)}' if usage else ""
+        return f'{self._head}{{"index":{choice},"delta":{delta},"finish_reason":{finish}}}]{tail}}}\n\n'
+
+    def _totals(self, results: Sequence[Result]) -> dict[str, Any]:
+        prompt = self._usage.prompt_tokens
+        completion = sum(result.tokens for result in results) if results else self._usage.completion_tokens
+        totals: dict[str, Any] = {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": self._usage.cached_tokens},
+        }
+        if results and self._style.has_token_details:
+            totals["completion_tokens_details"] = {"reasoning_tokens": sum(r.reasoning_tokens for r in results)}
+        return totals
+
+
+def _merged(events: Sequence[Event]) -> list[Event]:
+    """One delta for each run of text."""
+    runs: list[Event] = []
+    for event in events:
+        if runs and isinstance(event, tuple) and isinstance(last := runs[-1], tuple) and last[0] is event[0]:
+            runs[-1] = event[0], last[1] + event[1]
+        else:
+            runs.append(event)
+    return runs
+
+
+def tool_call(call: Call, free_form: Collection[str] = ()) -> dict[str, Any]:
+    call_id = new_id("call_")[:29]
+    if call.name in free_form:
+        return {
+            "id": call_id,
+            "type": "custom",
+            "custom": {"name": call.name, "input": free_form_input(call.arguments)},
+        }
+    return {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}

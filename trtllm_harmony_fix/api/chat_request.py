@@ -1,0 +1,52 @@
+"""Reads a request to /v1/chat/completions."""
+
+import functools
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from .body import Model, validated
+from .chat_reply import ChatStyle, ChatWriter
+from .fields import OpenAIBody
+from .history import Message
+from .request import Parsed
+from .tools import declarations
+
+MAX_CHOICES = 128
+
+
+class _StreamOptions(Model):
+    include_usage: bool = True
+    continuous_usage_stats: bool = False
+
+
+class ChatBody(OpenAIBody):
+    messages: Annotated[list[Message], Field(min_length=1)]
+    n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
+    response_format: dict[str, Any] | None = None
+    stream_options: _StreamOptions | None = None
+    functions: list[dict[str, Any]] | None = None
+    function_call: Any = None
+
+
+def parse_chat(given: dict[str, Any], served_model: str) -> Parsed:
+    body = validated(ChatBody, given)
+    is_legacy = bool(body.functions) and not body.tools
+    if is_legacy:
+        tools = [{"function": function} for function in body.functions or ()]
+        body = body.model_copy(update={"tools": tools, "tool_choice": body.function_call, "parallel_tool_calls": False})
+    declared = declarations(body.tools or (), is_chat=True)
+    entries = [entry for i, message in enumerate(body.messages) for entry in message.entries(f"messages[{i}]")]
+    request = body.with_conversation(
+        entries, declared, body.response_format, format_field="response_format", default_effort="low", choices=body.n
+    )
+    usage = body.stream_options
+    style = ChatStyle(
+        model=body.model or served_model,
+        usage="unasked" if usage is None else "last" if usage.include_usage else "never",
+        has_running_usage=bool(usage and usage.continuous_usage_stats),
+        has_token_details="disaggregated_params" not in request.other_fields,
+        free_form=frozenset(tool.name for tool in declared.tools if tool.takes_text),
+        is_legacy=is_legacy,
+    )
+    return Parsed(request, functools.partial(ChatWriter, style))

@@ -1,0 +1,216 @@
+"""The fields that dialects share, under the names that other servers give them too."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt
+
+from ..harmony.prompt import Conversation, Entry, JsonFormat
+from ..turn.options import TurnOptions
+from .body import Model, validated
+from .errors import BadRequest
+from .history import split_prefill
+from .request import Request
+from .tools import Declarations, tool_set
+
+BUDGET_FIELDS = ("thinking_token_budget", "reasoning_budget_tokens", "thinking_budget_tokens", "reasoning_budget")
+_EFFORTS: dict[str, str | None] = {
+    **dict.fromkeys(["none", "minimal", "low"], "low"),
+    "medium": "medium",
+    **dict.fromkeys(["high", "xhigh", "max"], "high"),
+    **dict.fromkeys(["auto", "default", ""]),
+}
+_GRAMMAR_TYPES = ("regex", "ebnf", "structural_tag")  # TensorRT-LLM's own
+
+
+def _effort(given: str) -> str | None:
+    if given.lower() not in _EFFORTS:
+        raise ValueError("must be none, minimal, low, medium, high, xhigh or max")
+    return _EFFORTS[given.lower()]
+
+
+def _limit(least: int) -> AfterValidator:
+    def check(given: int) -> int | None:
+        if given < least and given != -1:
+            raise ValueError(f"must be {least} or more, or -1 for no limit")
+        return None if given == -1 else given
+
+    return AfterValidator(check)
+
+
+def _strings(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+Effort = Annotated[str | None, AfterValidator(_effort)]
+TokenLimit = Annotated[int | None, _limit(1)]
+Budget = Annotated[StrictInt | None, _limit(0)]
+Strings = Annotated[list[str], BeforeValidator(_strings)]
+_Fraction = Annotated[float | None, Field(ge=0, le=1)]
+
+
+class Sampling(Model):
+    temperature: Annotated[float | None, Field(ge=0)] = None
+    top_p: _Fraction = None
+    min_p: _Fraction = None
+    top_k: Annotated[int | None, Field(lt=2**31), _limit(0)] = None
+    seed: Annotated[int | None, Field(ge=-(2**63), lt=2**64)] = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    repetition_penalty: float | None = Field(
+        None, gt=0, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
+    )
+
+
+class Body(Sampling):
+    """What every dialect's body has. Fields that it does not know are kept for the engine."""
+
+    model_config = ConfigDict(extra="allow")
+    WITHOUT_EFFECT: ClassVar[frozenset[str]] = frozenset()
+
+    model: str = ""
+    stream: bool = False
+    speculation: StrictBool = True
+
+    def request(self, conversation: Conversation, options: TurnOptions, **more: Any) -> Request:
+        sampling = {name: value for name in Sampling.model_fields if (value := getattr(self, name)) is not None}
+        if (seed := sampling.pop("seed", -1)) != -1:  # llama.cpp's word for a random one
+            sampling["seed"] = seed % 2**64
+        other = {name: value for name, value in (self.model_extra or {}).items() if name not in self.WITHOUT_EFFECT}
+        return Request(
+            self.model,
+            conversation,
+            options,
+            sampling=sampling | more.pop("sampling", {}),
+            other_fields=other,
+            speculation=self.speculation,
+            **more,
+        )
+
+
+class Reasoning(Model):
+    effort: Effort = None
+    enabled: bool = True
+    max_tokens: Budget = None
+    summary: str | None = Field(default=None, validation_alias=AliasChoices("summary", "generate_summary"))
+
+
+class _TemplateArguments(Model):
+    reasoning_effort: Effort = None
+    enable_thinking: bool = True
+
+
+class _Thinking(Model):
+    type: str = "enabled"
+    budget_tokens: Budget = None
+
+
+class _Format(Model):
+    type: str = "text"
+    name: str = ""
+    description: str = ""
+    strict: StrictBool = False
+    schema_: dict[str, Any] | None = Field(None, alias="schema")
+    json_schema: dict[str, Any] | None = None
+
+
+def answer_format(given: dict[str, Any] | None, within: str) -> JsonFormat | None:
+    read = validated(_Format, given or {}, within)
+    if read.type == "text" or read.type in _GRAMMAR_TYPES:
+        return None
+    if read.type not in ("json", "json_schema", "json_object"):
+        raise BadRequest(f"{within}.type", f"must be text, json_object, json_schema, {' or '.join(_GRAMMAR_TYPES)}.")
+    # OpenAI's chat API wraps the schema with its name, Responses does not, and TensorRT-LLM also takes it bare.
+    if (wrapper := read.json_schema) is not None:
+        if "schema" not in wrapper and "name" not in wrapper:
+            return JsonFormat(wrapper)
+        read = validated(_Format, {"schema": {}} | wrapper, f"{within}.json_schema")
+    elif read.schema_ is None:
+        if read.type != "json_object":
+            raise BadRequest(within, "gives no schema.")
+        return JsonFormat({"type": "object"})
+    return JsonFormat(read.schema_ or {}, read.strict, read.name, read.description)
+
+
+class OpenAIBody(Body):
+    WITHOUT_EFFECT = frozenset(
+        {"metadata", "prompt_cache_key", "prompt_cache_retention", "safety_identifier", "service_tier", "store", "user"}
+    )
+
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: Any = None
+    parallel_tool_calls: StrictBool = True
+    max_tokens: TokenLimit = None
+    max_completion_tokens: TokenLimit = None
+    max_output_tokens: TokenLimit = Field(
+        None, validation_alias=AliasChoices("max_output_tokens", "n_predict", "num_predict")
+    )
+    stop: Strings = []  # noqa: RUF012 (pydantic copies it)
+    include_stop_str_in_output: bool = False
+    continue_final_message: bool = False
+    add_generation_prompt: bool = True
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Field(ge=0)] = 0
+    reasoning: Reasoning = Reasoning()
+    reasoning_effort: Effort = None
+    chat_template_kwargs: _TemplateArguments = _TemplateArguments()
+    thinking: _Thinking = _Thinking()
+    enable_thinking: bool = True
+    think: Annotated[Effort, BeforeValidator(lambda given: {"True": "", "False": "none"}.get(str(given), given))] = None
+    thinking_token_budget: Budget = None
+    reasoning_budget_tokens: Budget = None
+    thinking_budget_tokens: Budget = None
+    reasoning_budget: Budget = None
+
+    def with_conversation(
+        self,
+        entries: Sequence[Entry],
+        declared: Declarations,
+        given_format: dict[str, Any] | None,
+        *,
+        format_field: str,
+        **more: Any,
+    ) -> Request:
+        prefill = ""
+        if self.continue_final_message or not self.add_generation_prompt:
+            before, (entries, prefill) = entries, split_prefill(entries)
+            if self.continue_final_message and entries is before:
+                raise BadRequest("continue_final_message", "needs the last message to be text from the assistant.")
+        tools = tool_set([*declared.tools, *declared.built_in], self.tool_choice, parallel=self.parallel_tool_calls)
+        wanted = answer_format(given_format, format_field)
+        options = TurnOptions(
+            tools=tools,
+            answer_format=wanted,
+            stop=tuple(filter(None, self.stop)),
+            include_stop=self.include_stop_str_in_output,
+            max_tokens=self.max_completion_tokens or self.max_output_tokens or self.max_tokens,
+            reasoning_budget=self._budget(),
+            streamed=self.stream,
+            prefill=prefill,
+        )
+        has_grammar = given_format is not None and given_format.get("type") in _GRAMMAR_TYPES
+        return self.request(
+            Conversation(entries, declared.tools if tools else (), wanted, self.effort()),
+            options,
+            format_field=format_field,
+            sampling={"response_format": given_format} if has_grammar else {},
+            hosted_tools=declared.hosted,
+            logprobs_field="logprobs" if self.logprobs else "top_logprobs" if self.top_logprobs else None,
+            mentions_tools=self.tools is not None or self.tool_choice not in (None, "auto"),
+            **more,
+        )
+
+    def effort(self) -> str | None:
+        template = self.chat_template_kwargs
+        named = self.reasoning_effort or self.reasoning.effort or template.reasoning_effort or self.think
+        switches = (self.reasoning.enabled, self.enable_thinking, template.enable_thinking)
+        return named or (None if all(switches) and self.thinking.type != "disabled" else "low")
+
+    def _budget(self) -> int | None:
+        budgets = {name: getattr(self, name) for name in BUDGET_FIELDS}
+        budgets |= {"reasoning.max_tokens": self.reasoning.max_tokens, "thinking": self.thinking.budget_tokens}
+        given = {name: budget for name, budget in budgets.items() if budget is not None}
+        if len(set(given.values())) > 1:
+            first, *others = given
+            raise BadRequest(first, f"disagrees with `{'` and `'.join(others)}`. Give one of them.")
+        return next(iter(given.values()), None)

@@ -1,0 +1,115 @@
+"""Writes a reply of /v1/messages."""
+
+from collections.abc import Sequence
+from json.encoder import encode_basestring_ascii as quote
+from typing import Any
+
+from ..harmony.events import Kind
+from ..turn.result import Event, Result
+from .blocks import BlockWriter
+from .body import compact
+from .errors import Failure, anthropic_error
+from .request import Usage, new_id
+
+_SIGNATURE = "unsigned"  # proxies drop a thinking block that has none
+_DELTAS = {
+    Kind.REASONING: '"type":"thinking_delta","thinking"',
+    Kind.ANSWER: '"type":"text_delta","text"',
+    Kind.CALL: '"type":"input_json_delta","partial_json"',
+}
+_STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "stop": "end_turn"}
+
+
+class MessagesWriter(BlockWriter):
+    def __init__(self, model: str, usage: Usage) -> None:
+        super().__init__()
+        self.id = new_id("msg_")
+        self._model, self._usage = model, usage
+        self._block: dict[str, Any] = {}
+        self._finished: list[str] = []  # as JSON
+
+    def opening(self) -> str:
+        message = self._message({"stop_reason": None, "stop_sequence": None, "content": []}, 0)
+        return _event("message_start", message=message)
+
+    def write(self, choice: int, events: Sequence[Event]) -> str:
+        """A preamble and an answer are one text here."""
+        return super().write(choice, [_as_answer(event) for event in events])
+
+    def keep_alive(self) -> str:
+        return _event("ping")
+
+    def closing(self, results: Sequence[Result]) -> str:
+        (result,) = results
+        frames = self.write(0, result.last_events) + self._end()
+        ending = _event("message_delta", delta=_stop(result), usage=self._totals(result.tokens))
+        return frames + ending + _event("message_stop")
+
+    def failure(self, error: Failure) -> str:
+        return _event("error", error=anthropic_error(error)["error"])
+
+    def body(self, results: Sequence[Result]) -> str:
+        (result,) = results
+        self.write(0, result.events)
+        self._end()
+        return _with_raw(self._message(_stop(result), result.tokens), "content", f"[{','.join(self._finished)}]")
+
+    def _open(self, kind: Kind, tool: str) -> str:
+        if kind is Kind.CALL:
+            self._block = {"type": "tool_use", "id": new_id("toolu_"), "name": tool}
+            return self._block_event("start", content_block=self._block | {"input": {}})
+        is_thinking = kind is Kind.REASONING
+        self._block = (
+            {"type": "thinking", "thinking": "", "signature": ""} if is_thinking else {"type": "text", "text": ""}
+        )
+        return self._block_event("start", content_block=self._block)
+
+    def _delta(self, text: str) -> str:
+        delta = f'"index":{len(self._finished)},"delta":{{{_DELTAS[self._kind or Kind.ANSWER]}:{quote(text)}}}'
+        return f'event: content_block_delta\ndata: {{"type":"content_block_delta",{delta}}}\n\n'
+
+    def _close(self, text: str, *, is_whole: bool) -> str:
+        frames = self._block_event("stop")
+        if self._kind is Kind.CALL:
+            block = _with_raw(self._block, "input", text)  # parsing would round its numbers
+        elif self._kind is Kind.REASONING:
+            frames = self._block_event("delta", delta={"type": "signature_delta", "signature": _SIGNATURE}) + frames
+            block = compact(self._block | {"thinking": text, "signature": _SIGNATURE})
+        else:
+            block = compact(self._block | {"text": text})
+        self._finished.append(block)
+        return frames
+
+    def _block_event(self, stage: str, **fields: Any) -> str:
+        return _event(f"content_block_{stage}", index=len(self._finished), **fields)
+
+    def _message(self, stop: dict[str, Any], output_tokens: int) -> dict[str, Any]:
+        identity = {"id": self.id, "type": "message", "role": "assistant", "model": self._model}
+        return identity | stop | {"usage": self._totals(output_tokens)}
+
+    def _totals(self, output_tokens: int) -> dict[str, int]:
+        cached = min(self._usage.cached_tokens, self._usage.prompt_tokens)
+        return {
+            "input_tokens": self._usage.prompt_tokens - cached,  # Anthropic counts the two apart
+            "cache_read_input_tokens": cached,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": output_tokens,
+        }
+
+
+def _as_answer(event: Event) -> Event:
+    return (Kind.ANSWER, event[1]) if isinstance(event, tuple) and event[0] is Kind.PREAMBLE else event
+
+
+def _stop(result: Result) -> dict[str, Any]:
+    is_by_string = result.stop_string is not None and not result.calls
+    reason = "stop_sequence" if is_by_string else _STOP_REASONS[result.finish_reason]
+    return {"stop_reason": reason, "stop_sequence": result.stop_string if is_by_string else None}
+
+
+def _with_raw(fields: dict[str, Any], name: str, json_text: str) -> str:
+    return f'{compact(fields)[:-1]},"{name}":{json_text}}}'
+
+
+def _event(kind: str, **fields: Any) -> str:
+    return f"event: {kind}\ndata: {compact({'type': kind, **fields})}\n\n"

@@ -1,0 +1,61 @@
+"""A request, whatever its dialect, and what a dialect gives the service."""
+
+import uuid
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from ..harmony.prompt import Conversation
+from ..turn.options import TurnOptions
+from ..turn.result import Event, Result
+from .errors import Failure
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    conversation: Conversation
+    options: TurnOptions
+    default_effort: str
+    format_field: str  # where the dialect has the answer's schema, for errors
+    choices: int = 1
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # by the engine's names
+    other_fields: Mapping[str, Any] = field(default_factory=dict)  # the engine's own, or nobody's
+    hosted_tools: Collection[str] = ()  # types that only another company's servers can run
+    logprobs_field: str | None = None  # if it asks for them
+    mentions_tools: bool = False
+    speculation: bool = True
+
+
+class Usage(Protocol):
+    @property
+    def prompt_tokens(self) -> int: ...
+
+    @property
+    def cached_tokens(self) -> int: ...
+
+    @property
+    def completion_tokens(self) -> int:
+        """So far."""
+
+
+class Writer(Protocol):
+    """One reply. `body` gives it whole, as JSON. The others give SSE frames, or none."""
+
+    id: str
+
+    def opening(self) -> str: ...
+    def write(self, choice: int, events: Sequence[Event]) -> str: ...
+    def keep_alive(self) -> str: ...
+    def closing(self, results: Sequence[Result]) -> str: ...
+    def failure(self, error: Failure) -> str: ...
+    def body(self, results: Sequence[Result]) -> str: ...
+
+
+class Parsed(NamedTuple):
+    request: Request
+    writer: Callable[[Usage], Writer]
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}{uuid.uuid4().hex}"

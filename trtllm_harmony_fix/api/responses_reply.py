@@ -1,0 +1,200 @@
+"""Writes a reply of /v1/responses, and stores it."""
+
+import itertools
+import time
+from collections.abc import Mapping, Sequence
+from json.encoder import encode_basestring_ascii as quote
+from typing import Any, NamedTuple
+
+from ..harmony.events import CallStart, Kind
+from ..harmony.tools import Call, Tool
+from ..turn.result import Result, TurnError
+from .blocks import BlockWriter
+from .body import compact
+from .errors import Failure, openai_error
+from .request import Usage, new_id
+from .responses_items import entries_of, packed
+from .store import Link, Store
+from .tools import BUILT_IN, Declared, free_form_input, object_in
+
+Item = dict[str, Any]
+_BUILT_IN_NAMES = frozenset(tool.name for tools in BUILT_IN.values() for tool in tools)
+
+
+class ResponsesStyle(NamedTuple):
+    id: str
+    echo: Mapping[str, Any]
+    declared: Mapping[str, Declared]
+    has_summary: bool  # reasoning streams as the summary, which is all that some clients show
+    packs_reasoning: bool
+    store: Store | None
+    input: Link
+
+
+class _Stream(NamedTuple):
+    """How an item's text is streamed."""
+
+    event: str
+    field: str  # that holds the whole text in the last event
+    extra: dict[str, Any]
+    part_event: str | None = None
+    part: Mapping[str, Any] = {}
+
+
+_REASONING = _Stream("reasoning_text", "text", {"content_index": 0}, "content_part", {"type": "reasoning_text"})
+_SUMMARY = _Stream(
+    "reasoning_summary_text", "text", {"summary_index": 0}, "reasoning_summary_part", {"type": "summary_text"}
+)
+_TEXT = _Stream(
+    "output_text",
+    "text",
+    {"content_index": 0, "logprobs": []},
+    "content_part",
+    {"type": "output_text", "annotations": [], "logprobs": []},
+)
+_ARGUMENTS = _Stream("function_call_arguments", "arguments", {})
+_FREE_FORM = _Stream("custom_tool_call_input", "input", {})
+
+
+class ResponsesWriter(BlockWriter):
+    def __init__(self, style: ResponsesStyle, usage: Usage) -> None:
+        super().__init__()
+        self.id = style.id
+        self._style, self._usage, self._created = style, usage, int(time.time())
+        self._sequence = itertools.count()
+        self._items: list[Item] = []
+        self._stream = _TEXT
+        self._delta_fields = ""
+
+    def opening(self) -> str:
+        return self._event("created", response=self._response("in_progress")) + self.keep_alive()
+
+    def keep_alive(self) -> str:
+        return self._event("in_progress", response=self._response("in_progress"))
+
+    def closing(self, results: Sequence[Result]) -> str:
+        frames = self.write(0, results[0].last_events) + self._end(is_whole=not results[0].truncated)
+        response = self._final(results[0])
+        return frames + self._event(response["status"], response=response)
+
+    def failure(self, error: Failure) -> str:
+        frames, details = self._end(is_whole=False), openai_error(error)["error"]
+        # The specification has no place for our codes. Agents know the one for a full context.
+        fault = details["code"]
+        code = "server_error" if isinstance(error, TurnError) else "invalid_prompt"
+        code = fault if fault == "context_length_exceeded" else code
+        message = details["message"] if code == fault else f"{fault}: {details['message']}"
+        failed = self._response("failed", output=self._items, error={"code": code, "message": message, "fault": fault})
+        return frames + self._event("failed", response=failed)
+
+    def body(self, results: Sequence[Result]) -> str:
+        self.write(0, results[0].events)
+        self._end(is_whole=not results[0].truncated)
+        return compact(self._final(results[0]))
+
+    def _call(self, event: CallStart | Call) -> str:
+        declared = self._style.declared.get(event.name)
+        if isinstance(event, Call) and declared and declared.tool.takes_text:
+            event = Call(event.name, free_form_input(event.arguments))
+        if isinstance(event, CallStart) or declared or event.name not in _BUILT_IN_NAMES:
+            return super()._call(event)
+        if event.name == "python":  # TensorRT-LLM shows the code as reasoning
+            return self.write(0, [(Kind.REASONING, event.arguments)]) + self._end()
+        frames, item = self._end(), _web_search_item(event)
+        return frames + self._add_item(item) + self._finish_item({"status": "completed"})
+
+    def _open(self, kind: Kind, tool: str) -> str:
+        item: Item
+        if kind is Kind.CALL:
+            declared = self._style.declared.get(tool) or Declared(Tool(tool), tool)  # a capture may offer its own
+            self._stream = _FREE_FORM if declared.tool.takes_text else _ARGUMENTS
+            prefix, name = ("ctc_", "custom_tool_call") if declared.tool.takes_text else ("fc_", "function_call")
+            item = {"id": new_id(prefix), "type": name, "call_id": new_id("call_"), "name": declared.name}
+            item |= {self._stream.field: ""} | ({"namespace": declared.namespace} if declared.namespace else {})
+        elif kind is Kind.REASONING:
+            self._stream = _SUMMARY if self._style.has_summary else _REASONING
+            item = {"id": new_id("rs_"), "type": "reasoning", "summary": [], "content": []}
+        else:
+            self._stream, item = _TEXT, {"id": new_id("msg_"), "type": "message", "role": "assistant", "content": []}
+        frames = self._add_item(item)
+        self._delta_fields = compact(self._place() | self._stream.extra)[1:-1]
+        return frames + self._part_event("added", "")
+
+    def _delta(self, text: str) -> str:
+        kind = f"response.{self._stream.event}.delta"
+        fields = f'"sequence_number":{next(self._sequence)},{self._delta_fields},"delta":{quote(text)}'
+        return f'event: {kind}\ndata: {{"type":"{kind}",{fields}}}\n\n'
+
+    def _close(self, text: str, *, is_whole: bool) -> str:
+        stream, item = self._stream, self._items[-1]
+        done = self._place() | stream.extra | {stream.field: text} | ({"name": item["name"]} if "name" in item else {})
+        whole: Item = {stream.field: text}
+        if self._kind is Kind.REASONING:
+            whole = {"content": [{**_REASONING.part, "text": text}]}
+            whole |= {"summary": [{**_SUMMARY.part, "text": text}]} if self._style.has_summary else {}
+            whole |= {"encrypted_content": packed(text)} if self._style.packs_reasoning else {}
+        elif stream is _TEXT:
+            whole = {"content": [{**_TEXT.part, "text": text}]}
+        frames = self._event(f"{stream.event}.done", **done) + self._part_event("done", text)
+        return frames + self._finish_item(whole | {"status": "completed" if is_whole else "incomplete"})
+
+    def _place(self) -> dict[str, Any]:
+        return {"item_id": self._items[-1]["id"], "output_index": len(self._items) - 1}
+
+    def _part_event(self, stage: str, text: str) -> str:
+        stream = self._stream
+        if not stream.part_event:
+            return ""
+        index = {name: value for name, value in stream.extra.items() if name.endswith("_index")}
+        return self._event(f"{stream.part_event}.{stage}", **self._place(), **index, part={**stream.part, "text": text})
+
+    def _add_item(self, item: Item) -> str:
+        self._items.append(item | {"status": "in_progress"})
+        return self._event("output_item.added", output_index=len(self._items) - 1, item=self._items[-1])
+
+    def _finish_item(self, changes: Item) -> str:
+        self._items[-1] |= changes
+        return self._event("output_item.done", output_index=len(self._items) - 1, item=self._items[-1])
+
+    def _event(self, name: str, /, **fields: Any) -> str:
+        data = compact({"type": f"response.{name}", "sequence_number": next(self._sequence), **fields})
+        return f"event: response.{name}\ndata: {data}\n\n"
+
+    def _response(self, status: str, **state: Any) -> dict[str, Any]:
+        identity = {"id": self.id, "object": "response", "created_at": self._created, "status": status}
+        unset = dict.fromkeys(["completed_at", "error", "incomplete_details", "usage"])
+        return {**identity, **self._style.echo, **unset, "output": [], **state}
+
+    def _final(self, result: Result) -> dict[str, Any]:
+        prompt = self._usage.prompt_tokens
+        usage = {
+            "input_tokens": prompt,
+            "input_tokens_details": {"cached_tokens": self._usage.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": result.tokens,
+            "output_tokens_details": {"reasoning_tokens": result.reasoning_tokens},
+            "total_tokens": prompt + result.tokens,
+        }
+        response = self._response("completed", output=self._items, usage=usage, completed_at=int(time.time()))
+        if result.truncated:
+            cut = {"reason": "max_output_tokens"}
+            response |= {"status": "incomplete", "incomplete_details": cut, "completed_at": None}
+        if store := self._style.store:
+            # Part of a call is not one, so the model is never shown it.
+            items = {
+                item["id"]: () if "call_id" in item and item["status"] != "completed" else entries_of(item, "", None)
+                for item in self._items
+            }
+            link = Link(self._style.input, [entry for entries in items.values() for entry in entries])
+            store.put(self.id, compact(response), link, items)
+        return response
+
+
+def _web_search_item(call: Call) -> Item:
+    given = object_in(call.arguments)
+    query, url = (f"cursor:{given.get(key, '')}" for key in ("query", "url"))  # the prefix is TensorRT-LLM's
+    actions = {
+        "browser.search": {"type": "search", "query": query},
+        "browser.open": {"type": "open_page", "url": url},
+        "browser.find": {"type": "find_in_page", "url": url, "pattern": str(given.get("pattern", ""))},
+    }
+    return {"id": new_id("ws_"), "type": "web_search_call", "action": actions[call.name]}

@@ -1,0 +1,115 @@
+"""Reads a request to /v1/responses."""
+
+import functools
+import json
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from ..harmony.prompt import Entry, Role
+from .body import Model, validated
+from .content import text_of
+from .errors import BadRequest
+from .fields import OpenAIBody
+from .request import Parsed, new_id
+from .responses_items import entries_of
+from .responses_reply import ResponsesStyle, ResponsesWriter
+from .store import Link, Store
+from .tools import declarations
+
+# The request's fields that a response repeats as they came, each with its default.
+_ECHOED: dict[str, Any] = {
+    **dict.fromkeys(["instructions", "max_tool_calls", "previous_response_id", "prompt", "user"]),
+    **dict.fromkeys(["prompt_cache_key", "safety_identifier"]),
+    "background": False,
+    "metadata": {},
+    "service_tier": "auto",
+    "tool_choice": "auto",
+    "truncation": "disabled",
+}
+_NO_STORE = "cannot be used, because this server stores no responses. Send the whole conversation in `input`."
+
+
+class _Text(Model):
+    format: dict[str, Any] | None = None
+    verbosity: str | None = None
+
+
+def _as_items(given: Any) -> Any:
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+class ResponsesBody(OpenAIBody):
+    WITHOUT_EFFECT = OpenAIBody.WITHOUT_EFFECT | {*_ECHOED, "client_metadata", "stream_options"}
+
+    input: Annotated[list[dict[str, Any]] | None, BeforeValidator(_as_items)] = None
+    instructions: Any = None
+    previous_response_id: str | None = None
+    request_id: str | None = None
+    store: bool = True
+    include: list[str] | None = None
+    text: _Text = _Text()
+
+
+def parse_responses(given: dict[str, Any], served_model: str, store: Store | None) -> Parsed:
+    body = validated(ResponsesBody, given)
+    for name in ("prompt", "conversation"):
+        if given.get(name):
+            raise BadRequest(name, "is kept on OpenAI's servers, so it cannot be used here. Send its text in `input`.")
+    if body.input is None and not body.previous_response_id:
+        raise BadRequest("input", "is missing.")
+    if body.previous_response_id and not store:
+        raise BadRequest("previous_response_id", _NO_STORE)
+    earlier = store.link(body.previous_response_id) if store and body.previous_response_id else None
+    added = [entry for i, item in enumerate(body.input or ()) for entry in entries_of(item, f"input[{i}]", store)]
+    entries = [Entry(Role.DEVELOPER, text_of(body.instructions)), *(earlier.conversation() if earlier else ()), *added]
+    declared = declarations(body.tools or (), is_chat=False)
+    request = body.with_conversation(
+        entries, declared, body.text.format, format_field="text.format", default_effort="medium"
+    )
+    style = ResponsesStyle(
+        id=body.request_id or new_id("resp_"),
+        echo=_echo(given, body) | {"model": served_model or body.model, "store": bool(store and body.store)},
+        declared=declared.functions,
+        has_summary=body.reasoning.summary not in (None, "none"),
+        packs_reasoning="reasoning.encrypted_content" in (body.include or ()),
+        store=store if body.store else None,
+        input=Link(earlier, added),
+    )
+    return Parsed(request, functools.partial(ResponsesWriter, style))
+
+
+def _echo(given: dict[str, Any], body: ResponsesBody) -> dict[str, Any]:
+    """With every field that OpenAI's and the Open Responses schemas require."""
+    echo = {name: default if given.get(name) is None else given[name] for name, default in _ECHOED.items()}
+    if isinstance(choice := echo["tool_choice"], dict) and choice.get("type") == "allowed_tools":
+        echo["tool_choice"] = {"mode": "auto"} | choice
+    answer = body.text.format or {"type": "text"}
+    if answer.get("type") == "json_schema":
+        answer = {"name": "response", "description": None, "strict": False} | answer
+    summary = body.reasoning.summary
+    echo |= {
+        "tools": [_echoed_tool(tool) for tool in body.tools or ()],
+        "text": body.text.model_dump(exclude_none=True) | {"format": answer},
+        "reasoning": {"effort": body.effort(), "summary": None if summary == "none" else summary},
+        "parallel_tool_calls": body.parallel_tool_calls,
+        "max_output_tokens": body.max_output_tokens,
+        "top_logprobs": body.top_logprobs,
+        "temperature": 1.0 if body.temperature is None else body.temperature,
+        "top_p": 1.0 if body.top_p is None else body.top_p,
+        "presence_penalty": body.presence_penalty or 0.0,
+        "frequency_penalty": body.frequency_penalty or 0.0,
+    }
+    return dict(json.loads(json.dumps(echo), parse_constant=lambda _: None))  # Python's clients can send NaN
+
+
+def _echoed_tool(tool: dict[str, Any]) -> dict[str, Any]:
+    if (tool.get("type") or "function") != "function":
+        return tool
+    return {
+        "description": None,
+        "parameters": None,
+        "strict": False,
+        **(tool.get("function") or tool),
+        "type": "function",
+    }

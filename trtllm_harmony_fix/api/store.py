@@ -1,0 +1,110 @@
+"""The responses that `previous_response_id`, `item_reference`, GET and DELETE can find. In memory, and bounded."""
+
+import collections
+import logging
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..harmony.prompt import Entry
+from .errors import BadRequest
+
+logger = logging.getLogger(__name__)
+MAX_BYTES = 64 << 20
+_OVERHEAD = 300  # bytes for an entry or a response, beyond its text
+
+
+@dataclass(eq=False)
+class Link:
+    """What one response added to a conversation. It lasts as long as that response, or any that follows from it."""
+
+    earlier: "Link | None"
+    entries: Sequence[Entry]
+    holders: int = 0
+
+    def __post_init__(self) -> None:
+        self.size = _OVERHEAD + sum(_OVERHEAD + sum(map(sys.getsizeof, entry[1:])) for entry in self.entries)
+        self.chain_size: int = self.size + (self.earlier.chain_size if self.earlier else 0)
+
+    def conversation(self) -> list[Entry]:
+        links: list[Link] = [self]
+        while earlier := links[-1].earlier:
+            links.append(earlier)
+        return [entry for link in reversed(links) for entry in link.entries]
+
+
+@dataclass(frozen=True)
+class _Stored:
+    body: str
+    link: Link
+    items: Mapping[str, Sequence[Entry]]
+
+    @property
+    def size(self) -> int:
+        return sys.getsizeof(self.body) + _OVERHEAD * (1 + len(self.items))
+
+
+class Store:
+    """When it is full, the least recently used response goes first. Requests are read on threads, hence the lock."""
+
+    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+        self.size = 0
+        self._max_bytes = max_bytes
+        self._responses: collections.OrderedDict[str, _Stored] = collections.OrderedDict()
+        self._response_of_item: dict[str, str] = {}
+        self._lock = threading.RLock()
+
+    def put(self, response_id: str, body: str, link: Link, items: Mapping[str, Sequence[Entry]]) -> None:
+        stored = _Stored(body, link, items)
+        if stored.size + link.chain_size > self._max_bytes:
+            return logger.warning("request=%.100a is too large to be stored.", response_id)
+        with self._lock:
+            self._hold(link, 1)
+            if response_id in self._responses:  # a client may choose the id
+                self.delete(response_id)
+            self._responses[response_id] = stored
+            self._response_of_item |= dict.fromkeys(items, response_id)
+            self.size += stored.size
+            while self.size > self._max_bytes:
+                self.delete(next(iter(self._responses)))
+        return None
+
+    def body(self, response_id: str) -> str:
+        return self._use(response_id).body
+
+    def link(self, response_id: str) -> Link:
+        return self._use(response_id, is_previous=True).link
+
+    def item(self, item_id: str) -> Sequence[Entry] | None:
+        with self._lock:
+            response_id = self._response_of_item.get(item_id)
+            return self._use(response_id).items[item_id] if response_id else None
+
+    def delete(self, response_id: str) -> None:
+        with self._lock:
+            stored = self._use(response_id)
+            del self._responses[response_id]
+            for item_id in stored.items:
+                del self._response_of_item[item_id]
+            self.size -= stored.size
+            self._hold(stored.link, -1)
+
+    def _use(self, response_id: str, *, is_previous: bool = False) -> _Stored:
+        with self._lock:
+            if response_id in self._responses:
+                self._responses.move_to_end(response_id)
+                return self._responses[response_id]
+        if is_previous:
+            message = f"Previous response with id '{response_id}' not found. Send the whole conversation in `input`."
+            raise BadRequest("previous_response_id", message, code="previous_response_not_found", status=404)
+        raise BadRequest(None, f"Response with id '{response_id}' not found.", code="not_found", status=404)
+
+    def _hold(self, link: Link | None, change: int) -> None:
+        """A link counts towards the size, and holds the one before it, while anything holds it."""
+        while link:
+            link.holders += change
+            if link.holders != (1 if change > 0 else 0):
+                return
+            self.size += change * link.size
+            link = link.earlier

@@ -1,0 +1,83 @@
+"""What the parser makes of tokens."""
+
+import enum
+from dataclasses import dataclass
+
+from .faults import Fault
+from .tools import Call
+
+
+class Kind(enum.Enum):
+    REASONING = enum.auto()
+    PREAMBLE = enum.auto()
+    ANSWER = enum.auto()
+    CALL = enum.auto()
+
+
+Text = tuple[Kind, str]  # a plain tuple, since making a named one would double the cost of a token
+
+
+class Joint(str):
+    """The newline between two messages that share a field of the reply."""
+
+
+@dataclass(frozen=True)
+class CallStart:
+    """A call has grown long. Its arguments follow as Text, all but their closing brace."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One message, or its good beginning. `tokens` is how many the model spent on it."""
+
+    kind: Kind
+    text: str
+    tokens: int = 0
+    tool: str = ""
+    is_long_call: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a turn has kept. One parser ends with it, and the next starts from it."""
+
+    segments: tuple[Segment, ...] = ()
+    opened: Segment | None = None  # the message that is under way
+    reasoning_tokens: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return sum(segment.tokens for segment in self.segments) + (self.opened.tokens if self.opened else 0)
+
+    @property
+    def calls(self) -> list[Call]:
+        return [Call(segment.tool, segment.text) for segment in self.segments if segment.kind is Kind.CALL]
+
+    def has(self, *kinds: Kind) -> bool:
+        return any(segment.kind in kinds for segment in self.segments)
+
+
+@dataclass(frozen=True)
+class Noted:
+    """A fault that was read past."""
+
+    fault: Fault
+    position: int
+
+
+@dataclass(frozen=True)
+class Halt:
+    """A fault that cannot be read past."""
+
+    fault: Fault
+    position: int
+    progress: Progress
+    tool: str = ""  # the offered tool that the damaged message names
+    had_begun: bool = True  # the model had plainly begun a call or, in a loop, any message
+    bad_call: Segment | None = None  # a call that is sound but for its JSON, as written
+    detail: str = ""  # from a schema check; it may quote the model
+
+
+ParserEvent = Text | CallStart | Segment | Noted | Halt

@@ -1,0 +1,141 @@
+"""Judges a message that has ended: what it is, and what was wrong with it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from . import json_text
+from .events import Kind
+from .faults import Fault
+from .header import ANALYSIS, COMMENTARY, FINAL, Author, Header
+from .message import Message
+from .quoting import FILLER
+from .tokens import CALL, END, RETURN, START, STOP_TOKENS
+from .tools import Tool, ToolSet
+
+
+@dataclass
+class Situation:
+    """The turn round the message."""
+
+    tools: ToolSet
+    kinds: Mapping[str, Kind]  # by channel
+    called: bool
+    answered: bool
+    stopped: bool = False
+
+    @property
+    def owes_call(self) -> bool:
+        return self.tools.required and not self.called
+
+    @property
+    def has_its_one_call(self) -> bool:
+        return self.called and not self.tools.parallel
+
+
+class Verdict(NamedTuple):
+    faults: Sequence[Fault] = ()
+    kind: Kind | None = None  # None if there is nothing to keep
+    text: str = ""
+    tool: str = ""
+    began_call: bool = True
+
+
+def judge(message: Message, ending: int | None, turn: Situation) -> Verdict:
+    """`ending` is the token that ended the message: START for a missing <|end|>, None for a stripped stop."""
+    header, body = message.split(turn.tools, ends_in_call=ending in (CALL, None))
+    if ending is None:
+        ending = CALL if header.has_recipient or (header.tools and header.channel != FINAL) else RETURN
+    may_be_call = header.author is Author.TOOL_NAME and ending == CALL and not turn.stopped
+    if header.author is not Author.ASSISTANT and not may_be_call:
+        return Verdict([Fault.TEXT_AFTER_STOP if turn.stopped else Fault.FOREIGN_ROLE])
+    if not (header.has_recipient or (ending == CALL and header.channel != FINAL)):
+        return Verdict([Fault.TEXT_AFTER_STOP]) if turn.stopped else _prose(message, header, body, ending, turn)
+    if turn.has_its_one_call:
+        return Verdict([Fault.EXTRA_CALL])
+    verdict = _call(message, header, body, ending, turn)
+    # Past the stop token (ignore_eos) the model rambles; only the sibling of a real call is worth failing for.
+    if not verdict.kind and turn.stopped and not (turn.called and header.has_recipient):
+        return Verdict([Fault.TEXT_AFTER_STOP])
+    return verdict
+
+
+def judge_cut(message: Message, turn: Situation) -> Verdict:
+    """Held text that `max_tokens` cut off is kept, unless it could be part of a header or a call."""
+    header, body = message.split(turn.tools, ends_in_call=True)
+    is_prose = header.author is Author.ASSISTANT and not (turn.stopped or header.has_recipient or header.tools)
+    too_short = len(body.split(maxsplit=1)) < (1 if message.header else 2)
+    if not is_prose or too_short or _may_be_nameless_call(header, body, turn.tools):
+        return Verdict()
+    faults = {Fault.MISSING_MESSAGE_TOKEN: not message.header, Fault.UNUSABLE_CHANNEL: header.channel is None}
+    return Verdict(_those_found(faults), turn.kinds[header.channel or ANALYSIS], body)
+
+
+def recipient_fault(header: Header, offer: ToolSet) -> Fault | None:
+    if not offer:
+        return Fault.CALL_NOT_ALLOWED
+    if len(header.tools) + len(header.other_names) > 1:
+        return Fault.AMBIGUOUS_RECIPIENT
+    if not header.tools:
+        return Fault.UNKNOWN_TOOL if header.names_unknown_tool else Fault.MISSING_RECIPIENT
+    return Fault.CALL_REQUIRED if offer.named and offer.named not in header.tools else None
+
+
+def _may_be_nameless_call(header: Header, body: str, offer: ToolSet) -> bool:
+    held = header.has_content_type or body.lstrip().startswith("{")
+    return bool(offer) and header.channel == COMMENTARY and held
+
+
+def _call(message: Message, header: Header, body: str, ending: int, turn: Situation) -> Verdict:
+    if fault := recipient_fault(header, turn.tools):
+        return Verdict([fault])
+    (name,) = header.tools
+    arguments, faults = _arguments(turn.tools[name], message, body, ending)
+    if arguments is None:
+        return Verdict(faults, None, body, name)
+    of_header = {
+        Fault.IRREGULAR_HEADER: not header.regular,
+        Fault.WRONG_CHANNEL: header.channel != COMMENTARY and not turn.tools[name].built_in,
+        Fault.CALL_AFTER_STOP: turn.stopped,
+    }
+    return Verdict([*faults, *_framing(message, ending, CALL), *_those_found(of_header)], Kind.CALL, arguments, name)
+
+
+def _arguments(tool: Tool, message: Message, body: str, ending: int) -> tuple[str | None, list[Fault]]:
+    if not body.strip():
+        # A header that merely broke off says nothing about what its body would have been.
+        meant_empty = ending == CALL or (message.header is not None and ending != START)
+        if tool.takes_text or tool.parameters.get("required") or not meant_empty:
+            return None, [Fault.MISSING_ARGUMENTS]
+        return "{}", [Fault.EMPTY_ARGUMENTS]
+    arguments = body if tool.takes_text else json_text.arguments_in(body)
+    if arguments is None or message.garbled:
+        return None, [Fault.INVALID_ARGUMENTS]
+    return arguments, [] if arguments == body else [Fault.TRAILING_BRACKETS]
+
+
+def _prose(message: Message, header: Header, body: str, ending: int, turn: Situation) -> Verdict:
+    is_filler = not (message.header or header.channel or body.strip(FILLER))
+    if message.is_gap and (is_filler or ending == START or turn.answered):
+        return Verdict([Fault.STRAY_TOKENS])
+    if is_filler or message.is_broken_off_header(header, body) or not body.strip():
+        return Verdict([Fault.EMPTY_MESSAGE])
+    is_loose_json = _may_be_nameless_call(header, body, turn.tools) and json_text.resembles_json(body)
+    if is_loose_json and (header.has_content_type or ending != RETURN):
+        return Verdict([Fault.MISSING_RECIPIENT], began_call=header.has_content_type)
+    ends_as_answer = ending in STOP_TOKENS and header.channel in (None, COMMENTARY)
+    kind = Kind.ANSWER if ends_as_answer else turn.kinds[header.channel or ANALYSIS]
+    of_channel = {Fault.UNUSABLE_CHANNEL: not header.channel, Fault.WRONG_CHANNEL: ends_as_answer and header.channel}
+    faults = [*_those_found(of_channel), *_framing(message, ending, END, RETURN)]
+    if kind is Kind.ANSWER and turn.owes_call:
+        return Verdict([*faults, Fault.CALL_REQUIRED])
+    return Verdict(faults, kind, body)
+
+
+def _framing(message: Message, ending: int, *expected: int) -> list[Fault]:
+    wrong_ending = Fault.MISSING_END if ending == START else Fault.WRONG_TERMINATOR
+    return _those_found({Fault.MISSING_MESSAGE_TOKEN: not message.header, wrong_ending: ending not in expected})
+
+
+def _those_found(faults: Mapping[Fault, object]) -> list[Fault]:
+    return [fault for fault, is_found in faults.items() if is_found]

@@ -1,0 +1,1 @@
+"""Answers the routes of gpt-oss, over any backend. Imports no TensorRT-LLM."""

@@ -1,0 +1,73 @@
+"""The few steps of ASGI that the middleware takes itself."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope
+
+from ..api.body import MAX_BYTES, compact
+from ..api.errors import BadRequest, Failure, anthropic_error, openai_error, status_of
+from ..turn.result import TurnError
+
+CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
+
+
+class ClientGone(Exception):
+    pass
+
+
+def path_of(scope: Scope) -> str:
+    """As the router would see it."""
+    return str(scope["path"]).removeprefix(scope.get("root_path", "")).rstrip("/")
+
+
+async def read_body(receive: Receive, limit: int | None = MAX_BYTES) -> bytes:
+    chunks, size = [], 0
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if limit and size > limit:
+            raise BadRequest(None, f"The body is larger than {limit >> 20} MiB.", code="request_too_large")
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    raise ClientGone
+
+
+def replaying(raw: bytes, receive: Receive) -> Receive:
+    """Give the route a body that was already read, and then the client's disconnect."""
+    unread: list[Message] = [{"type": "http.request", "body": raw, "more_body": False}]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return receive_again
+
+
+def json_response(text: str) -> Response:
+    return Response(text, media_type="application/json")
+
+
+def error_response(error: Failure, scope: Scope) -> Response:
+    body = anthropic_error(error) if path_of(scope).startswith(MESSAGES) else openai_error(error)
+    headers = {} if isinstance(error, TurnError) and error.retry_may_help else {"x-should-retry": "false"}
+    return Response(compact(body), status_of(error), headers, "application/json")
+
+
+async def while_connected(work: Coroutine[Any, Any, None], receive: Receive) -> None:
+    """A server may notice a disconnect only at the next write, which in a long prefill is too late."""
+
+    async def disconnected() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            await asyncio.sleep(0)
+
+    tasks = [asyncio.ensure_future(work), asyncio.ensure_future(disconnected())]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    ending, _ = await asyncio.gather(*tasks, return_exceptions=True)
+    if isinstance(ending, Exception) and not isinstance(ending, OSError):  # which is how some servers say "gone"
+        raise ending

@@ -1,0 +1,51 @@
+"""What the service needs from TensorRT-LLM, or from captures."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from starlette.types import Scope
+
+from ..api.request import Request
+from ..harmony.tokens import Vocabulary
+from ..turn.engine import Engine
+from ..turn.options import TurnOptions
+
+
+class PromptLimit(NamedTuple):
+    tokens: int  # as it is told to the client
+    setting: str
+    longest: int  # the longest prompt that fits
+
+
+class Job(Protocol):
+    """One request, ready for the engine."""
+
+    options: TurnOptions
+    vocabulary: Vocabulary
+    cached_tokens: int
+
+    def engines(self, prompt: list[int]) -> Sequence[Engine]:
+        """One for each choice."""
+
+    async def prefill_only(self, prompt: list[int]) -> dict[str, Any] | None:
+        """The reply to a disaggregated front end that wants the prompt read and nothing more. None for any other."""
+
+    async def report(self) -> None:
+        """Called once the turns have ended, before the reply does."""
+
+
+class Backend(Protocol):
+    model: str
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """None if it needs no prompt."""
+
+    @property
+    def known_fields(self) -> Collection[str]:
+        """Those of a request that it takes, beyond the dialect's."""
+
+    def prompt_limit(self, request: Request) -> PromptLimit | None: ...
+
+    def job(self, request: Request, scope: Scope) -> Job:
+        """Raises BadRequest for what the engine would refuse. It may run on another thread."""

@@ -1,0 +1,134 @@
+"""The one middleware: it gives the routes of gpt-oss to the service, and guards what it leaves to upstream."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .. import __version__
+from ..api.body import compact
+from ..api.chat_request import parse_chat
+from ..api.errors import FAILURES, BadRequest
+from ..api.messages_request import parse_messages
+from ..api.responses_request import parse_responses
+from ..api.store import Store
+from ..turn.result import TurnError
+from . import asgi
+from .asgi import CHAT, MESSAGES, RESPONSES
+from .guard import Guard
+from .metrics import Metrics, prometheus_text, with_our_metrics
+from .other_models import Watch
+from .service import Parse, Service
+
+logger = logging.getLogger(__name__)
+ROUTE_OF_HOOK = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
+_COUNT_TOKENS = f"{MESSAGES}/count_tokens"
+
+
+@dataclass(frozen=True)
+class Setup:
+    metrics: Metrics
+    status: Callable[[], dict[str, Any]]  # what the middleware cannot know itself
+    service: Service | None = None
+    routes: Collection[str] = ()  # that the service answers
+    store: Store | None = None
+    guard: Guard = Guard()  # noqa: RUF009 (it is frozen)
+    watch: Watch | None = None
+    joins_prometheus: bool = False
+    at_start: Sequence[Callable[[ASGIApp], Awaitable[None]]] = ()  # once the model has loaded, before any request
+
+
+class HarmonyMiddleware:
+    def __init__(self, app: ASGIApp, setup: Setup) -> None:
+        self._app, self._setup = app, setup
+        parsers: dict[str, Parse] = {
+            CHAT: parse_chat,
+            RESPONSES: functools.partial(parse_responses, store=setup.store),
+            MESSAGES: parse_messages,
+        }
+        self._parsers: Mapping[str, Parse] = {route: parsers[route] for route in setup.routes}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, functools.partial(self._in_lifespan, send))
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        try:
+            return await self._route(asgi.path_of(scope), scope, receive, send)
+        except FAILURES as error:
+            return await asgi.error_response(error, scope)(scope, receive, send)
+        except asgi.ClientGone:
+            return None
+
+    async def _in_lifespan(self, send: Send, message: Message) -> None:
+        """A server with a lifespan of its own ignores start-up handlers."""
+        if message["type"] == "lifespan.startup.complete":
+            for action in self._setup.at_start:
+                await action(self)
+        elif message["type"].startswith("lifespan.shutdown") and self._setup.service:
+            await asyncio.to_thread(self._setup.service.close)  # after SIGTERM, uvicorn lets no exit handler run
+        await send(message)
+
+    async def _route(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+        setup, method = self._setup, scope["method"]
+        if response := self._at_once(method, path):
+            return await response(scope, receive, send)
+        if method == "GET" and path == "/prometheus/metrics" and setup.joins_prometheus:
+            return await with_our_metrics(self._app, self._status, scope, receive, send)
+        if method == "POST" and setup.service and (MESSAGES if path == _COUNT_TOKENS else path) in self._parsers:
+            return await self._serve(setup.service, path, scope, receive, send)
+        if method in ("POST", "PUT", "PATCH") and setup.guard.is_at_risk:
+            raw = await asgi.read_body(receive, limit=None)
+            if refusal := await asyncio.to_thread(setup.guard.refusal, path, raw):
+                setup.metrics.totals["guard_rejections"] += refusal.param == "tools"
+                raise refusal
+            receive = asgi.replaying(raw, receive)
+        if method == "POST" and setup.watch and path in (CHAT, RESPONSES):
+            return await setup.watch(self._app, scope, receive, send)
+        return await self._app(scope, receive, send)
+
+    async def _serve(self, service: Service, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+        is_msgpack = "x-trtllm-msgpack" in Headers(scope=scope)  # from a later release's disaggregated front end
+        raw = await asgi.read_body(receive)
+        if is_msgpack and not raw[:1].isascii():
+            if not self._setup.metrics.totals["passed_to_upstream"]:
+                logger.warning("Bodies in msgpack go to TensorRT-LLM's own handler, where tool calls can be lost.")
+            self._setup.metrics.totals["passed_to_upstream"] += 1
+            return await self._app(scope, asgi.replaying(raw, receive), send)
+        try:
+            if path == _COUNT_TOKENS:
+                count = await service.count_tokens(functools.partial(parse_messages, only_counts=True), raw)
+                return await asgi.json_response(compact({"input_tokens": count}))(scope, receive, send)
+            return await asgi.while_connected(service.answer(self._parsers[path], raw, scope, receive, send), receive)
+        except FAILURES:
+            raise
+        except Exception as error:
+            logger.exception("A request to %s failed unexpectedly", path)
+            raise TurnError.internal() from error
+
+    def _at_once(self, method: str, path: str) -> Response | None:
+        if method == "GET" and path == "/harmony/status":
+            return asgi.json_response(compact(self._status()))
+        if method == "GET" and path == "/harmony/metrics":
+            return Response(prometheus_text(self._status()), media_type="text/plain; version=0.0.4")
+        parent, _, response_id = path.rpartition("/")
+        if parent != RESPONSES or RESPONSES not in self._parsers or method not in ("GET", "DELETE"):
+            return None
+        if not (store := self._setup.store):
+            raise BadRequest(None, "This server stores no responses.")
+        if method == "GET":
+            return asgi.json_response(store.body(response_id))
+        store.delete(response_id)
+        return asgi.json_response(compact({"id": response_id, "object": "response", "deleted": True}))
+
+    def _status(self) -> dict[str, Any]:
+        setup = self._setup
+        counters = setup.metrics.snapshot()
+        guard = setup.guard.to_json() | {"passed_to_upstream": counters["passed_to_upstream"]}
+        return {"version": __version__, **setup.status(), "guard": guard, "counters": counters}

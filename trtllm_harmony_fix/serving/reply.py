@@ -1,0 +1,122 @@
+"""Runs a request's turns and delivers them over HTTP, whole or as a stream, in any dialect."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from starlette.types import Receive, Scope, Send
+
+from ..api.errors import FAILURES, Failure
+from ..api.request import Writer
+from ..turn.result import Event, Outcome, Result, TurnError
+from ..turn.runner import Turn
+from .asgi import error_response, json_response
+
+KEEP_ALIVE_SECONDS = 10.0
+STATUS_SECONDS = 2.0  # for which a stream's status waits for the first token, so that a refusal can be HTTP 400
+logger = logging.getLogger(__name__)
+
+
+class Reply:
+    """However it ends, no turn is left running, and each that reached the engine goes to `record`."""
+
+    def __init__(
+        self,
+        turns: Sequence[Turn],
+        writer: Writer,
+        record: Callable[[str, Turn], None],
+        before_closing: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._turns, self._writer, self._record, self._before_closing = turns, writer, record, before_closing
+        self._is_streamed = turns[0].options.streamed
+        self._has_begun = False
+        self._frames: asyncio.Queue[str | None] = asyncio.Queue()
+        self._loop = asyncio.get_running_loop()
+        self._last_sent = self._loop.time()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sending = asyncio.ensure_future(self._send_frames(send))
+        if self._is_streamed:
+            self._timer = self._loop.call_later(min(STATUS_SECONDS, KEEP_ALIVE_SECONDS), self._keep_alive)
+        try:
+            ending = await self._ending()
+            if self._has_begun:
+                self._frames.put_nowait(ending if isinstance(ending, str) else self._writer.failure(ending))
+                self._frames.put_nowait(None)
+                await sending
+            else:
+                response = json_response(ending) if isinstance(ending, str) else error_response(ending, scope)
+                await response(scope, receive, send)
+        finally:
+            sending.cancel()
+
+    async def _ending(self) -> str | Failure:
+        """The closing frames or the body, or the error in their place."""
+        try:
+            try:
+                results = await self._run_turns()
+            except FAILURES:
+                await self._before_closing()
+                raise
+            await self._before_closing()
+            return self._writer.closing(results) if self._is_streamed else self._writer.body(results)
+        except FAILURES as error:
+            return error
+        except Exception:
+            logger.exception("request=%.100a failed outside its turn", self._writer.id)
+            return TurnError.internal()
+        finally:
+            if self._timer:
+                self._timer.cancel()
+
+    async def _run_turns(self) -> list[Result]:
+        tasks: list[asyncio.Future[Result]] = []
+        otherwise = Outcome.DISCONNECTED
+        try:
+            for choice, turn in enumerate(self._turns):
+                turn.start()
+                tasks.append(asyncio.ensure_future(turn.run(functools.partial(self._emit, choice))))
+                await asyncio.sleep(0)  # many choices of a long prompt take a while to submit
+            return await asyncio.gather(*tasks)
+        except Exception:
+            otherwise = Outcome.CANCELLED
+            raise
+        finally:
+            for task, turn in zip(tasks, self._turns, strict=False):
+                task.cancel()
+                turn.abort()
+                turn.history.outcome = turn.history.outcome or otherwise
+                self._record(self._writer.id, turn)
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _emit(self, choice: int, events: list[Event]) -> None:
+        if self._is_streamed:
+            if not self._has_begun:
+                self._begin()
+            if frames := self._writer.write(choice, events):
+                self._frames.put_nowait(frames)
+
+    def _begin(self) -> None:
+        self._has_begun = True
+        self._frames.put_nowait(self._writer.opening())
+
+    def _keep_alive(self) -> None:
+        if not self._has_begun:
+            self._begin()
+        if self._loop.time() >= self._last_sent + KEEP_ALIVE_SECONDS:
+            self._frames.put_nowait(self._writer.keep_alive())
+            self._last_sent = self._loop.time()
+        self._timer = self._loop.call_at(self._last_sent + KEEP_ALIVE_SECONDS, self._keep_alive)
+
+    async def _send_frames(self, send: Send) -> None:
+        frames = await self._frames.get()
+        headers = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        while frames is not None:
+            if frames:
+                self._last_sent = self._loop.time()
+                await send({"type": "http.response.body", "body": frames.encode(), "more_body": True})
+            frames = await self._frames.get()
+        await send({"type": "http.response.body", "body": b""})

@@ -1,0 +1,168 @@
+"""The one path: a body becomes a Request, a prompt and its turns, and their events become the reply."""
+
+import asyncio
+import dataclasses
+import datetime
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from starlette.types import Receive, Scope, Send
+
+from ..api.body import compact, parse_object
+from ..api.errors import BadRequest
+from ..api.request import Parsed, Request
+from ..harmony import render
+from ..harmony.encoder import fewest_tokens
+from ..harmony.events import Kind
+from ..harmony.prompt import Role, prompt_parts
+from ..turn.engine import PromptTooLong
+from ..turn.options import HOLD_ARGUMENTS
+from ..turn.repetition import LOOP_LIMITS, LoopLimits
+from ..turn.runner import Turn
+from ..turn.schemas import SchemaChecker
+from .asgi import json_response
+from .backend import Backend, Job, PromptLimit
+from .metrics import Metrics
+from .recorder import Recorder
+from .reply import Reply
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+Parse = Callable[[dict[str, Any], str], Parsed]
+OBSERVER = "trtllm_harmony.observer"  # in the scope of a request of our own: it takes the turn in place of the metrics
+_SMALL_BODY = 16 << 10  # bytes; it takes less time than a change of thread
+_QUICK_TO_ENCODE = 1 << 18  # characters
+_NAMES_LOGGED = 256
+
+
+@dataclass(frozen=True)
+class ServiceSettings:
+    resumes: int = 2
+    hold_arguments: int | None = HOLD_ARGUMENTS
+    loop_limits: LoopLimits | None = LOOP_LIMITS
+    reasoning_effort: str | None = None
+    shows_earlier_reasoning: bool = True
+    ignores_unknown_fields: bool = True
+
+
+@dataclass
+class _Usage:
+    prompt_tokens: int
+    job: Job
+    turns: Sequence[Turn]
+
+    @property
+    def cached_tokens(self) -> int:
+        return self.job.cached_tokens
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(turn.tokens for turn in self.turns)
+
+
+class Service:
+    def __init__(
+        self, backend: Backend, settings: ServiceSettings, metrics: Metrics, recorder: Recorder | None = None
+    ) -> None:
+        self._backend, self._settings, self._metrics, self._recorder = backend, settings, metrics, recorder
+        self._checker = SchemaChecker()
+        # One thread, because each further one would make the event loop wait longer for the interpreter.
+        self._thread = ThreadPoolExecutor(1, "harmony-prompt")
+        self._logged: set[str] = set()
+
+    async def answer(self, parse: Parse, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
+        """Raises a Failure if nothing has been sent."""
+        (request, writer), job = await self._compute(len(raw), self._read, parse, raw, scope)
+        await self._check_schemas(request)
+        size = len(raw) + sum(len(entry.text) for entry in request.conversation.entries)  # some may be from the store
+        prompt, length = await self._compute(size, self._prompt, request, self._backend.prompt_limit(request))
+        if prefilled := await job.prefill_only(prompt):
+            return await json_response(compact(prefilled))(scope, receive, send)
+        turns = [Turn(engine, job.vocabulary, job.options, self._checker) for engine in job.engines(prompt)]
+        reply = Reply(turns, writer(_Usage(length, job, turns)), scope.get(OBSERVER, self._record), job.report)
+        return await reply(scope, receive, send)
+
+    async def count_tokens(self, parse: Parse, raw: bytes) -> int:
+        def count() -> int:
+            return self._prompt(parse(parse_object(raw), self._backend.model).request, None)[1]
+
+        return await self._compute(len(raw), count)
+
+    def close(self) -> None:
+        self._checker.close()
+        self._thread.shutdown(wait=False, cancel_futures=True)
+        if self._recorder:
+            self._recorder.close()
+
+    async def _compute(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
+        if size <= _SMALL_BODY:
+            return work(*arguments)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    def _read(self, parse: Parse, raw: bytes, scope: Scope) -> tuple[Parsed, Job]:
+        settings = self._settings
+        request, writer = parse(parse_object(raw), self._backend.model)
+        unknown = [name for name in request.other_fields if name not in self._backend.known_fields]
+        if unknown and not settings.ignores_unknown_fields:
+            raise BadRequest(unknown[0][:60], "is not a known field.")
+        self._log_once("The field %a is not known here, and is ignored.", unknown)
+        self._log_once("Tools of type %a cannot run here, so the model is not offered them.", request.hosted_tools)
+        self._log_once("%a has no effect: no log probabilities are returned.", filter(None, [request.logprobs_field]))
+        options = dataclasses.replace(
+            request.options,
+            resumes=settings.resumes,
+            hold_arguments=settings.hold_arguments,
+            loop_limits=settings.loop_limits,
+        )
+        request = dataclasses.replace(request, options=options)
+        return Parsed(request, writer), self._backend.job(request, scope)
+
+    def _log_once(self, message: str, names: Iterable[str]) -> None:
+        for name in names:
+            if (line := message % name[:60]) not in self._logged and len(self._logged) < _NAMES_LOGGED:
+                self._logged.add(line)
+                logger.warning("%s", line)
+
+    async def _check_schemas(self, request: Request) -> None:
+        """Refuse a schema that the turn would have to enforce but could not."""
+        if (wanted := request.options.answer_format) and (defect := (await self._checker.defects([wanted.schema]))[0]):
+            raise BadRequest(request.format_field, f"has an unusable schema. {defect}")
+        strict = [tool for tool in request.options.tools.tools.values() if tool.strict]
+        for tool, defect in zip(strict, await self._checker.defects([t.parameters for t in strict]), strict=True):
+            if defect:
+                raise BadRequest("tools", f"has an unusable schema for {tool.name!r}. {defect}")
+
+    def _prompt(self, request: Request, limit: PromptLimit | None) -> tuple[list[int], int]:
+        """The prompt, and its length with the start of the answer that the client may have written."""
+        conversation, vocabulary = request.conversation, self._backend.vocabulary
+        if not vocabulary:
+            return [], 0
+        if not self._settings.shows_earlier_reasoning:
+            entries = [entry for entry in conversation.entries if entry.role is not Role.REASONING]
+            conversation = dataclasses.replace(conversation, entries=entries)
+        effort = self._settings.reasoning_effort or request.default_effort
+        parts = prompt_parts(conversation, effort, datetime.date.today())
+        prefill = (*render.HEADERS[Kind.ANSWER], request.options.prefill) if request.options.prefill else ()
+        if limit:
+            _refuse_if_far_too_long([*parts, *prefill], limit)
+        prompt = render.tokens(parts, vocabulary)
+        length = len(prompt) + len(render.tokens(prefill, vocabulary))
+        if limit and length > limit.longest:
+            raise PromptTooLong(length, limit.tokens, limit.setting)
+        return prompt, length
+
+    def _record(self, request_id: str, turn: Turn) -> None:
+        self._metrics.record(request_id, turn.history)
+        if self._recorder:
+            self._recorder.offer(request_id, turn)
+
+
+def _refuse_if_far_too_long(parts: render.Parts, limit: PromptLimit) -> None:
+    """Without encoding it. Nearer the limit, the exact count is worth its cost."""
+    texts = [part for part in parts if isinstance(part, str)]
+    is_huge = sum(map(len, texts)) > max(8 * limit.longest, _QUICK_TO_ENCODE)
+    if is_huge and (least := len(parts) - len(texts) + sum(map(fewest_tokens, texts))) > limit.longest:
+        raise PromptTooLong(least, limit.tokens, limit.setting, is_estimate=True)
