@@ -2,6 +2,7 @@ import os
 from unittest import mock
 
 import pytest
+from huggingface_hub import constants
 
 from trtllm_harmony_fix.base import installed
 
@@ -9,7 +10,8 @@ from trtllm_harmony_fix.base import installed
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path):
     """The checks set variables, and look in the Hugging Face cache."""
-    with mock.patch.dict(os.environ, HF_HOME=str(tmp_path / "hf"), HF_HUB_CACHE=str(tmp_path / "hf" / "hub")):
+    folders = {"HF_HOME": str(tmp_path / "hf"), "HF_HUB_CACHE": str(tmp_path / "hf" / "hub")}
+    with mock.patch.dict(os.environ, folders), mock.patch.multiple(constants, **folders):
         yield
 
 

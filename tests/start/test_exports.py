@@ -120,7 +120,7 @@ def test_the_images_steps_move_nothing_and_fail_where_the_hooks_do_not_fit(tmp_p
 
     pip = [tmp_path / "bin" / "pip", "--disable-pip-version-check", "-q"]
     output_of(sys.executable, "-m", "venv", tmp_path)
-    container = ["click", "fastapi", "jsonschema", "openai-harmony", "pyyaml", "uvicorn"]
+    container = ["click", "fastapi", "huggingface-hub", "jsonschema", "openai-harmony", "psutil", "pyyaml", "uvicorn"]
     output_of(*pip, "install", *container, "-c", hosts.TESTS / "container-pins.txt")
     before = set(output_of(*pip, "freeze").splitlines())
     assert install("B").returncode == 0

@@ -3,7 +3,9 @@ import json
 import os
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from support import hosts
@@ -106,11 +108,8 @@ def test_doctor_refuses_an_unknown_flag():
     ],
 )
 def test_memory(tmp_path, monkeypatch, total, available, free, ranks, sm, expected):
-    lines = [
-        f"Mem{name}:  {gib << 20} kB\n" for name, gib in [("Total", total), ("Available", available), ("Free", free)]
-    ]
-    (tmp_path / "meminfo").write_text("".join(lines))
-    monkeypatch.setattr(memory, "MEMINFO", tmp_path / "meminfo")
+    figures = SimpleNamespace(total=total << 30, available=available << 30, free=free << 30)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: figures)
     with (tmp_path / "model.safetensors").open("wb") as sparse:
         sparse.truncate(61 << 30)
     assert [f.level for f in memory.check_memory(str(tmp_path), None, ranks, sm and Gpu("GPU", sm))] == expected

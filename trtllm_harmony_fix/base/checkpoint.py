@@ -7,24 +7,22 @@ from pathlib import Path
 
 
 def huggingface_home() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    return Path(os.environ.get("HF_HOME") or default).expanduser()
+    from huggingface_hub.constants import HF_HOME
 
-
-def hub_cache() -> Path:
-    given = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
-    return Path(given or huggingface_home() / "hub").expanduser()
+    return Path(HF_HOME)
 
 
 def local_folder(model: object) -> Path | None:
     """The model's folder, whether it was given by path or by its name in the Hugging Face cache."""
     if os.path.isdir(str(model)):
         return Path(str(model))
-    repository = hub_cache() / f"models--{str(model).replace('/', '--')}"
-    if not os.path.isfile(repository / "refs" / "main"):
+    from huggingface_hub import errors, try_to_load_from_cache  # slow to import
+
+    try:
+        config = try_to_load_from_cache(str(model), "config.json")
+    except errors.HFValidationError:  # not a model's name
         return None
-    snapshot = repository / "snapshots" / (repository / "refs" / "main").read_text().strip()
-    return snapshot if snapshot.is_dir() else None
+    return Path(config).parent if isinstance(config, str) else None
 
 
 def is_gpt_oss(model: object) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import psutil
 
 from .. import __version__
 from ..api.capture import Capture
@@ -20,7 +21,6 @@ from ..check.client import Client, Unreachable, server_url
 from ..hooks.worker.entry import PLAN_VARIABLE
 from ..kernel.gpu import first_gpu
 from ..launch.examination import examine
-from ..launch.memory import meminfo
 from ..launch.plan import Plan
 from ..launch.recipes import draft_of
 from ..launch.redaction import Redactor
@@ -71,12 +71,12 @@ def report(
 def _machine() -> dict[str, Any]:
     versions = {"trtllm-harmony-fix": __version__, "python": platform.python_version()}
     versions |= {name: version for name in _PACKAGES if (version := _version(name))}
-    gpu, memory = first_gpu(), meminfo()
+    gpu, memory = first_gpu(), psutil.virtual_memory()
     return {
         "versions": versions | {"tensorrt-llm": installed.version() or versions.get("tensorrt-llm")},
         "platform": platform.platform(),
         "gpu": gpu and gpu._asdict(),
-        "memory_bytes": {name: memory.get(name) for name in ("MemTotal", "MemAvailable", "MemFree")},
+        "memory_bytes": {"MemTotal": memory.total, "MemAvailable": memory.available, "MemFree": memory.free},
     }
 
 

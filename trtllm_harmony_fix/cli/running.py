@@ -2,8 +2,9 @@
 
 import os
 import urllib.parse
-from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from ..launch.command_line import OPTIONS_FILE, CommandLine
 
@@ -21,27 +22,22 @@ def running_server(url: str | None) -> Running | None:
     wanted = urllib.parse.urlsplit(url) if url else None
     if wanted and wanted.hostname not in ("localhost", "127.0.0.1", "::1"):
         return None
-    for process in sorted(Path("/proc").glob("[0-9]*")):
+    for process in psutil.process_iter():
         try:
             found = _server_in(process)
-        except OSError:
+        except psutil.Error:
             continue  # it has ended, or is another user's
         if found and (not wanted or urllib.parse.urlsplit(found.url or "").port == wanted.port):
             return found
     return None
 
 
-def _server_in(process: Path) -> Running | None:
-    words = _strings(process / "cmdline")
+def _server_in(process: psutil.Process) -> Running | None:
+    words = process.cmdline()
     start = next((index + 1 for index, word in enumerate(words[:2]) if os.path.basename(word) in _COMMANDS), None)
     if start is None or not (line := CommandLine.read(words[start:])) or not str(line.flags.get("port", 0)).isdigit():
         return None
     arguments = words[start:]
     if isinstance(options := line.flags.get(OPTIONS_FILE), str) and not os.path.isabs(options):
-        arguments = [*arguments, f"--{OPTIONS_FILE}", str((process / "cwd").resolve() / options)]
-    environment = dict(variable.partition("=")[::2] for variable in _strings(process / "environ"))
-    return Running(arguments, environment, f"http://localhost:{line.flags.get('port', 8000)}")
-
-
-def _strings(file: Path) -> list[str]:
-    return file.read_bytes().decode(errors="replace").removesuffix("\0").split("\0")
+        arguments = [*arguments, f"--{OPTIONS_FILE}", os.path.join(process.cwd(), options)]
+    return Running(arguments, process.environ(), f"http://localhost:{line.flags.get('port', 8000)}")

@@ -4,20 +4,19 @@ MPI would be the obvious channel, but a rank without this package would never jo
 """
 
 import contextlib
-import fcntl
 import hmac
 import json
 import secrets
 import socket
-import struct
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+import psutil
+
 _EVERY = 1.0  # seconds
 _SIGNATURE_BYTES = 32
-_SIOCGIFADDR = 0x8915
 
 
 class Inbox:
@@ -59,11 +58,4 @@ def _sign(key: str, payload: bytes) -> bytes:
 
 
 def _own_addresses() -> list[str]:
-    addresses = []
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        for _, name in socket.if_nameindex():
-            with contextlib.suppress(OSError):  # it has no IPv4 address
-                addresses.append(
-                    socket.inet_ntoa(fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("40s", name.encode()))[20:24])
-                )
-    return addresses
+    return [one.address for many in psutil.net_if_addrs().values() for one in many if one.family == socket.AF_INET]

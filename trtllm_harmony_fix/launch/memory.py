@@ -1,39 +1,32 @@
 """Compares free memory with the model's size. On a Spark the GPU and the host share one pool."""
 
-import re
 from collections.abc import Iterable
-from pathlib import Path
+
+import psutil
 
 from ..base.checkpoint import local_folder
 from ..kernel.gpu import Gpu
 from .findings import Finding
 
-MEMINFO = Path("/proc/meminfo")
 GIB = 1 << 30
 _HEADROOM = 8 * GIB  # for the KV cache, the runtime and the host
 _PUBLISHED_SIZES = {"gpt-oss-120b": 61 * GIB, "gpt-oss-20b": 13 * GIB}
 _SPARK = 121
 
 
-def meminfo() -> dict[str, int]:
-    """In bytes. Empty where there is no such file."""
-    text = MEMINFO.read_text() if MEMINFO.exists() else ""
-    return {name: int(size) << 10 for name, size in re.findall(r"^(\w+): +(\d+) kB", text, re.MULTILINE)}
-
-
 def check_memory(model: str, draft: str | None, ranks: int, gpu: Gpu | None) -> Iterable[Finding]:
-    memory, measured = meminfo(), _weights_on_disk(model)
+    memory, measured = psutil.virtual_memory(), _weights_on_disk(model)
     size = measured or _PUBLISHED_SIZES.get(model.rstrip("/").rpartition("/")[2], 0)
-    if not size or "MemAvailable" not in memory or (gpu and gpu.sm != _SPARK):
+    if not size or (gpu and gpu.sm != _SPARK):
         return  # another GPU has memory of its own
     needed = (size + (_weights_on_disk(draft) if draft else 0)) / ranks
-    figures = f"The weights take {needed / GIB:.0f} GiB here, and {memory['MemAvailable'] / GIB:.0f} GiB is available."
-    if needed > memory["MemTotal"]:
+    figures = f"The weights take {needed / GIB:.0f} GiB here, and {memory.available / GIB:.0f} GiB is available."
+    if needed > memory.total:
         advice = "They exceed all of this machine's memory. Use a smaller model, or more machines."
         yield Finding("memory", "error" if measured and gpu else "warning", figures, advice)
-    elif needed + _HEADROOM > memory["MemAvailable"]:
+    elif needed + _HEADROOM > memory.available:
         yield Finding("memory", "warning", figures, "Running out can freeze a Spark. Stop other models first.")
-    elif needed + _HEADROOM > memory["MemFree"]:
+    elif needed + _HEADROOM > memory.free:
         advice = (
             "Much of that is page cache. If loading fails, run on the host: sync; echo 3 > /proc/sys/vm/drop_caches"
         )
