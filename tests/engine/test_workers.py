@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from support import hosts, kernels
@@ -70,6 +72,19 @@ def test_a_rank_without_the_package_still_starts_and_is_named(tmp_path):
         status = hosts.status(server)
         assert (edited_ranks(tmp_path), status["silent_ranks"], status["kernel"]["sinks"]) == ([0], [1], "defective")
         assert "Engine rank 1 never reported" in server.log() and "on every node" in server.log()
+        assert f"{socket.gethostname()} (rank 1) starts without trtllm-harmony-fix" in server.log()
+
+
+@pytest.mark.slow
+@real_mpi
+def test_a_rank_on_another_machine_reports_over_mpi_and_no_port_is_opened(tmp_path):
+    env = kernels.host_with_kernel(tmp_path, kernels.mha(), STANDIN_LAUNCH="siblings")
+    with siblings(tmp_path, env, STANDIN_FAR_RANK="1"), hosts.serve("B", "--tp_size", "2", env=env) as server:
+        status = hosts.status(server)
+        assert (edited_ranks(tmp_path), status["silent_ranks"], status["kernel"]["sinks"]) == ([0, 1], [], "edited")
+        assert [worker["audit"] is None for worker in status["workers"]] == [False, True]
+        ports = {one.laddr.port for one in psutil.Process(server.process.pid).net_connections()}
+        assert ports == {server.http.base_url.port}
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
-"""How workers tell the server what they applied: signed UDP datagrams, sent again every second.
+"""How workers tell the server what they applied: signed datagrams, on a socket that exists only on this machine.
 
-MPI would be the obvious channel, but a rank without this package would never join in, and the others would hang.
+The engine's first rank always runs beside the server. Ranks on other machines reach that rank over MPI.
 """
 
-import contextlib
 import hmac
 import json
 import secrets
@@ -13,49 +12,48 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import psutil
-
 _EVERY = 1.0  # seconds
 _SIGNATURE_BYTES = 32
 
 
 class Inbox:
-    def __init__(self, *, from_other_hosts: bool, on_first: Callable[[dict[str, Any]], None]) -> None:
-        self.reports: dict[int, dict[str, Any]] = {}
-        self._on_first, self._key = on_first, secrets.token_hex(16)
-        self._socket = socket.socket(type=socket.SOCK_DGRAM)
-        self._socket.bind(("" if from_other_hosts else "127.0.0.1", 0))
-        hosts = _own_addresses() if from_other_hosts else ["127.0.0.1"]
-        self.address = {"hosts": hosts, "port": self._socket.getsockname()[1], "key": self._key}
+    def __init__(self, on_report: Callable[[dict[str, Any]], None]) -> None:
+        self._on_report = on_report
+        self.address = {"name": f"trtllm-harmony-{secrets.token_hex(8)}", "key": secrets.token_hex(16)}
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.bind(_path(self.address))
         threading.Thread(target=self._listen, name="harmony-inbox", daemon=True).start()
 
     def _listen(self) -> None:
         while True:
             datagram = self._socket.recv(1 << 16)
             signature, payload = datagram[:_SIGNATURE_BYTES], datagram[_SIGNATURE_BYTES:]
-            if hmac.compare_digest(signature, _sign(self._key, payload)):
-                report = json.loads(payload)
-                if report["rank"] not in self.reports:
-                    self._on_first(report)
-                self.reports[report["rank"]] = report
+            if hmac.compare_digest(signature, _sign(self.address, payload)):
+                self._on_report(json.loads(payload))
 
 
-def keep_reporting(address: dict[str, Any], report: Callable[[], dict[str, Any]]) -> None:
-    def send_for_ever() -> None:
-        with socket.socket(type=socket.SOCK_DGRAM) as sender:
-            while True:
-                payload = json.dumps(report()).encode()
-                for host in address["hosts"]:
-                    with contextlib.suppress(OSError):  # few of them are reachable; the server warns if none is
-                        sender.sendto(_sign(address["key"], payload) + payload, (host, address["port"]))
-                time.sleep(_EVERY)
-
-    threading.Thread(target=send_for_ever, name="harmony-reports", daemon=True).start()
+def send(address: dict[str, str], report: dict[str, Any]) -> bool:
+    """False if the server is on another machine, or has ended."""
+    payload = json.dumps(report).encode()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+        try:
+            sender.sendto(_sign(address, payload) + payload, _path(address))
+        except ConnectionRefusedError:
+            return False
+    return True
 
 
-def _sign(key: str, payload: bytes) -> bytes:
-    return hmac.digest(key.encode(), payload, "sha256")
+def keep_reporting(address: dict[str, str], report: Callable[[], dict[str, Any]]) -> None:
+    def send_while_heard() -> None:
+        while send(address, report()):
+            time.sleep(_EVERY)
+
+    threading.Thread(target=send_while_heard, name="harmony-reports", daemon=True).start()
 
 
-def _own_addresses() -> list[str]:
-    return [one.address for many in psutil.net_if_addrs().values() for one in many if one.family == socket.AF_INET]
+def _path(address: dict[str, str]) -> str:
+    return "\0" + address["name"]  # Linux's abstract namespace, which leaves no file behind
+
+
+def _sign(address: dict[str, str], payload: bytes) -> bytes:
+    return hmac.digest(address["key"].encode(), payload, "sha256")

@@ -1,6 +1,7 @@
 """Hook `worker-entry`: carries the server's plan into each process that runs the engine."""
 
 import asyncio
+import functools
 import json
 import os
 from collections.abc import Callable
@@ -8,20 +9,10 @@ from typing import Any
 
 from ..patcher import Patcher, find
 from ..worker import entry
+from ..worker.traveller import follow_plan, travelling
 from .lifespan import OnStartup
 from .on_server import on_server
 from .state import STATE
-
-# Runs where the task is unpickled. Pickling our function by name would fail the start on a node that lacks it.
-_WRAP_IF_INSTALLED = """
-import functools, sys
-try:
-    from ..worker.entry import run
-except Exception as error:
-    print(f"trtllm-harmony: this rank starts without the worker's hooks: {error}", file=sys.stderr)
-else:
-    task = functools.partial(run, task, plan)
-"""
 
 
 class _WorkerMain:
@@ -31,14 +22,14 @@ class _WorkerMain:
         self._original = original
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if plan := _current_plan():
-            entry.prepare(plan)
-        return self._original(*args, **kwargs)
+        return self._task()(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, (self._task(),)
+
+    def _task(self) -> Callable[..., Any]:
         plan = _current_plan()
-        names = {"code": _WRAP_IF_INSTALLED if plan else "", "task": self._original, "plan": plan}
-        return eval, ("exec(code) or task", names)
+        return travelling(self._original, follow_plan, plan) if plan else self._original
 
 
 def install(patcher: Patcher) -> None:

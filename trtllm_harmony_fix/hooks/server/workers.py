@@ -1,5 +1,6 @@
 """The server's view of the engine: its kernel, the plan for its workers, and what they report."""
 
+import functools
 import logging
 import time
 from typing import Any
@@ -21,17 +22,19 @@ class Workers:
         self.diagnosis: Diagnosis | None = None
         self.action = "none"
         self._own_hooks = own_hooks
-        self._inbox: Inbox | None = None
+        self._received: dict[int, dict[str, Any]] = {}
+        self._without_package: set[int] = set()
         self._ranks = 0
 
     def expect(self, ranks: int, hook_names: list[str]) -> dict[str, Any]:
         """Start listening, and return the plan that the workers need."""
-        self._ranks, self._inbox = ranks, Inbox(from_other_hosts=ranks > 1, on_first=_log_report)
-        return {"hooks": hook_names, "inbox": self._inbox.address}
+        self._ranks, self._received, self._without_package = ranks, {}, set()
+        inbox = Inbox(functools.partial(_receive, self._received, self._without_package))
+        return {"hooks": hook_names, "ranks": ranks, "inbox": inbox.address}
 
     @property
     def reports(self) -> list[dict[str, Any]]:
-        reports = dict(self._inbox.reports) if self._inbox else {}
+        reports = dict(self._received)
         if AUDIT.has_run and not reports:  # an engine in this very process, which no entry point of ours has seen
             reports[0] = entry.report(0, self._own_hooks)
         return [reports[rank] for rank in sorted(reports)]
@@ -61,15 +64,29 @@ class Workers:
 
     def warn_of_silent_ranks(self) -> None:
         deadline = time.monotonic() + _GRACE_SECONDS
-        while self.silent_ranks and time.monotonic() < deadline:
+        while set(self.silent_ranks) - self._without_package and time.monotonic() < deadline:
             time.sleep(0.05)
         if ranks := self.silent_ranks:
             logger.warning(
                 "Engine rank %s never reported, so its kernel may not be repaired and tool calls may still be damaged. "
-                "Install trtllm-harmony-fix on every node, set TRTLLM_HARMONY=1 there (mpirun -x TRTLLM_HARMONY=1) and "
-                "let UDP reach this host; or use --harmony-engine no-speculation.",
+                "Install trtllm-harmony-fix on every node, or use --harmony-engine no-speculation. Under Ray or RPC, "
+                "set TRTLLM_HARMONY=1 there too; then only this machine's ranks can report.",
                 ", ".join(map(str, ranks)),
             )
+
+
+def _receive(received: dict[int, dict[str, Any]], without_package: set[int], report: dict[str, Any]) -> None:
+    if "missing" in report:
+        without_package.add(report["rank"])
+        logger.warning(
+            "%(host)s (rank %(rank)d) starts without trtllm-harmony-fix, so its kernel is not repaired: %(missing)s. "
+            "Use the same image on every machine, or --harmony-engine no-speculation.",
+            report,
+        )
+        return
+    if report["rank"] not in received:
+        _log_report(report)
+    received[report["rank"]] = report
 
 
 def _log_report(report: dict[str, Any]) -> None:

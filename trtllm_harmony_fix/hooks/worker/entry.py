@@ -5,13 +5,13 @@ import json
 import logging
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...base.catalogue import HOOKS
 from ...base.log import show_log
 from ..patcher import Installation, find
-from ..reports import keep_reporting
+from ..reports import keep_reporting, send
 from . import kernel_repair
 from .audit import AUDIT
 
@@ -21,23 +21,32 @@ _hooks = Installation()
 _plans_followed: list[dict[str, Any]] = []
 
 
-def run(worker_main: Callable[..., Any], plan: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
-    prepare(plan)
-    return worker_main(*args, **kwargs)
+def prepare(plan: dict[str, Any]) -> dict[str, Any] | None:
+    """`plan` holds `hooks`, the names to apply, `ranks`, and `inbox`, the server's address.
 
-
-def prepare(plan: dict[str, Any]) -> None:
-    """`plan` holds `hooks`, the names to apply, and `inbox`, the server's address."""
+    Returns this rank's report if the server is on another machine, for the first rank to relay.
+    """
     if plan in _plans_followed:
-        return
+        return None
     _plans_followed.append(plan)
     try:
         show_log()
         _hooks.apply([hook for hook in HOOKS if hook.name in plan["hooks"]], skip=())
         rank = _rank()
+        if not send(plan["inbox"], report(rank, _hooks)):
+            return report(rank, _hooks) | {"audit": None}  # it is sent once, so its counts would stand still
         keep_reporting(plan["inbox"], lambda: report(rank, _hooks))
     except Exception:
         logger.exception("The worker's hooks could not be set up. The engine starts without them.")
+    return None
+
+
+def relay(plan: dict[str, Any], reports: Iterable[dict[str, Any]]) -> None:
+    try:
+        for one in reports:
+            send(plan["inbox"], one)
+    except OSError:
+        logger.exception("The other machines' reports could not be passed to the server.")
 
 
 def report(rank: int, hooks: Installation) -> dict[str, Any]:
