@@ -25,6 +25,7 @@ def cached(tmp_path):
         (repository / "refs").mkdir()
         (repository / "refs" / "main").write_text("abc123")
         (snapshot / "config.json").write_text(config)
+        (snapshot / "model.safetensors").touch()
         return snapshot
 
     return cached

@@ -5,6 +5,9 @@ import os
 import re
 from pathlib import Path
 
+NO_WEIGHTS = "its weights"
+_INDEX = "model.safetensors.index.json"
+
 
 def huggingface_home() -> Path:
     from huggingface_hub.constants import HF_HOME
@@ -12,17 +15,32 @@ def huggingface_home() -> Path:
     return Path(HF_HOME)
 
 
-def local_folder(model: object) -> Path | None:
+def local_folder(model: object, revision: str | None = None) -> Path | None:
     """The model's folder, whether it was given by path or by its name in the Hugging Face cache."""
     if os.path.isdir(str(model)):
         return Path(str(model))
     from huggingface_hub import errors, try_to_load_from_cache  # slow to import
 
     try:
-        config = try_to_load_from_cache(str(model), "config.json")
+        config = try_to_load_from_cache(str(model), "config.json", revision=revision)
     except errors.HFValidationError:  # not a model's name
         return None
     return Path(config).parent if isinstance(config, str) else None
+
+
+def missing_weights(folder: Path) -> list[str]:
+    """What a download that broke off has left out. Shards are named in their index, and count themselves."""
+    here = {file.name for file in folder.iterdir() if file.exists()}
+    if _INDEX in here:
+        try:
+            return sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()) - here)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return [f"a sound {_INDEX}"]
+    weights = [name for name in here if name.endswith((".safetensors", ".bin", ".pth"))]
+    counts = [int(found[1]) for name in weights if (found := re.search(r"-of-(\d+)\.\w+$", name))]
+    if len(counts) < max(counts, default=0):
+        return [f"some of its {max(counts)} files of weights"]
+    return [] if weights else [NO_WEIGHTS]
 
 
 def is_gpt_oss(model: object) -> bool:

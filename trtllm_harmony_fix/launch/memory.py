@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import psutil
 
-from ..base.checkpoint import local_folder
+from ..base.checkpoint import local_folder, missing_weights
 from ..kernel.gpu import Gpu
 from .findings import Finding
 
@@ -14,9 +14,14 @@ _PUBLISHED_SIZES = {"gpt-oss-120b": 61 * GIB, "gpt-oss-20b": 13 * GIB}
 _SPARK = 121
 
 
+def published_size(model: str) -> int:
+    """In bytes, or 0 if it is not known."""
+    return _PUBLISHED_SIZES.get(model.rstrip("/").rpartition("/")[2], 0)
+
+
 def check_memory(model: str, draft: str | None, ranks: int, gpu: Gpu | None) -> Iterable[Finding]:
     memory, measured = psutil.virtual_memory(), _weights_on_disk(model)
-    size = measured or _PUBLISHED_SIZES.get(model.rstrip("/").rpartition("/")[2], 0)
+    size = measured or published_size(model)
     if not size or (gpu and gpu.sm != _SPARK):
         return  # another GPU has memory of its own
     needed = (size + (_weights_on_disk(draft) if draft else 0)) / ranks
@@ -37,4 +42,6 @@ def check_memory(model: str, draft: str | None, ranks: int, gpu: Gpu | None) -> 
 
 def _weights_on_disk(model: str) -> int:
     folder = local_folder(model)
-    return sum(file.stat().st_size for file in folder.glob("*.safetensors") if file.exists()) if folder else 0
+    if not folder or missing_weights(folder):
+        return 0
+    return sum(file.stat().st_size for file in folder.glob("*.safetensors") if file.exists())

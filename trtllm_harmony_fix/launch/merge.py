@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from ..base import installed
-from ..base.checkpoint import local_folder
+from ..base.checkpoint import local_folder, missing_weights
 from .command_line import canonical
 from .findings import Finding
 from .recipes import DRAFT_KEYS, Recipe
@@ -27,14 +27,14 @@ def recipe_flags(recipe: Recipe, user_flags: Mapping[str, Any], user_options: Ma
 
 
 def merged_options(
-    recipe: Recipe, user_flags: Mapping[str, Any], user_options: Mapping[str, Any]
+    recipe: Recipe, user_flags: Mapping[str, Any], user_options: Mapping[str, Any], *, on_one_machine: bool
 ) -> tuple[dict[str, Any], list[Finding]]:
     options = {key: copy.deepcopy(value) for key, value in recipe.option_values.items() if key not in user_flags}
     for flag, key in _KV_CACHE_FLAGS.items():
         if flag in user_flags and isinstance(options.get("kv_cache_config"), dict):
             options["kv_cache_config"][key] = scalar(user_flags[flag])
     ours, theirs = options.get(_SPECULATION), user_options.get(_SPECULATION)
-    findings = list(_fit(ours)) if isinstance(ours, dict) else []
+    findings = list(_fit(ours, on_one_machine)) if isinstance(ours, dict) else []
     if isinstance(ours, dict) and isinstance(theirs, dict):
         if not str(theirs.get("decoding_type", "Eagle")).startswith("Eagle"):
             ours.clear()  # another kind of speculation has other keys
@@ -53,7 +53,7 @@ def scalar(flag_value: Any) -> Any:
         return flag_value  # upstream judges it
 
 
-def _fit(speculation: dict[str, Any]) -> Iterator[Finding]:
+def _fit(speculation: dict[str, Any], on_one_machine: bool) -> Iterator[Finding]:
     known = installed.option_names()
     for key in _ONLY_IN_SOME_RELEASES:
         if known and key not in known and speculation.pop(key, None) is not None:
@@ -61,7 +61,9 @@ def _fit(speculation: dict[str, Any]) -> Iterator[Finding]:
     for key in speculation.keys() & DRAFT_KEYS:
         accepted = next((name for name in (key, *DRAFT_KEYS) if name in (known or ())), key)
         draft = speculation.pop(key)
-        speculation[accepted] = str(local_folder(draft) or draft)
+        # Older releases take only a folder. Given its name, newer ones complete it, on every machine.
+        folder = local_folder(draft) if on_one_machine else None
+        speculation[accepted] = str(folder) if folder and not missing_weights(folder) else draft
 
 
 def _overlaid(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

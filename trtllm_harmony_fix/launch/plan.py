@@ -1,6 +1,5 @@
 """What a start would do, worked out from its command line, its YAML and its recipe."""
 
-import atexit
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -33,13 +32,13 @@ class Plan:
         return flags | self.options
 
     def upstream_arguments(self) -> list[str]:
-        """With a recipe, this writes the merged options to a private file that lasts as long as the process."""
+        """With a recipe, the merged options go in a file with no name, so that no way of ending leaves it behind."""
         if not (self.recipe_name and self.options):
             return self.arguments
-        with tempfile.NamedTemporaryFile("w", prefix="trtllm-harmony-", suffix=".yml", delete=False) as file:
+        with tempfile.TemporaryFile("w") as file:
             yaml.safe_dump(self.options, file, sort_keys=False)
-        atexit.register(Path(file.name).unlink, missing_ok=True)
-        return ["serve", f"--{OPTIONS_FILE}", file.name, *self.arguments[1:]]
+            descriptor = os.dup(file.fileno())
+        return ["serve", f"--{OPTIONS_FILE}", f"/proc/{os.getpid()}/fd/{descriptor}", *self.arguments[1:]]
 
 
 def make_plan(arguments: Sequence[str], environment: Mapping[str, str] = os.environ) -> Plan:
@@ -72,7 +71,8 @@ def _apply_recipe(plan: Plan, line: CommandLine, recipe: Recipe, environment: Ma
     model = [] if line.model else [recipe.model]
     flags = merge.recipe_flags(recipe, line.flags, plan.options)
     plan.arguments = ["serve", *model, *flags, *line.without_options_file]
-    plan.options, fitted = merge.merged_options(recipe, line.flags, plan.options)
+    on_one_machine = not environment.keys() & {"TLLM_SPAWN_PROXY_PROCESS", "OMPI_COMM_WORLD_SIZE"}
+    plan.options, fitted = merge.merged_options(recipe, line.flags, plan.options, on_one_machine=on_one_machine)
     plan.line, plan.recipe_name = CommandLine.read(plan.arguments), recipe.name
     plan.settings = Settings.load(environment, recipe.settings)
     ran = "" if recipe.ran_on_gpu else " It has not been run on a GPU."

@@ -7,11 +7,14 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from ...base.checkpoint import is_gpt_oss
 from ...base.log import show_log
 from ...launch.examination import described, examine
 from ...launch.plan import Plan, make_plan
 from ...launch.preflight import check_start
-from ..patcher import DoesNotFit, find
+from ...launch.recipes import draft_of
+from ..patcher import DoesNotFit, Patcher, find
+from ..worker import download
 from .protection import CannotProtect, announce, protect, require_tensorrt_llm
 from .state import STATE
 
@@ -31,7 +34,7 @@ def run_trtllm_serve(arguments: list[str]) -> None:
         raise CannotProtect(f"TensorRT-LLM's own command cannot be loaded: {error}.") from error
     if "--help" not in arguments:
         announce()
-    main(args=plan.upstream_arguments())  # sys.argv stays ours: later releases start further front ends from it
+    main(args=_hand_over(plan))  # sys.argv stays ours: later releases start further front ends from it
 
 
 def check_before_stock_command(command: Any) -> None:
@@ -42,10 +45,19 @@ def check_before_stock_command(command: Any) -> None:
     def main(args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
         if not _is_planned:
             plan = _checked_plan(sys.argv[1:] if args is None else args)
-            STATE.settings, args = plan.settings, plan.upstream_arguments()
+            STATE.settings, args = plan.settings, _hand_over(plan)
         return original(args, *more, **options)
 
     command.main = main
+
+
+def _hand_over(plan: Plan) -> list[str]:
+    """Upstream's arguments. If it is going to download gpt-oss or its draft head, it fetches only what it loads."""
+    if plan.line and plan.line.model and is_gpt_oss(plan.line.model):
+        names = filter(None, [plan.line.model, draft_of(plan.options)])
+        if not all(map(os.path.isdir, names)):
+            download.install(Patcher())
+    return plan.upstream_arguments()
 
 
 def _checked_plan(arguments: Sequence[str]) -> Plan:

@@ -1,0 +1,116 @@
+"""Fetches the files of a model that TensorRT-LLM loads, and no others, into the Hugging Face cache."""
+
+import contextlib
+import glob
+import logging
+import shutil
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ..base.checkpoint import local_folder, missing_weights
+from .findings import CannotStart
+from .memory import GIB
+
+logger = logging.getLogger(__name__)
+_OTHER_WEIGHTS = (".bin", ".pth", ".pt", ".gguf", ".h5", ".msgpack", ".ot", ".onnx", ".tflite")
+_LISTING_TIMEOUT = 30  # seconds
+_PROGRESS_EVERY = 15.0  # seconds
+
+
+def download(model: str, revision: str | None = None) -> Path:
+    import huggingface_hub as hub
+
+    try:
+        listing = hub.model_info(model, revision=revision, timeout=_LISTING_TIMEOUT)
+        names = _loaded_files([file.rfilename for file in listing.siblings or ()])
+        absent = [name for name in names if not hub.try_to_load_from_cache(model, name, revision=listing.sha)]
+        # Asked file by file, because a mirror's listing may have no sizes.
+        wanted = [hub.get_hf_file_metadata(hub.hf_hub_url(model, name, revision=listing.sha)) for name in absent]
+    except Exception as error:  # its HTTP library, and so its errors, differ by version
+        return _from_the_cache(model, revision, error)
+    cache = hub.constants.HF_HUB_CACHE
+    blobs = Path(cache, hub.file_download.repo_folder_name(repo_id=model, repo_type="model"), "blobs")
+    sizes = {str(file.etag): file.size or 0 for file in wanted}
+    total = sum(sizes.values())
+
+    def fetched() -> int:
+        return sum(_bytes_here(blobs, digest, size) for digest, size in sizes.items())
+
+    if (needed := total - fetched()) > (free := free_disk()):
+        message = f"{model} needs {_size(needed)} more on {socket.gethostname()}, and only {_size(free)} is free."
+        raise CannotStart("disk", message, f"Make room in {cache}, or mount a larger disk there.")
+    if needed:
+        logger.info("Downloading %s of %s. %s is free.", _size(needed), model, _size(free))
+    try:
+        with _progress_in_the_log(lambda: logger.info("%s: %s", model, _bar(fetched(), total))):
+            folder = Path(hub.snapshot_download(model, revision=revision, allow_patterns=list(map(glob.escape, names))))
+    except Exception as error:
+        raise CannotStart("download", f"{model} broke off: {_cause(error)}.", "Start again to go on.") from error
+    if absent := [name for name in names if not (folder / name).exists()]:
+        raise CannotStart("download", f"{model} broke off before {absent[0]}.", "Start again to go on.")
+    return folder
+
+
+def free_disk() -> int:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    cache = Path(HF_HUB_CACHE).absolute()
+    return shutil.disk_usage(next(folder for folder in (cache, *cache.parents) if folder.exists())).free
+
+
+def _from_the_cache(model: str, revision: str | None, error: Exception) -> Path:
+    folder = local_folder(model, revision)
+    if folder and not missing_weights(folder):
+        logger.info("Using the cached %s. Hugging Face could not be asked for a newer one: %s.", model, _cause(error))
+        return folder
+    state = f"lacks {missing_weights(folder)[0]}" if folder else "is not in the cache"
+    message = f"{model} {state} on {socket.gethostname()}, and cannot be downloaded: {_cause(error)}."
+    raise CannotStart("download", message, "Check its name, the network, HF_TOKEN and HF_HUB_OFFLINE.") from error
+
+
+def _loaded_files(names: list[str]) -> list[str]:
+    """TensorRT-LLM looks in no subfolder, and prefers safetensors to any other form of the weights."""
+    top = [name for name in names if "/" not in name]
+    has_safetensors = any(name.endswith(".safetensors") for name in top)
+    return [name for name in top if not (has_safetensors and name.endswith(_OTHER_WEIGHTS))]
+
+
+def _bytes_here(blobs: Path, digest: str, size: int) -> int:
+    """The cache names a file by its hash, so an older revision's copy counts, and so does a part."""
+    here = 0
+    for blob in blobs.glob(f"{glob.escape(digest)}*"):
+        with contextlib.suppress(FileNotFoundError):  # a part is renamed when it is whole
+            here = max(here, size if blob.name == digest else blob.stat().st_blocks * 512)
+    return min(here, size)
+
+
+@contextlib.contextmanager
+def _progress_in_the_log(show: Callable[[], None]) -> Iterator[None]:
+    """huggingface_hub draws bars of bytes only on a terminal, which Docker, systemd and mpirun do not give it."""
+
+    def keep_showing() -> None:
+        while not done.wait(_PROGRESS_EVERY):
+            show()
+
+    done = threading.Event()
+    if not sys.stderr.isatty():
+        threading.Thread(target=keep_showing, name="harmony-download", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _bar(part: int, total: int) -> str:
+    return f"[{'#' * (20 * part // max(total, 1)):<20}] {_size(part)} of {_size(total)}"
+
+
+def _size(count: int) -> str:
+    return f"{count / GIB:.1f} GiB" if count >= GIB else f"{count / (1 << 20):.1f} MiB"
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
