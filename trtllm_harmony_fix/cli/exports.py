@@ -16,7 +16,16 @@ _HOME = "\0"  # stands for the home folder, which each form spells in its own wa
 _ULIMITS = {"memlock": -1, "stack": 67108864}
 _HEALTH = {"interval": "30s", "timeout": "10s", "retries": 3, "start_period": "1800s"}  # 120b loads for about 8 minutes
 _STOP_SECONDS = 120
-_PASSED_TO_RANKS = ("HF_TOKEN", "NCCL_SOCKET_IFNAME", "UCX_NET_DEVICES", "OMPI_MCA_btl_tcp_if_include")
+# What follows for several machines is from NVIDIA's playbook for two Sparks.
+_CABLE_PORTS = "enp1s0f0np0,enp1s0f1np1"
+_INTERFACES = dict.fromkeys(("NCCL_SOCKET_IFNAME", "UCX_NET_DEVICES", "OMPI_MCA_btl_tcp_if_include"), _CABLE_PORTS)
+_CUDA = {"CPATH": "/usr/local/cuda/include", "TRITON_PTXAS_PATH": "/usr/local/cuda/bin/ptxas"}
+_MPI = {
+    "OMPI_MCA_rmaps_ppr_n_pernode": "1",  # or both ranks start on the first machine
+    # Port 22 is the host's. The container's server has a new host key at every start.
+    "OMPI_MCA_plm_rsh_args": "-p 2233 -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o BatchMode=yes",
+}
+_WITH_ROOTS_OWN_KEYS = ["sh", "-c", 'cp -R /tmp/.ssh ~/ && exec "$@"', "sh"]  # ssh refuses another user's config
 
 
 @dataclass
@@ -47,21 +56,32 @@ class Deployment:
         if not self.given_image:
             lines.append("scripts/build-image builds the image.")
         if self.is_cluster:
-            lines.append("This runs on the first machine. docs/spark.md says what the others need.")
+            lines.append("This runs on the first machine. docs/spark.md says what it and the others need.")
         return "".join(f"# {line}\n" for line in lines)
 
     @property
-    def variables(self) -> tuple[str, ...]:
-        return _PASSED_TO_RANKS if self.is_cluster else ("HF_TOKEN",)
+    def defaults(self) -> dict[str, str]:
+        """Variables that the user's own environment overrides."""
+        return _INTERFACES if self.is_cluster else {}
+
+    @property
+    def variables(self) -> list[str]:
+        """As docker's -e takes them: a bare name is passed on from outside."""
+        fixed = _CUDA | _MPI if self.is_cluster else {}
+        return ["HF_TOKEN", *self.defaults, *(f"{name}={value}" for name, value in fixed.items())]
 
     @property
     def volumes(self) -> list[str]:
         cache = os.path.abspath(os.path.expanduser(self.hf_cache)) if self.hf_cache else f"{_HOME}/.cache/huggingface"
         mounts = [(cache, "/root/.cache/huggingface")]
         if not self.recipe.is_bundled:
-            mounts.append((str(self.recipe.file.path.resolve().parent), "/recipe:ro"))
+            folder, options = self.recipe.file.path.resolve().parent, self.recipe.file.values.get("options", "")
+            if os.path.isabs(options) or not (folder / options).resolve().is_relative_to(folder):
+                place = self.recipe.file.place("options")
+                raise BadInput(f"{place}: only the recipe's folder is mounted. Give a relative path inside it.")
+            mounts.append((str(folder), "/recipe:ro"))
         if self.is_cluster:
-            mounts += [(f"{_HOME}/.ssh", "/root/.ssh:ro"), (f"{_HOME}/openmpi-hostfile", "/etc/openmpi-hostfile:ro")]
+            mounts += [(f"{_HOME}/.ssh", "/tmp/.ssh:ro"), (f"{_HOME}/openmpi-hostfile", "/etc/openmpi-hostfile:ro")]
         if unmountable := [source for source, _ in mounts if ":" in source]:
             raise BadInput(f"Docker cannot mount {unmountable[0]}, because its path has a colon.")
         return [f"{source}:{target}" for source, target in mounts]
@@ -73,8 +93,8 @@ class Deployment:
         if not self.is_cluster:
             return serve
         mpirun = ["mpirun", "--allow-run-as-root", "-np", str(self.recipe.nodes), "--hostfile", "/etc/openmpi-hostfile"]
-        passed = [word for name in ("TRTLLM_HARMONY", *self.variables) for word in ("-x", name)]
-        return [*mpirun, *passed, "trtllm-llmapi-launch", *serve]
+        passed = [word for name in ("TRTLLM_HARMONY", "HF_TOKEN", *_INTERFACES, *_CUDA) for word in ("-x", name)]
+        return [*_WITH_ROOTS_OWN_KEYS, *mpirun, *passed, "trtllm-llmapi-launch", *serve]
 
     @property
     def health_command(self) -> list[str]:
@@ -87,7 +107,7 @@ class Deployment:
             ["docker", "run", "--rm", "--name", self.name, "--stop-timeout", str(_STOP_SECONDS)],
             ["--gpus=all", "--ipc=host", "--network", "host", *(["--device", "/dev/infiniband"] * self.is_cluster)],
             [word for name, limit in _ULIMITS.items() for word in ("--ulimit", f"{name}={limit}")],
-            [word for name in self.variables for word in ("-e", name)],
+            *(["-e", variable] for variable in self.variables),
             *(["-v", volume] for volume in self.volumes),
             ["--health-cmd", shlex.join(self.health_command)],
             [word for key, value in _HEALTH.items() for word in (f"--health-{key.replace('_', '-')}", str(value))],
@@ -101,13 +121,15 @@ def docker(deployment: Deployment) -> str:
         return '"$HOME"' + shlex.quote(word[1:]) if word.startswith(_HOME) else shlex.quote(word)
 
     lines = " \\\n  ".join(" ".join(map(quoted, words)) for words in deployment.docker_run())
-    return f"#!/bin/sh\n{deployment.comment}{lines}\n"
+    defaults = "".join(f'export {name}="${{{name}:-{value}}}"\n' for name, value in deployment.defaults.items())
+    return f"#!/bin/sh\n{deployment.comment}{defaults}{lines}\n"
 
 
 def compose(deployment: Deployment) -> str:
     def escaped(words: list[str]) -> list[str]:
         return [word.replace("$", "$$").replace(_HOME, "${HOME}") for word in words]
 
+    with_default = {name: f"{name}=${{{name}:-{value}}}" for name, value in deployment.defaults.items()}
     service: dict[str, Any] = {
         "image": escaped([deployment.image])[0],
         "command": escaped(deployment.command),
@@ -117,7 +139,7 @@ def compose(deployment: Deployment) -> str:
         "deploy": {
             "resources": {"reservations": {"devices": [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]}}
         },
-        "environment": list(deployment.variables),
+        "environment": [with_default.get(variable, variable) for variable in deployment.variables],
         "volumes": escaped(deployment.volumes),
         "healthcheck": {"test": ["CMD", *escaped(deployment.health_command)], **_HEALTH},
         "restart": "on-failure",
@@ -136,13 +158,14 @@ def systemd(deployment: Deployment) -> str:
         return word if re.fullmatch(r"[\w=:/.,@%$+-]+", word) else '"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"'
 
     start = " \\\n  ".join(" ".join(map(quoted, words)) for words in deployment.docker_run())
+    defaults = "".join(f"Environment={name}={value}\n" for name, value in deployment.defaults.items())
     return f"""{deployment.comment}[Unit]
 Description=TensorRT-LLM with trtllm-harmony-fix ({deployment.name})
 Wants=network-online.target docker.service
 After=network-online.target docker.service
 
 [Service]
-# For HF_TOKEN and other variables.
+{defaults}# For HF_TOKEN, and for other values of the variables that docker passes on.
 EnvironmentFile=-/etc/trtllm-harmony.env
 ExecStartPre=-/usr/bin/env docker rm -f {deployment.name}
 ExecStart=/usr/bin/env {start}
