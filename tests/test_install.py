@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from support import hosts
 from support.harmony import RECOVERABLE_CALL, TOOLS
 
@@ -32,3 +34,14 @@ def test_wheel_from_a_git_url(tmp_path):
     stock = [scripts / "python", *hosts.STOCK[1:]]
     with hosts.serve("C", command=stock, env={"TRTLLM_HARMONY": "1"}) as server:
         assert server.chat(server.script(first=RECOVERABLE_CALL), tools=TOOLS, stream=True).finish == "tool_calls"
+
+
+@pytest.mark.slow
+def test_a_wheel_installs_with_no_index(tmp_path):
+    """The way that docs/spark.md gives for a machine with no network."""
+    pip = [sys.executable, "-m", "pip", "-q", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+    offline = ["--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl")]
+    subprocess.run([*pip, "install", *offline], check=True)
+    assert (tmp_path / "site" / "trtllm_harmony_fix.pth").exists()
+    assert (tmp_path / "site" / "trtllm_harmony_fix" / "recipes" / "gpt-oss-120b" / "recipe.yml").exists()

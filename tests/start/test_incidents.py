@@ -83,6 +83,7 @@ def test_a_capture_that_holds_a_secret_is_left_out_of_a_report(tmp_path):
         ),
         (["--x", "https://me:pw@host/a?token=abc&b=1"], ["--x", "https://<removed>@host/a?token=<removed>&b=1"]),
         (["--x", f'{{"password": "a b", "t": "{HF_TOKEN}"}}'], ["--x", '{"password": <removed>, "t": "<removed>"}']),
+        (["--header", "Authorization: Bearer abc.def"], ["--header", "Authorization: <removed>"]),
         (["--max_num_tokens", "9", "--tokenizer", "a/b"], ["--max_num_tokens", "9", "--tokenizer", "a/b"]),
     ],
 )
@@ -96,3 +97,14 @@ def test_counters_appear_on_upstreams_prometheus_route(host):
         server.chat("Hi")
         text = server.http.get("/prometheus/metrics", headers={"accept": "application/openmetrics-text"}).text
     assert 'trtllm_harmony_turns_total{outcome="clean"} 1\n' in text and "# EOF" not in text
+
+
+def test_a_report_keeps_our_own_names_counts_and_words(tmp_path, monkeypatch):
+    status = {"counters": {"faults": {"token_loop": 3, "stray_token": 0}}, "self_test": {"detail": "token_loop: 1"}}
+    quoting = status | {"guard": {"reason": "it quotes hunter2222"}}
+    monkeypatch.setattr("trtllm_harmony_fix.cli.report._status", lambda url: quoting)
+    (tmp_path / "o.yml").write_text("just text")
+    result = harmony("report", "--json", "/m", "--port", "0", "--config", tmp_path / "o.yml", "--x=api_key=hunter2222")
+    content = json.loads(result.stdout)
+    assert content["status"] == status | {"guard": {"reason": "it quotes <removed>"}}
+    assert "Write `key: value` lines" in result.stdout and "hunter2222" not in result.stdout

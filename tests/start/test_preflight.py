@@ -10,10 +10,15 @@ import pytest
 
 from support import hosts
 from support.commands import harmony
+from trtllm_harmony_fix.check.client import server_url
+from trtllm_harmony_fix.cli.check import check
+from trtllm_harmony_fix.kernel.diagnosis import Diagnosis
 from trtllm_harmony_fix.kernel.gpu import Gpu
 from trtllm_harmony_fix.launch import memory, vocabulary
 from trtllm_harmony_fix.launch.plan import make_plan
-from trtllm_harmony_fix.launch.preflight import check_start
+from trtllm_harmony_fix.launch.preflight import check_start, kernel_findings
+from trtllm_harmony_fix.launch.recipes import RECOMMENDED
+from trtllm_harmony_fix.launch.settings import Settings
 
 MODEL = str(hosts.TESTS / "rig" / "model")
 EAGLE = f"speculative_config:\n  decoding_type: Eagle\n  max_draft_len: 3\n  speculative_model_dir: {MODEL}\n"
@@ -49,6 +54,7 @@ def test_yaml_as_people_save_it(tmp_path, saved):
         (EAGLE.encode("utf-16"), "line 1: not UTF-8"),
         ("a: 1\nb: \x00", "line 2: unacceptable character"),
         ("a: !!python/name:os.getcwd", "line 1: could not determine a constructor"),
+        ("a: 1\nb:\n  c: 2026-02-30", "line 3: 2026-02-30 looks like a YAML timestamp"),
         ("enable_autotuner:false", "not a mapping"),
         (EAGLE.replace(MODEL, "/no/such/draft"), "/no/such/draft is not a folder"),
     ],
@@ -89,6 +95,42 @@ def test_dry_run_and_doctor_agree_and_start_nothing(host, tmp_path):
     assert {"hooks", "kernel", "yaml", "draft", "vocabulary", "sampling"} <= {finding["check"] for finding in found}
     assert all(f["message"] in dry.stdout and (f["advice"] or f["level"] == "ok") for f in found)
     assert (found[0]["check"], found[0]["level"], doctor.returncode) == ("hooks", "ok", 0)
+
+
+@pytest.mark.parametrize(
+    ("host", "arguments", "step"),
+    [
+        ("B", [], f"--harmony-recipe {RECOMMENDED}`. When it is ready, run `trtllm-harmony check`."),
+        ("B", [MODEL, "--port", "0"], f"{MODEL} --port 0`. When it is ready, run `trtllm-harmony check localhost:0`."),
+        ("B", [MODEL, "--port", "0", "--config", "/gone"], "do what the yaml error says"),
+        (None, [], "do what the tensorrt-llm error says"),
+    ],
+)
+def test_doctor_speaks_plainly_and_ends_with_the_next_step(host, arguments, step):
+    said = hosts.run(host, [Path(hosts.OURS[0]).with_name("trtllm-harmony"), "doctor", *arguments]).stdout
+    assert said.splitlines()[-1].startswith("Next: ") and step in said.splitlines()[-1]
+    assert not any(word in said for word in ("sinks", "window", "XQA", "guard"))
+
+
+@pytest.mark.parametrize(
+    ("defects", "more", "engine", "level", "says"),
+    [
+        ("defective", {"in_use": True}, "repair", "warning", "will repair it"),
+        ("defective", {"in_use": True, "obstacle": "why"}, "repair", "warning", "(why), so the start will turn"),
+        ("defective", {"in_use": True}, "stock", "warning", "left as it is (as you asked)"),
+        ("defective", {"in_use": False, "in_use_reason": "why"}, "repair", "ok", "is not used: why"),
+        ("defective", {"in_use": True}, "no-speculation", "ok", "Speculation is off"),
+        ("fixed", {"in_use": True}, "repair", "ok", "does not have the known bug"),
+        ("unknown", {"libraries": ["a.so"]}, "repair", "warning", "is of an unknown version"),
+    ],
+)
+def test_each_state_of_the_kernel_in_an_owners_words(defects, more, engine, level, says):
+    (finding,) = kernel_findings(Diagnosis({"sinks": defects}, **more), Settings(engine=engine))
+    assert finding.level == level and says in finding.message
+
+
+def test_check_goes_to_the_usual_address_unless_told():
+    assert server_url(check.make_context("check", []).params["url"]) == "http://localhost:8000"
 
 
 def test_doctor_refuses_an_unknown_flag():

@@ -114,9 +114,58 @@ def test_list_and_show():
         (HEAD.replace("1", "2"), "Upgrade"),
         (HEAD.replace("model: m\n", ""), "model is missing"),
         ("enable_autotuner: false", "not a recipe"),
+        (HEAD + 'options: "a\\0b"', "line 4: options holds a line break or another control character"),
+        (HEAD + 'options: ""', "line 4: options is missing or empty"),
+        (HEAD + 'flags: {host: "a\\0"}', "line 4: the flag host must be"),
+        (HEAD + "flags:\n  max batch size: 4", "line 5: 'max batch size' is not the name of a flag"),
+        (HEAD + "nodes: -1", "line 4: nodes must be 1 or more"),
+        (HEAD + "nodes: 0", "line 4: nodes must be 1 or more"),
+        (HEAD + "model: n", "line 4: model is given twice"),
+        (HEAD + "flags:\n  port: 1\n  port: 2", "line 6: port is given twice"),
+        (HEAD + "flags:\n  tp_size: 1\n  --tensor_parallel_size: 2", "line 6: --tensor_parallel_size and tp_size are"),
+        (HEAD + "summary: 2026-13-45", "line 4: 2026-13-45 looks like a YAML timestamp"),
+        (HEAD + "\nran_on_gpu: !!bool maybe", "line 5: maybe looks like a YAML bool"),
     ],
 )
 def test_a_bad_recipe_is_explained(tmp_path, text, says):
     (tmp_path / "r.yml").write_text(text)
     result = harmony("recipe", "show", tmp_path / "r.yml")
     assert result.exit_code == 2 and says in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options", "status", "says"),
+    [
+        ("options: o.yml", "max_draft_len: 3", 2, "line 1: max_draft_len is outside speculative_config"),
+        ("options: o.yml", "max_seq_len: 1\nmax_seq_len: 2", 0, "line 2: max_seq_len is given twice"),
+        ("options: ../o.yml", "max_seq_len: 1", 2, "line 4: only the recipe's folder is mounted"),
+        ("flags: {port: many}", "", 2, "line 4: the port 'many' is not a valid"),
+        ("flags: {port: 8355, host: 0.0.0.0}", "", 0, "--host 0.0.0.0 --port 8355"),
+    ],
+)
+def test_an_export_heeds_the_whole_recipe(tmp_path, recipe, options, status, says):
+    (folder := tmp_path / "mine").mkdir()
+    (folder / "recipe.yml").write_text(HEAD + recipe)
+    for file in (folder / "o.yml", tmp_path / "o.yml"):
+        file.write_text(options)
+    result = harmony("recipe", "export", folder, "--as", "docker")
+    assert result.exit_code == status and says in result.output
+
+
+def test_only_a_whole_draft_on_one_machine_is_pinned_to_its_folder(cached):
+    def draft(**environment):
+        return plan(**environment).options["speculative_config"]["speculative_model_dir"]
+
+    snapshot = cached(DRAFT)
+    assert (draft(), draft(TLLM_SPAWN_PROXY_PROCESS="1")) == (str(snapshot), DRAFT)
+    (snapshot / "model.safetensors").unlink()
+    assert draft() == DRAFT
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_the_merged_options_are_never_a_file_that_could_be_left_behind(host, tmp_path):
+    (folder := tmp_path / "tmp").mkdir()
+    with hosts.serve(host, "--harmony-recipe", "gpt-oss-20b", speculation=False, env={"TMPDIR": str(folder)}) as server:
+        assert server.chat("word " * 9000).content == "Done."  # so the recipe's chunked prefill has arrived
+        assert not list(folder.glob("*.yml"))
+    assert not list(folder.glob("*.yml"))

@@ -40,14 +40,15 @@ def probes_of(requests: Path | None) -> list[Probe]:
 
 
 @click.command()
-@click.argument("url")
+@click.argument("url", default="localhost:8000")
 @run_options
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Save every reply here, for `compare`.")
 @click.option("--json", "as_json", is_flag=True, help="Print the same as one JSON object.")
 def check(url: str, repeat: int, requests: Path | None, out: Path | None, as_json: bool, **connection: Any) -> None:
     """Test whether tool calls arrive from any OpenAI-compatible server.
 
-    Each request is sent streamed and not. An API key comes from OPENAI_API_KEY. Exits 1 on any fault.
+    URL is localhost:8000 unless given. Each request is sent streamed and not. An API key comes from OPENAI_API_KEY.
+    Exits 1 on any fault.
     """
     probes = probes_of(requests)
     if out and not os.access(out if out.exists() else out.parent, os.W_OK):

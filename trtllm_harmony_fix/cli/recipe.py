@@ -6,11 +6,14 @@ from typing import Any
 import click
 
 from ..base.files import BadInput
+from ..base.terminal import shown
 from ..launch.findings import CannotStart
-from ..launch.recipes import Recipe, bundled_names, load_recipe
+from ..launch.recipes import RECOMMENDED, Recipe, bundled_names, load_recipe
+from ..launch.yaml_file import check_options
 from .exports import EXPORTS, Deployment
 
-_ADVICE = "Use gpt-oss-120b until `trtllm-harmony compare` shows that Eagle3 gains you something."
+_PORT = click.IntRange(1, 65535)
+_ADVICE = f"Start with {RECOMMENDED}. `trtllm-harmony compare` shows whether another gains you something."
 
 
 @click.group()
@@ -47,12 +50,21 @@ def show(name: str, as_json: bool) -> None:
 @click.argument("name")
 @click.option("--as", "kind", required=True, type=click.Choice(list(EXPORTS)))
 @click.option("--image", help="An image that has this package. Default: what scripts/build-image makes.")
-@click.option("--host", default="localhost", show_default=True, help="0.0.0.0 serves the network, with no password.")
-@click.option("--port", default=8000, show_default=True, type=click.IntRange(1, 65535))
+@click.option("--host", help="Default: the recipe's, or localhost. 0.0.0.0 serves the network, with no password.")
+@click.option("--port", type=_PORT, help="Default: the recipe's, or 8000.")
 @click.option("--hf-cache", metavar="DIR", help="The host's Hugging Face cache. Default: ~/.cache/huggingface.")
-def export(name: str, kind: str, image: str | None, host: str, port: int, hf_cache: str | None) -> None:
+def export(name: str, kind: str, image: str | None, host: str | None, port: int | None, hf_cache: str | None) -> None:
     """Print a recipe as a docker command, a Compose file, a systemd unit or a sparkrun recipe."""
     one = _load(name)
+    host = host or str(one.flags.get("host", "localhost"))
+    try:
+        port = port or int(_PORT(str(one.flags.get("port", 8000))))
+    except click.BadParameter as error:
+        raise BadInput(f"{one.file.place('flags', 'port')}: the port {error.message}") from error
+    for finding in check_options(one.options) if one.options and not one.is_bundled else ():
+        if finding.level == "error":
+            raise BadInput(shown(f"{finding.message} {finding.advice}"))
+        click.echo(shown(finding), err=True)
     if any(
         not text.isprintable() for text in (image or "", host, hf_cache or "", one.name, one.image, str(one.file.path))
     ):

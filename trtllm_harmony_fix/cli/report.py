@@ -53,11 +53,11 @@ def report(
     running = None if arguments else running_server(url)
     started = running or Running(list(arguments), dict(os.environ))
     redactor, plan = Redactor(started.environment), plan_of(started.arguments, started.environment)
-    facts = _machine() | _start(plan, started, redactor) | examine(plan).to_json()
+    facts = _machine() | redactor.value(_start(plan, started, redactor)) | examine(plan).to_json()
     if running:
         facts["findings"] = [finding for finding in facts["findings"] if finding["check"] not in ("port", "memory")]
     facts["status"] = _status(url or (running and running.url))
-    content = {"format": REPORT_FORMAT, "version": VERSION, **redactor.value(redactor.value(facts))}
+    content = {"format": REPORT_FORMAT, "version": VERSION, **redactor.ours(facts)}
     content["captures"] = [capture.to_json() for path in captures for capture in _chosen(path, redactor)]
     text = json.dumps(content, indent=1) + "\n"
     if out or not as_json:

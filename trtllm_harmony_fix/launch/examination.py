@@ -12,9 +12,8 @@ from ..kernel.diagnosis import Diagnosis, diagnose
 from ..kernel.gpu import first_gpu
 from .findings import Finding
 from .plan import Plan
-from .preflight import check_hooks, check_start, kernel_findings
+from .preflight import check_hooks, check_start, check_vocabulary, kernel_findings
 from .redaction import Redactor
-from .vocabulary import provide_vocabulary
 
 
 @dataclass
@@ -25,6 +24,10 @@ class Examination:
     @property
     def would_fail(self) -> bool:
         return any(finding.level == "error" for finding in self.findings)
+
+    @property
+    def is_unfit(self) -> bool:
+        return any(finding.check == "hooks" and finding.level != "ok" for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
         return {"kernel": self.kernel.to_json(), "findings": [finding._asdict() for finding in self.findings]}
@@ -37,12 +40,13 @@ def examine(plan: Plan) -> Examination:
     findings = list(check_hooks(plan.settings))
     if not model or is_gpt_oss(model):
         findings += kernel_findings(kernel, plan.settings)
-    return Examination([*findings, *check_start(plan), *([] if model else [provide_vocabulary(None)])], kernel)
+    return Examination([*findings, *check_start(plan), *([] if model else [check_vocabulary(None)])], kernel)
 
 
 def described(plan: Plan) -> str:
     redactor = Redactor()
     ours = {name: sorted(value) if name == "skip" else value for name, value in vars(plan.settings).items() if value}
-    parts = {"options": plan.options, "settings": {name: value for name, value in ours.items() if name != "dry_run"}}
+    settings = {name: value for name, value in ours.items() if name != "dry_run"}
+    parts = redactor.ours({"options": redactor.value(plan.options), "settings": settings})
     command = shlex.join(["trtllm-serve", *redactor.command(plan.arguments)])
-    return f"command: {command}\n{yaml.safe_dump(redactor.value(parts), sort_keys=False)}"
+    return f"command: {command}\n{yaml.safe_dump(parts, sort_keys=False)}"

@@ -2,19 +2,22 @@
 
 import errno
 import math
+import os
 import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from ..base import installed, shapes
 from ..base.catalogue import GUARD_NEEDS, HOOKS
-from ..base.checkpoint import is_served_with_harmony, local_folder
-from ..kernel.diagnosis import LATER_FIXES, Diagnosis
+from ..base.checkpoint import NO_WEIGHTS, is_served_with_harmony, local_folder, missing_weights
+from ..kernel.diagnosis import Diagnosis
 from ..kernel.gpu import first_gpu
+from .download import free_disk
 from .findings import Finding
 from .kernel_decision import Action, decide
-from .memory import check_memory
+from .memory import GIB, check_memory, published_size
 from .plan import Plan
 from .recipes import draft_of
 from .settings import Settings
@@ -52,24 +55,48 @@ def check_hooks(settings: Settings) -> Iterator[Finding]:
         return
     release = f"TensorRT-LLM {installed.version() or '(version unknown)'}"
     if problem := shapes.misfit(GUARD_NEEDS, shapes.in_source):
-        yield Finding("hooks", "error", f"Not even the guard fits {release}: {problem}.", "Upgrade trtllm-harmony-fix.")
+        message = f"This package cannot protect {release}, whose code has changed too much: {problem}."
+        yield Finding("hooks", "error", message, "Upgrade trtllm-harmony-fix.")
         return
     wanted = [hook for hook in HOOKS if hook.name not in settings.skip]
     unfit = {hook.name: problem for hook in wanted if (problem := shapes.misfit(hook.needs, shapes.in_source))}
     for name, problem in unfit.items():
         advice = "Upgrade trtllm-harmony-fix, or serve without speculation."
-        yield Finding("hooks", "warning", f"{name} does not fit {release}: {problem}.", advice)
+        yield Finding("hooks", "warning", f"The patch named {name} does not fit {release}: {problem}.", advice)
     if not unfit:
-        yield Finding("hooks", "ok", f"All {len(wanted)} that are wanted fit the source of {release}.")
+        yield Finding("hooks", "ok", f"All {len(wanted)} of this package's patches fit {release}.")
 
 
 def kernel_findings(diagnosis: Diagnosis, settings: Settings) -> Iterator[Finding]:
-    action, reason, is_warning = decide(diagnosis, settings)
-    advice = "Upgrading to 1.3.0rc21 or later cures it." if diagnosis.is_defective else ""
-    advice = advice or ("Check that this is NVIDIA's container." if is_warning else "")
-    yield Finding("kernel", "warning" if is_warning or action is Action.REPAIR else "ok", reason, advice)
-    if not diagnosis.is_unknown:
-        yield Finding("kernel", "ok", LATER_FIXES)
+    """The decision in an owner's words. `doctor --json` has each defect by name."""
+    action, kernel = decide(diagnosis, settings).action, "TensorRT-LLM's GPU code for speculation"
+    defective = f"{kernel} has a known bug that can damage tool calls."
+    upgrade = "TensorRT-LLM 1.3.0rc21 and later do not have that bug."
+    if settings.engine == "no-speculation":
+        yield Finding("kernel", "ok", "Speculation is off, as --harmony-engine asks, so its known bug cannot strike.")
+    elif diagnosis.in_use is False:
+        yield Finding("kernel", "ok", f"{kernel}, which has had a bug, is not used: {diagnosis.in_use_reason}.")
+    elif diagnosis.is_harmless:
+        yield Finding("kernel", "ok", f"{kernel} does not have the known bug. 1.3.0rc29 mends rarer ones as well.")
+    elif not diagnosis.is_defective:
+        message = f"{kernel} {'is of an unknown version' if diagnosis.libraries else 'was not found'}"
+        advice = "Check that this is NVIDIA's container. A start without speculation does not use that code."
+        yield Finding("kernel", "warning", f"{message}, so it cannot be checked for its known bug.", advice)
+    elif action is Action.REPAIR:
+        yield Finding("kernel", "warning", f"{defective} The start will repair it, in memory only.", upgrade)
+    elif action is Action.NO_SPECULATION:
+        message = f"{defective} It cannot be repaired ({diagnosis.obstacle}), so the start will turn speculation off."
+        yield Finding("kernel", "warning", message, upgrade)
+    else:
+        message = f"{defective} It will be left as it is ({diagnosis.obstacle or 'as you asked'})."
+        yield Finding("kernel", "warning", message, "--harmony-engine no-speculation avoids it.")
+
+
+def check_vocabulary(model: str | None) -> Finding:
+    finding = provide_vocabulary(model)
+    if finding.level == "warning" and not (model and local_folder(model)):
+        return Finding("vocabulary", "ok", "The start will make gpt-oss's list of tokens from the model's files.")
+    return finding
 
 
 def _port(plan: Plan, model: str) -> Iterator[Finding]:
@@ -101,19 +128,34 @@ def _files(plan: Plan, model: str) -> Iterator[Finding]:
     for check, name in (("model", model), ("draft", _draft(plan))):
         if not name:
             continue
-        if folder := local_folder(name):
-            if (folder / "config.json").exists():
-                yield Finding(check, "ok", f"{folder} is here.")
-            else:
-                yield Finding(check, "warning", f"{folder} has no config.json.", "Download it again, in full.")
+        if os.path.isdir(name):
+            yield _given_folder(check, Path(name))
         elif name.startswith(("/", ".", "~")) or name.count("/") > 1:
             advice = "Mount it into the container, or give its Hugging Face name."
             yield Finding(check, "error" if check == "draft" else "warning", f"{name} is not a folder.", advice)
         else:
-            advice = f"`hf download {name}` fetches it once; keep ~/.cache/huggingface mounted."
-            yield Finding(
-                check, "warning", f"{name} is not in the Hugging Face cache, so it must be downloaded.", advice
-            )
+            yield _in_the_cache(check, name)
+
+
+def _given_folder(check: str, folder: Path) -> Finding:
+    missing = missing_weights(folder) if (folder / "config.json").exists() else ["config.json"]
+    # A config alone is enough for dummy weights or a built engine, but no download ends like that.
+    was_downloaded = (folder / ".cache" / "huggingface").is_dir() or folder.parent.name == "snapshots"
+    if missing and (missing != [NO_WEIGHTS] or was_downloaded):
+        return Finding(check, "warning", f"{folder} lacks {missing[0]}.", "Download it again, in full.")
+    return Finding(check, "ok", f"{folder} is here.")
+
+
+def _in_the_cache(check: str, name: str) -> Finding:
+    if (folder := local_folder(name)) and not missing_weights(folder):
+        return Finding(check, "ok", f"{folder} is here.")
+    if folder:
+        return Finding(check, "warning", f"{name} is only partly downloaded.", "The start fetches the rest.")
+    message, size, free = f"{name} is not in the Hugging Face cache.", published_size(name), free_disk()
+    if size:
+        message += f" It takes about {size / GIB:.0f} GiB, and {free / GIB:.0f} GiB of disk is free."
+    advice = "Make room first." if size > free else "The start downloads it; keep ~/.cache/huggingface mounted."
+    return Finding(check, "warning", message, advice)
 
 
 def _memory(plan: Plan, model: str) -> Iterable[Finding]:
@@ -125,9 +167,9 @@ def _gpt_oss(plan: Plan, model: str) -> Iterator[Finding]:
     settings = plan.engine_settings
     if not is_served_with_harmony(model) or settings.get("grpc"):
         return
-    yield provide_vocabulary(model)
+    yield check_vocabulary(model)
     if _is_greedy(_speculation(plan)):
-        message = "With this speculation, decoding is greedy: a request's temperature and top_p do nothing."
+        message = "With this speculation the likeliest word always wins: a request's temperature and top_p do nothing."
         yield Finding("sampling", "warning", message, "If you need sampling, use --harmony-engine no-speculation.")
     limits = {"max_seq_len": settings.get("max_seq_len")}
     if not settings.get("enable_chunked_prefill"):

@@ -1,17 +1,21 @@
 """A recipe: plain LLM-API options, with the model, image and flags that go with them. See docs/recipes.md."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..base.data import data_folder
+from ..base.terminal import shown
+from .command_line import canonical
 from .findings import CannotStart
 from .settings import OPTIONS, nearest
 from .yaml_file import YamlFile, read_yaml
 
 FORMAT, VERSION = "trtllm-harmony-recipe", 1
 DRAFT_KEYS = ("speculative_model_dir", "speculative_model")
+RECOMMENDED = "gpt-oss-120b"
 DEFAULT_IMAGE = "nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc13"
 _TYPES = {
     **{"format": str, "version": int, "summary": str, "model": str, "image": str},
@@ -90,17 +94,29 @@ def _validate(file: YamlFile) -> None:
         raise refuse(("format",), f"not a recipe, which has the line `format: {FORMAT}`", advice)
     if type(version := values.get("version")) is int and version != VERSION:
         raise refuse(("version",), f"recipe version {version} is not {VERSION}", "Upgrade trtllm-harmony-fix.")
+    for path, line in file.repeats():
+        raise CannotStart("recipe", f"{file.path}, line {line}: {shown(path[-1])} is given twice.", "Keep one.")
     for key, value in values.items():
         if key not in _TYPES:
             raise refuse((str(key),), f"a recipe has no key {key!r}", nearest(str(key), _TYPES))
         if type(value) is not _TYPES[key]:
             raise refuse((key,), f"{key} must be {_TYPE_NAMES[_TYPES[key]]}")
-    for key in ("version", "model", *values.keys() & {"nodes"}):
-        if not values.get(key):
+        if isinstance(value, str) and key != "summary" and not value.isprintable():
+            raise refuse((key,), f"{key} holds a line break or another control character", "Write it on one line.")
+    for key in ("version", "model", *values.keys() & {"options", "image"}):
+        if not str(values.get(key, "")).strip():
             raise refuse((key,), f"{key} is missing or empty")
+    if values.get("nodes", 1) < 1:
+        raise refuse(("nodes",), "nodes must be 1 or more")
+    flags: dict[str, object] = {}
     for flag, value in values.get("flags", {}).items():
-        if not isinstance(value, str | int | float):
-            raise refuse(("flags", str(flag)), f"the flag {flag} must be text, a number, or true")
+        place = ("flags", str(flag))
+        if not re.fullmatch(r"-*\w[\w-]*", str(flag)):
+            raise refuse(place, f"{flag!r} is not the name of a flag", "Write it as in `max_batch_size: 4`.")
+        if not isinstance(value, str | int | float) or "\0" in str(value):
+            raise refuse(place, f"the flag {flag} must be text, a number, or true")
+        if (earlier := flags.setdefault(canonical(str(flag).lstrip("-")), flag)) != flag:
+            raise refuse(place, f"{flag} and {earlier} are the same flag", "Keep one.")
     for name, value in values.get("settings", {}).items():
         if name not in settings:
             raise refuse(("settings", str(name)), f"there is no setting {name!r}", nearest(str(name), settings))

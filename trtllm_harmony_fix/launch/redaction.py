@@ -5,17 +5,25 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .settings import OPTIONS
+
 REMOVED = "<removed>"
 _WORD = r"(?:token|apikey|key|secret|password|passwd|pass|credentials?|auth|authorization)"
 _SECRET_NAME = re.compile(rf"(?:^|[_.-]){_WORD}(?:$|[_.-](?!budget|ids?$))", re.IGNORECASE)
 _ASSIGNMENT = re.compile(
-    r"""(?P<name>[\w.-]+)(?P<sign>["']?[ \t]*[=:][ \t]*)(?=(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s,&}]+))"""
+    r"""(?P<name>[\w.-]+)(?P<sign>["']?[ \t]*[=:][ \t]*)"""
+    r"""(?=(?P<value>"[^"\n]*"|'[^'\n]*'|(?:B(?:earer|asic) )?[^\s,&}]+))"""
 )
 _SECRET_VALUE = re.compile(
     r"\b(?:hf_[A-Za-z0-9]{16,}|(?:sk|nvapi)-[\w-]{12,}|gh[pousr]_\w{16,}|AKIA[0-9A-Z]{16})"
     r"|(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]+(?=@)"
 )
+_OUR_NAMES = frozenset(name for option in OPTIONS for name in (option.flag, option.variable))
 _MIN_SECRET_LENGTH = 6  # shorter values would match ordinary text
+
+
+def _is_secret(name: str) -> bool:
+    return name not in _OUR_NAMES and bool(_SECRET_NAME.search(name))
 
 
 class Redactor:
@@ -28,7 +36,8 @@ class Redactor:
 
     def text(self, text: str) -> str:
         for found in reversed(list(_ASSIGNMENT.finditer(text))):
-            if _SECRET_NAME.search(found["name"]):
+            if _is_secret(found["name"]):
+                self._remember(found["value"].strip("\"'"))
                 rest = text[found.start("value") :]
                 text = text[: found.start("value")] + REMOVED + rest.removeprefix(found["value"])
         return self.without_known_secrets(text)
@@ -39,9 +48,8 @@ class Redactor:
         return _SECRET_VALUE.sub(REMOVED, text)
 
     def value(self, value: Any, name: str = "") -> Any:
-        if _SECRET_NAME.search(name) and value is not None and not isinstance(value, bool):
-            if isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH:
-                self._seen.add(value)
+        if _is_secret(name) and value is not None and not isinstance(value, bool):
+            self._remember(value)
             return REMOVED
         if isinstance(value, Mapping):
             return {str(key): self.value(item, str(key)) for key, item in value.items()}
@@ -49,8 +57,20 @@ class Redactor:
             return [self.value(item) for item in value]
         return value if isinstance(value, int | float | None) else self.text(str(value))
 
+    def ours(self, value: Any) -> Any:
+        """For what this package wrote. Its names and counts are no secrets, but its text may quote one."""
+        if isinstance(value, Mapping):
+            return {str(key): self.ours(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.ours(item) for item in value]
+        return value if isinstance(value, int | float | None) else self.without_known_secrets(str(value))
+
     def command(self, words: Sequence[str]) -> list[str]:
         flags = [word if word.startswith("--") and "=" not in word else "" for word in ("", *words)]
         return [
             self.value(word, "" if word.startswith("--") else flag) for flag, word in zip(flags, words, strict=False)
         ]
+
+    def _remember(self, secret: object) -> None:
+        if isinstance(secret, str) and len(secret) >= _MIN_SECRET_LENGTH:
+            self._seen.add(secret)

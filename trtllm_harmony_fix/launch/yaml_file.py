@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from ..base import installed
+from ..base.terminal import shown
 from .findings import CannotStart, Finding
 from .settings import nearest
 
@@ -27,14 +28,30 @@ class YamlFile:
         line = next((line for path, line in reversed(self.keys) if path == key), None)
         return f"{self.path}, line {line}" if line else str(self.path)
 
+    def repeats(self) -> list[tuple[tuple[str, ...], int]]:
+        """Each key that has been given before, with its line."""
+        first = dict(reversed([(path, index) for index, (path, _) in enumerate(self.keys)]))
+        return [key for index, key in enumerate(self.keys) if first[key[0]] != index and key[0][-1] != "<<"]
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, KeyError, AttributeError, IndexError) as error:  # PyYAML gives these no line
+            problem = f"{str(node.value)[:40]} looks like a YAML {node.tag.rpartition(':')[2]}, but is not a valid one"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from error
+
 
 def read_yaml(path: Path, check: str = "yaml") -> YamlFile:
     try:
         raw = path.read_bytes()
+    except (OSError, ValueError) as error:
+        message = f"{shown(path)}: {getattr(error, 'strerror', None) or error}."
+        raise CannotStart(check, message, "Check the path, as the container sees it.") from error
+    try:
         text = raw.decode()
-        values, root = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
-    except OSError as error:
-        raise CannotStart(check, f"{path}: {error.strerror}.", "Check the path, as the container sees it.") from error
+        values, root = yaml.load(text, _Loader), yaml.compose(text, _Loader)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise CannotStart(check, f"{path}, line {line}: not UTF-8 text.", "Save the file as UTF-8.") from error
@@ -69,7 +86,7 @@ def _keys(node: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, .
 
 def check_options(file: YamlFile) -> Iterator[Finding]:
     """Mistakes in a file of LLM-API options that is sound as YAML."""
-    known, seen = installed.option_names(), set()
+    known, repeats = installed.option_names(), set(file.repeats())
     if not file.values:
         yield Finding(
             "yaml", "warning", f"{file.path} sets nothing, which some releases refuse.", "Leave the flag out."
@@ -82,7 +99,7 @@ def check_options(file: YamlFile) -> Iterator[Finding]:
             yield Finding("yaml", "error", f"{place}: {key} is inside {path[0]}.", "Remove its indentation.")
         elif key in _SPECULATION_KEYS and len(path) == 1:
             yield Finding("yaml", "error", f"{place}: {key} is outside {_SPECULATION}.", "Indent it under that key.")
-        elif path in seen:
+        elif (path, line) in repeats:
             yield Finding("yaml", "warning", f"{place}: {key} is given twice, and the last wins.", "Keep one.")
         elif (
             known and key not in {*known, "<<", "disagg_cluster"} and path[0] in (key, _SPECULATION, "kv_cache_config")
@@ -90,4 +107,3 @@ def check_options(file: YamlFile) -> Iterator[Finding]:
             yield Finding(
                 "yaml", "warning", f"{place}: this release has no option {key}.", nearest(key, known, listing=False)
             )
-        seen.add(path)
