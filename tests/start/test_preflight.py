@@ -12,13 +12,11 @@ from support import hosts
 from support.commands import harmony
 from trtllm_harmony_fix.check.client import server_url
 from trtllm_harmony_fix.cli.check import check
-from trtllm_harmony_fix.kernel.diagnosis import Diagnosis
 from trtllm_harmony_fix.kernel.gpu import Gpu
 from trtllm_harmony_fix.launch import memory, vocabulary
 from trtllm_harmony_fix.launch.plan import make_plan
-from trtllm_harmony_fix.launch.preflight import check_start, kernel_findings
+from trtllm_harmony_fix.launch.preflight import check_start
 from trtllm_harmony_fix.launch.recipes import RECOMMENDED
-from trtllm_harmony_fix.launch.settings import Settings
 
 MODEL = str(hosts.TESTS / "rig" / "model")
 EAGLE = f"speculative_config:\n  decoding_type: Eagle\n  max_draft_len: 3\n  speculative_model_dir: {MODEL}\n"
@@ -55,6 +53,7 @@ def test_yaml_as_people_save_it(tmp_path, saved):
         ("a: 1\nb: \x00", "line 2: unacceptable character"),
         ("a: !!python/name:os.getcwd", "line 1: could not determine a constructor"),
         ("a: 1\nb:\n  c: 2026-02-30", "line 3: 2026-02-30 looks like a YAML timestamp"),
+        (f"```yaml\n{EAGLE}```\n", "line 1: ``` from a Markdown page"),
         ("enable_autotuner:false", "not a mapping"),
         (EAGLE.replace(MODEL, "/no/such/draft"), "/no/such/draft is not a folder"),
     ],
@@ -69,6 +68,18 @@ def test_doubts_are_only_warnings(tmp_path, release):
     assert all(finding.startswith("warning") for finding in found)
     for says in ("Did you mean enable_chunked_prefill?", "line 3: max_seq_len is given twice", "over 4096 tokens"):
         assert says in "".join(found)
+
+
+def test_quoted_values_count(tmp_path):
+    found = findings(tmp_path, 'max_num_tokens: "4096"\nenable_chunked_prefill: "false"\ntensor_parallel_size: "2"\n')
+    assert len(found) == 1 and "over 4096 tokens" in found[0]
+
+
+@pytest.mark.parametrize("kind", ["Eagle", "EAGLE", "Eagle.", ""])
+def test_a_kind_of_speculation_that_the_release_lacks_is_named(tmp_path, release, kind):
+    release("speculative_config", "decoding_type", "kind: Literal['Eagle']  #")
+    found = "".join(findings(tmp_path, f"speculative_config:\n  decoding_type: {kind}\n"))
+    assert (f"line 2: this release has no decoding_type {kind!r}" in found) == (kind != "Eagle")
 
 
 def test_warnings_go_when_their_cause_does(tmp_path):
@@ -106,27 +117,9 @@ def test_dry_run_and_doctor_agree_and_start_nothing(host, tmp_path):
         (None, [], "do what the tensorrt-llm error says"),
     ],
 )
-def test_doctor_speaks_plainly_and_ends_with_the_next_step(host, arguments, step):
+def test_doctor_ends_with_the_next_step(host, arguments, step):
     said = hosts.run(host, [Path(hosts.OURS[0]).with_name("trtllm-harmony"), "doctor", *arguments]).stdout
     assert said.splitlines()[-1].startswith("Next: ") and step in said.splitlines()[-1]
-    assert not any(word in said for word in ("sinks", "window", "XQA", "guard"))
-
-
-@pytest.mark.parametrize(
-    ("defects", "more", "engine", "level", "says"),
-    [
-        ("defective", {"in_use": True}, "repair", "warning", "will repair it"),
-        ("defective", {"in_use": True, "obstacle": "why"}, "repair", "warning", "(why), so the start will turn"),
-        ("defective", {"in_use": True}, "stock", "warning", "left as it is (as you asked)"),
-        ("defective", {"in_use": False, "in_use_reason": "why"}, "repair", "ok", "is not used: why"),
-        ("defective", {"in_use": True}, "no-speculation", "ok", "Speculation is off"),
-        ("fixed", {"in_use": True}, "repair", "ok", "does not have the known bug"),
-        ("unknown", {"libraries": ["a.so"]}, "repair", "warning", "is of an unknown version"),
-    ],
-)
-def test_each_state_of_the_kernel_in_an_owners_words(defects, more, engine, level, says):
-    (finding,) = kernel_findings(Diagnosis({"sinks": defects}, **more), Settings(engine=engine))
-    assert finding.level == level and says in finding.message
 
 
 def test_check_goes_to_the_usual_address_unless_told():

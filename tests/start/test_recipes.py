@@ -93,6 +93,12 @@ def test_a_stored_recipe_opens():
     assert (stored.model, stored.draft, stored.flags["max_batch_size"]) == ("openai/gpt-oss-120b", DRAFT, 4)
 
 
+def test_a_recipe_as_people_type_it(tmp_path):
+    (tmp_path / "r.yml").write_text(HEAD.replace("1", '"1"') + "nodes: '2'\nsummary:\nflags:\n  # port: 1\n")
+    typed = load_recipe(str(tmp_path / "r.yml"))
+    assert (typed.nodes, typed.summary, typed.flags) == (2, "", {})
+
+
 def test_list_and_show():
     listed = json.loads(harmony("recipe", "list", "--json").stdout)
     assert [recipe["name"] for recipe in listed] == bundled_names() and AGENTS in bundled_names()

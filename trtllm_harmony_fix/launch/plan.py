@@ -29,7 +29,9 @@ class Plan:
     @property
     def engine_settings(self) -> dict[str, Any]:
         flags = {name: merge.scalar(value) for name, value in self.line.flags.items()} if self.line else {}
-        return flags | self.options
+        # Upstream reads a quoted number or truth value as one.
+        quoted = {name: merge.scalar(value) for name, value in self.options.items()}
+        return flags | self.options | {name: value for name, value in quoted.items() if isinstance(value, int)}
 
     def upstream_arguments(self) -> list[str]:
         """With a recipe, the merged options go in a file with no name, so that no way of ending leaves it behind."""

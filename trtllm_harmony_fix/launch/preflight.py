@@ -68,28 +68,14 @@ def check_hooks(settings: Settings) -> Iterator[Finding]:
 
 
 def kernel_findings(diagnosis: Diagnosis, settings: Settings) -> Iterator[Finding]:
-    """The decision in an owner's words. `doctor --json` has each defect by name."""
-    action, kernel = decide(diagnosis, settings).action, "TensorRT-LLM's GPU code for speculation"
-    defective = f"{kernel} has a known bug that can damage tool calls."
-    upgrade = "TensorRT-LLM 1.3.0rc21 and later do not have that bug."
-    if settings.engine == "no-speculation":
-        yield Finding("kernel", "ok", "Speculation is off, as --harmony-engine asks, so its known bug cannot strike.")
-    elif diagnosis.in_use is False:
-        yield Finding("kernel", "ok", f"{kernel}, which has had a bug, is not used: {diagnosis.in_use_reason}.")
-    elif diagnosis.is_harmless:
-        yield Finding("kernel", "ok", f"{kernel} does not have the known bug. 1.3.0rc29 mends rarer ones as well.")
-    elif not diagnosis.is_defective:
-        message = f"{kernel} {'is of an unknown version' if diagnosis.libraries else 'was not found'}"
-        advice = "Check that this is NVIDIA's container. A start without speculation does not use that code."
-        yield Finding("kernel", "warning", f"{message}, so it cannot be checked for its known bug.", advice)
-    elif action is Action.REPAIR:
-        yield Finding("kernel", "warning", f"{defective} The start will repair it, in memory only.", upgrade)
-    elif action is Action.NO_SPECULATION:
-        message = f"{defective} It cannot be repaired ({diagnosis.obstacle}), so the start will turn speculation off."
-        yield Finding("kernel", "warning", message, upgrade)
+    action, reason, is_warning = decide(diagnosis, settings)
+    if diagnosis.is_defective:
+        advice = "TensorRT-LLM 1.3.0rc21 and later do not have that defect."
+    elif diagnosis.is_unknown:
+        advice = "Check that this is NVIDIA's container." if is_warning else ""
     else:
-        message = f"{defective} It will be left as it is ({diagnosis.obstacle or 'as you asked'})."
-        yield Finding("kernel", "warning", message, "--harmony-engine no-speculation avoids it.")
+        advice = "1.3.0rc29 and later also mend rarer ones, which are not looked for here."
+    yield Finding("kernel", "warning" if is_warning or action is Action.REPAIR else "ok", reason, advice)
 
 
 def check_vocabulary(model: str | None) -> Finding:

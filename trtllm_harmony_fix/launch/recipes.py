@@ -65,6 +65,7 @@ def load_recipe(name_or_file: str) -> Recipe:
             "recipe", f"There is no recipe or file {name_or_file!r}.", nearest(name_or_file, bundled_names())
         )
     file = read_yaml(path / "recipe.yml" if path.is_dir() else path, "recipe")
+    file.values = _as_meant(file.values)
     _validate(file)
     values = file.values
     return Recipe(
@@ -80,6 +81,15 @@ def load_recipe(name_or_file: str) -> Recipe:
         flags={str(flag).lstrip("-"): value for flag, value in values.get("flags", {}).items()},
         settings={name: str(value) for name, value in values.get("settings", {}).items()},
     )
+
+
+def _as_meant(values: dict[str, Any]) -> dict[str, Any]:
+    """A key with nothing under it is left out, and a quoted number is a number."""
+    return {
+        key: int(value) if _TYPES.get(key) is int and re.fullmatch(r"[0-9]{1,9}", str(value)) else value
+        for key, value in values.items()
+        if value is not None or key not in ("summary", "flags", "settings")
+    }
 
 
 def _validate(file: YamlFile) -> None:

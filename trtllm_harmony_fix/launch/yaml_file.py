@@ -1,5 +1,7 @@
 """Reads a YAML file as upstream does, and explains the usual mistakes by their line."""
 
+import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +70,9 @@ def _syntax_error(check: str, path: Path, text: str, error: Exception) -> Cannot
     line = mark.line + 1 if mark else text.count("\n", 0, position) + 1
     if "\t" in "".join(text.split("\n")[line - 1 : line]):
         return CannotStart(check, f"{path}, line {line}: a tab, which YAML does not allow there.", "Use spaces.")
+    if fence := re.search(r"^ *```", text, re.MULTILINE):
+        line = text.count("\n", 0, fence.start()) + 1
+        return CannotStart(check, f"{path}, line {line}: ``` from a Markdown page.", "Remove the lines with ```.")
     if (index := text.find(_NO_BREAK_SPACE, 0, position)) >= 0:
         line = text.count("\n", 0, index) + 1
         return CannotStart(check, f"{path}, line {line}: {_PASTED}.", "Use plain spaces.")
@@ -91,6 +96,7 @@ def check_options(file: YamlFile) -> Iterator[Finding]:
         yield Finding(
             "yaml", "warning", f"{file.path} sets nothing, which some releases refuse.", "Leave the flag out."
         )
+    yield from _check_kind_of_speculation(file)
     for path, line in file.keys:
         place, key = f"{file.path}, line {line}", path[-1]
         if _NO_BREAK_SPACE in key:
@@ -107,3 +113,13 @@ def check_options(file: YamlFile) -> Iterator[Finding]:
             yield Finding(
                 "yaml", "warning", f"{place}: this release has no option {key}.", nearest(key, known, listing=False)
             )
+
+
+def _check_kind_of_speculation(file: YamlFile) -> Iterator[Finding]:
+    speculation, tree = file.values.get(_SPECULATION), installed.module_tree("llmapi.llm_args")
+    if not (tree and isinstance(speculation, dict) and "decoding_type" in speculation):
+        return
+    words = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    if (kind := str(speculation["decoding_type"] or "")) not in words - {""}:
+        message = f"{file.place(_SPECULATION, 'decoding_type')}: this release has no decoding_type {kind!r}."
+        yield Finding("yaml", "warning", message, "Eagle3 is written `decoding_type: Eagle`.")

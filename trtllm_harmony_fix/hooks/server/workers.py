@@ -28,9 +28,9 @@ class Workers:
 
     def expect(self, ranks: int, hook_names: list[str]) -> dict[str, Any]:
         """Start listening, and return the plan that the workers need."""
-        self._ranks, self._received, self._without_package = ranks, {}, set()
+        self._ranks, self._received, self._without_package = int(ranks), {}, set()  # YAML may have quoted it
         inbox = Inbox(functools.partial(_receive, self._received, self._without_package))
-        return {"hooks": hook_names, "ranks": ranks, "inbox": inbox.address}
+        return {"hooks": hook_names, "ranks": self._ranks, "inbox": inbox.address}
 
     @property
     def reports(self) -> list[dict[str, Any]]:
