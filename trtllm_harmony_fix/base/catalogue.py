@@ -23,7 +23,12 @@ class Hook:
 
     @property
     def in_worker(self) -> bool:
-        return self.module.startswith("worker.")
+        return self.module.startswith("worker.") and not self.is_for_download
+
+    @property
+    def is_for_download(self) -> bool:
+        """It is applied only to a start that may download gpt-oss."""
+        return self.name == "download"
 
 
 HOOKS = (
@@ -108,6 +113,15 @@ HOOKS = (
         reason="/health and /v1/completions bypass Harmony, so neither can see a damaged call.",
         link=f"{_UPSTREAM}/issues/16377",
         removal="Upstream's own start-up check makes a tool call.",
+    ),
+    Hook(
+        name="download",
+        module="worker.download",
+        target="llm_utils.download_hf_model",
+        reason="Upstream downloads all three copies of the weights of gpt-oss, and loads one.",
+        link="https://huggingface.co/openai/gpt-oss-120b/tree/main",
+        removal="Upstream leaves out the folders `original` and `metal`.",
+        needs=("llmapi.llm_utils:download_hf_model(model, revision)",),
     ),
     Hook(
         name="worker-entry",

@@ -7,11 +7,15 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from ...base.catalogue import HOOKS
+from ...base.checkpoint import is_gpt_oss
 from ...base.log import show_log
 from ...launch.examination import described, examine
 from ...launch.plan import Plan, make_plan
 from ...launch.preflight import check_start
+from ...launch.recipes import draft_of
 from ..patcher import DoesNotFit, find
+from .process import Process
 from .protection import CannotProtect, protect, require_tensorrt_llm
 
 logger = logging.getLogger(__name__)
@@ -23,14 +27,14 @@ def run_trtllm_serve(arguments: list[str]) -> None:
     plan = _checked_plan(arguments)
     os.environ["TRTLLM_HARMONY"] = "1"  # for child processes, such as Ray's workers; it must precede MPI's start
     process = protect()
-    process.settings = plan.settings
+    upstream_arguments = _hand_over(plan, process)
     try:
         main = find("tensorrt_llm.commands.serve", "main")
     except DoesNotFit as error:
         raise CannotProtect(f"TensorRT-LLM's own command cannot be loaded: {error}.") from error
     if "--help" not in arguments:
         process.announce()
-    main(args=plan.upstream_arguments())  # sys.argv stays ours: later releases start further front ends from it
+    main(args=upstream_arguments)  # sys.argv stays ours: later releases start further front ends from it
 
 
 def check_before_stock_command(command: Any) -> None:
@@ -41,10 +45,20 @@ def check_before_stock_command(command: Any) -> None:
     def main(args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
         if not _is_planned:
             plan = _checked_plan(sys.argv[1:] if args is None else args)
-            protect().settings, args = plan.settings, plan.upstream_arguments()
+            args = _hand_over(plan, protect())
         return original(args, *more, **options)
 
     command.main = main
+
+
+def _hand_over(plan: Plan, process: Process) -> list[str]:
+    """Upstream's arguments. If it is going to download gpt-oss or its draft head, it fetches only what it loads."""
+    process.settings = plan.settings
+    if plan.line and plan.line.model and is_gpt_oss(plan.line.model):
+        names = filter(None, [plan.line.model, draft_of(plan.options)])
+        if not all(map(os.path.isdir, names)):
+            process.hooks.apply([hook for hook in HOOKS if hook.is_for_download], plan.settings.skip)
+    return plan.upstream_arguments()
 
 
 def _checked_plan(arguments: Sequence[str]) -> Plan:

@@ -31,7 +31,8 @@ def protect() -> Process:
     show_log()
     try:
         openai_server.install(process.hooks.new_patcher(), process)
-        process.hooks.apply([hook for hook in HOOKS if not hook.in_worker], process.settings.skip, process)
+        at_once = [hook for hook in HOOKS if not (hook.in_worker or hook.is_for_download)]
+        process.hooks.apply(at_once, process.settings.skip, process)
         startup.install(process.hooks.new_patcher(), process)
     except BaseException as error:
         unprotect()

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ...base.catalogue import HOOKS
-from ...base.checkpoint import is_gpt_oss, is_served_with_harmony, local_folder
+from ...base.checkpoint import is_gpt_oss, is_served_with_harmony, local_folder, missing_weights
 from ...kernel import scan
 from ...kernel.diagnosis import diagnose
 from ...kernel.gpu import first_gpu
@@ -64,7 +64,7 @@ def _ready_vocabulary(process: Process, model: Any, *, may_wait: bool) -> bool:
         return True
     if (finding := provide_vocabulary(model)).level == "error":
         raise SystemExit(f"trtllm-harmony: {finding.message} {finding.advice}")
-    if finding.level != "ok" and may_wait and not local_folder(model):
+    if finding.level != "ok" and may_wait and (not (folder := local_folder(model)) or missing_weights(folder)):
         return False
     try:
         upstream_vocabulary()
