@@ -14,21 +14,27 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import request_side
 from openai_harmony import Role, StreamableParser
 
 from cpu_rig import model
 from support import hosts
 from support.harmony import FINAL, NEXT, SOUND_CALL, THINK, TOOLS, header
-from support.turns import VOCABULARY
-from trtllm_harmony_fix.api.chat import ChatWriter
-from trtllm_harmony_fix.api.options import chat_rules
-from trtllm_harmony_fix.harmony.decoder import Decoder
-from trtllm_harmony_fix.hooks.server.engine import EngineCall
+from support.turns import CHECKER, VOCABULARY, options_of
+from trtllm_harmony_fix.api.chat_reply import ChatStyle, ChatWriter
+from trtllm_harmony_fix.harmony.events import Halt
+from trtllm_harmony_fix.harmony.parser import Parser
+from trtllm_harmony_fix.hooks.server.attempts import EngineCall, OwnRequests
 from trtllm_harmony_fix.turn.runner import Turn
 
 SIZES = (1_000, 10_000, 100_000)
 FIELDS = {"model": "gpt-oss", "tools": TOOLS, "stream": True}
-RULES = chat_rules(FIELDS)
+OPTIONS = options_of(FIELDS)
+# Rows that are another row's text, read under these options.
+UNDER_OPTIONS = {
+    "stop strings": ("English", options_of(FIELDS | {"stop": ["\n\nObservation:", "END"]})),
+    "JSON format": ("JSON answer", options_of(FIELDS | {"response_format": {"type": "json_object"}})),
+}
 WORDS = {
     "English": "the tide turns at noon, so we should check whether the ferry still leaves from the old harbour. "
     "If it doesn't, a later train gets there by 6 and costs about the same.\n",
@@ -70,15 +76,17 @@ def whole_characters(tokens):
     return model.encode(model.ENCODING.decode(tokens).replace("\ufffd", ""))
 
 
-def ours(steps):
-    decoder = Decoder(VOCABULARY, RULES.offer)
+def ours(steps, options):
+    """As the reader drives it, but with calls held: the other parser does not check their JSON either."""
+    parser = Parser(VOCABULARY, options.tools)
     for step in steps:
-        decoder.feed(step)
-    decoder.finish()
-    assert not decoder.damage
+        if parser.skim(step) is None:
+            for token in step:
+                parser.read(token)
+    assert not any(isinstance(event, Halt) for event in parser.finish()) and parser.position == sum(map(len, steps))
 
 
-def openai_harmony(steps):
+def openai_harmony(steps, options):
     parser = StreamableParser(model.ENCODING, Role.ASSISTANT)
     for step in steps:
         for token in step:
@@ -107,16 +115,17 @@ class Promise:
         return self
 
 
-async def our_sse(steps):
-    params = SimpleNamespace(n=1, best_of=1, use_beam_search=False, seed=None, stop_token_ids=[], guided_decoding=None)
-    call = EngineCall(None, lambda *_, **__: Promise(steps), {"inputs": [], "sampling_params": params}, False)
-    turn, frames = Turn(call.engines(RULES, cache_may_be_spoilt=False)[0], VOCABULARY, RULES, resumes=2), []
-    writer = ChatWriter(FIELDS, [turn], call.usage)
+async def our_sse(steps, options):
+    params = SimpleNamespace(seed=None, stop_token_ids=[], guided_decoding=None)
+    engine = OwnRequests(EngineCall(lambda **_: Promise(steps), [], params), 0)
+    turn, frames = Turn(engine, VOCABULARY, options, CHECKER), []
+    writer = ChatWriter(ChatStyle("gpt-oss"), SimpleNamespace(prompt_tokens=0, cached_tokens=0))
     turn.start()
-    frames.append(writer.closing([await turn.run(lambda texts: frames.append(writer.step(0, texts)))]))
+    frames.append(writer.closing([await turn.run(lambda events: frames.append(writer.write(0, events)))]))
+    assert len(turn.history.attempts) == 1
 
 
-async def stock_sse(steps):
+async def stock_sse(steps, options=None):
     from tensorrt_llm.serve.openai_protocol import ChatCompletionToolsParam
     from tensorrt_llm.serve.postprocess_handlers import (
         ChatCompletionPostprocArgs,
@@ -133,12 +142,13 @@ async def stock_sse(steps):
 
 def microseconds_a_token(works, kind, count, step_size, loop=asyncio.new_event_loop()):  # noqa: B008
     """The contenders take turns, so that a busy machine slows them alike."""
+    kind, options = UNDER_OPTIONS.get(kind, (kind, OPTIONS))
     tokens = turn_of(kind, count) if kind not in WORDS else whole_characters(turn_of(kind, count))
     steps, best = [tokens[i : i + step_size] for i in range(0, len(tokens), step_size)], [float("inf")] * len(works)
     for _ in range(max(4, 50_000 // count)):
         for index, work in enumerate(works):
             started = time.perf_counter()
-            loop.run_until_complete(work(steps)) if asyncio.iscoroutinefunction(work) else work(steps)
+            loop.run_until_complete(work(steps, options)) if asyncio.iscoroutinefunction(work) else work(steps, options)
             best[index] = min(best[index], time.perf_counter() - started)
     return [1e6 * seconds / len(tokens) for seconds in best]
 
@@ -191,7 +201,8 @@ def main():
     if host == "real":
         asyncio.run(stock_sse([model.encode(SOUND_CALL)]))
         gc.freeze()
-        speed_table("Tokens to SSE text, against stock", our_sse, stock_sse, [*main_kinds, "Chinese"])
+        speed_table("Tokens to SSE text, against stock", our_sse, stock_sse, [*main_kinds, "Chinese", *UNDER_OPTIONS])
+    request_side.report(host)
     added = resident_megabytes(hosts.OURS, host) - resident_megabytes(hosts.STOCK, host)
     print(f"\nMemory added to the server ({'the rig' if host == 'real' else 'the stand-in'}): {added:.0f} MB")
     print(f"Start-up added by the inert .pth line: {inert_pth_milliseconds():.2f} ms")

@@ -40,3 +40,29 @@ def test_ranked_choices_stay_in_one_request(late_server, stream):
     reply = late_server.chat(marker, tools=TOOLS, n=2, best_of=4, stream=stream)
     assert reply.finish == "tool_calls" and len(late_server.engine_requests(marker)) == 1
     assert reply.usage["completion_tokens"] == 2 * late_server.engine_requests(marker)[0]["generated"]
+
+
+@pytest.mark.parametrize("host", ["D", hosts.REAL])
+def test_a_turn_that_ends_on_a_stop_string_is_in_upstreams_metrics_too(host):
+    with hosts.serve(host, yaml="return_perf_metrics: true\nperf_metrics_max_requests: 8\n") as server:
+        for stream in (False, True):
+            marker = server.script(answer="One STOP" + " and on" * 500, step_seconds=0.01)
+            assert server.chat(marker, stop="STOP", stream=stream).content == "One "
+        records = server.http.get("/perf_metrics").json()
+        assert len(records) == 2 and all("server_first_token_time" in str(record) for record in records)
+
+
+def test_both_disaggregated_roles_read_the_same_prompt(server):
+    marker = server.script(first=SOUND_CALL)
+    body = {"model": "m", "messages": [{"role": "user", "content": marker}], "tools": TOOLS, "tool_choice": "required"}
+    context = server.http.post(
+        "/v1/chat/completions", json=body | {"disaggregated_params": {"request_type": "context_only"}}
+    )
+    tokens = context.json()["prompt_token_ids"]
+    role = {"disaggregated_params": {"request_type": "generation_only"}, "prompt_token_ids": tokens}
+    marker_two = server.script(**WANTS_ROME)
+    server.chat(marker_two, tools=TOOLS, disaggregated_params=role["disaggregated_params"])
+    first, second = (server.engine_requests(one)[0] for one in (marker, marker_two))
+    assert first["prompt_tokens"] == tokens and first["prompt"].replace(marker, marker_two) == second["prompt"]
+    assert "completion_tokens_details" not in server.chat("Another text", tools=TOOLS, **role).usage
+    assert [entry["prompt_tokens"] for entry in server.engine_requests(marker)] == [tokens, tokens]

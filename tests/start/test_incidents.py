@@ -2,7 +2,9 @@ import errno
 import json
 import os
 import stat
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -109,3 +111,16 @@ def test_a_report_keeps_our_own_names_counts_and_words(tmp_path, monkeypatch):
     content = json.loads(result.stdout)
     assert content["status"] == status | {"guard": {"reason": "it quotes <removed>"}}
     assert "Write `key: value` lines" in result.stdout and "hunter2222" not in result.stdout
+
+
+def test_a_burst_of_captures_is_all_written_before_sigterm_ends_the_server(tmp_path):
+    slow_disk = (
+        "import os, time; os.fsync = lambda _: time.sleep(0.01); from trtllm_harmony_fix.cli.serve import main; main()"
+    )
+    with hosts.serve("B", "--harmony-capture", str(tmp_path), command=[sys.executable, "-c", slow_disk]) as server:
+        markers = [server.script(first=RECOVERABLE_CALL) for _ in range(200)]
+        with ThreadPoolExecutor(200) as pool:
+            assert all(pool.map(lambda marker: server.chat(marker, tools=[tool()], stream=True).calls, markers))
+        server.process.terminate()
+        server.process.wait(60)
+    assert len(list(tmp_path.iterdir())) == 200

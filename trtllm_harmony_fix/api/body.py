@@ -20,6 +20,7 @@ _EXPECTED = {
     "dict": "an object",
     "model": "an object",
 }
+_PROBLEMS = {"missing": "is missing", "extra_forbidden": "is not a known field", "too_short": "must not be empty"}
 
 
 class Model(BaseModel):
@@ -40,7 +41,7 @@ def validated(model: type[M], given: Any, within: str = "") -> M:
     problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must").rstrip(".")
     if first["type"].endswith(("_type", "_parsing", "_from_float", "_number")):
         problem = f"must be {_EXPECTED.get(first['type'].partition('_')[0], 'of another type')}"
-    problem = {"missing": "is missing", "extra_forbidden": "is not a known field"}.get(first["type"], problem)
+    problem = _PROBLEMS.get(first["type"], problem if problem[0].islower() else f"is not valid: {problem}")
     raise BadRequest(path.lstrip(".") or None, f"{problem}.")
 
 

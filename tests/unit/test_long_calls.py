@@ -1,0 +1,148 @@
+"""Calls whose arguments stream. Seeded by the profile in conftest.py."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cpu_rig import model
+from support.harmony import NEXT, ROME, SAY, THINK, THOUGHT, header, tool
+from support.turns import healthy, play
+from trtllm_harmony_fix.harmony import json_text
+from trtllm_harmony_fix.harmony.events import CallStart, Kind
+from trtllm_harmony_fix.harmony.json_prefix import JsonPrefix
+from trtllm_harmony_fix.harmony.tokens import MARKERS
+from trtllm_harmony_fix.harmony.tools import Call
+
+VALUE = {"city": 'Line "one" 🦩 é!\n' * 12, "rows": [{"n": n * -1.5e-7, "ok": True, "x": None} for n in range(8)]}
+LONG = json.dumps(VALUE, ensure_ascii=False, separators=(",", ":"))
+LONG_CALL = f"{THOUGHT}{header()}{LONG}<|call|>"
+WRITER = healthy(reasoning="Need the weather.", call={"name": "get_weather", "arguments": VALUE})
+TOKENS = model.encode(LONG_CALL)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+)
+
+
+def as_a_client_sees_it(events):
+    """The calls that it could run, and the unfinished one. No prefix of any may parse."""
+    calls, name, pieces = [], None, ""
+    for event in events:
+        if isinstance(event, CallStart):
+            assert name is None
+            name = event.name
+        elif isinstance(event, Call):
+            assert name in (None, event.name) and event.arguments.startswith(pieces)
+            calls, name, pieces = [*calls, (event.name, event.arguments)], None, ""
+        elif event[0] is Kind.CALL:
+            pieces += event[1]
+            assert name and not json_text.is_json(pieces) and JsonPrefix().extend(pieces)
+        else:
+            assert name is None
+    return calls, pieces
+
+
+def streams(played):
+    return any(isinstance(event, CallStart) for event in played.sent)
+
+
+@given(st.dictionaries(st.text(max_size=3), values), st.data())
+def test_the_scanner_agrees_with_pythons_json(value, data):
+    text = json.dumps(value, indent=data.draw(st.none() | st.just(1)), ensure_ascii=data.draw(st.booleans()))
+    scanner = JsonPrefix()
+    assert all(scanner.extend(character) and scanner.is_open for character in text[:-1]) and scanner.take("}") == ""
+    at = data.draw(st.integers(0, len(text)))
+    edit = data.draw(st.text('{}[]",:\\ \n0123456789.eE+-utfné', max_size=2))
+    spoilt, scanner = text[:at] + edit + text[at + data.draw(st.integers(0, 2)) :], JsonPrefix()
+    is_whole = scanner.extend(spoilt) and not scanner.is_open and bool(spoilt.strip())
+    assert is_whole == (json_text.arguments_in(spoilt) is not None)
+
+
+@st.composite
+def damaged(draw):
+    tokens, at = list(TOKENS), draw(st.integers(0, len(TOKENS) - 1))
+    token = st.sampled_from([*MARKERS, 0, 200013, *model.encode('" } ] { , \\ \n')]) | st.integers(0, 199_997)
+    tokens[at : at + draw(st.integers(0, 1))] = draw(st.lists(token, max_size=1) | st.just([0] * 40))
+    return tokens
+
+
+@given(damaged(), st.lists(st.integers(1, 9), min_size=1, max_size=4), st.sampled_from([0, 5, 64]))
+def test_for_any_batching_and_one_damaged_token_the_pieces_join_to_the_whole_reply(tokens, sizes, hold):
+    settings = {"hold_arguments": hold}
+    streamed = play(tokens, WRITER, sizes=sizes, stream=True, settings=settings)
+    whole = play(tokens, WRITER, sizes=[10**6], settings=settings)
+    calls, unfinished = as_a_client_sees_it(streamed.sent)
+    if streamed.result:
+        assert (streamed.summary(), calls, unfinished) == (whole.summary(), whole.calls, "")
+    else:  # the whole reply may still carry the call as it was written
+        assert not calls and not any(json_text.is_json(text) for _, text in whole.calls)
+
+
+def test_a_long_call_streams_after_the_held_tokens_and_its_last_brace_comes_last():
+    played = play(LONG_CALL, sizes=[1], stream=True)
+    start = played.sent.index(CallStart("get_weather"))
+    assert played.sent[start + 1][1] == model.ENCODING.decode(model.encode(LONG)[:65])
+    assert as_a_client_sees_it(played.sent[:-1]) == ([], LONG[:-1]) and played.sent[-1] == Call("get_weather", LONG)
+    assert (played.faults, played.engine.prefixes) == ([], [""])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"tools": [tool(strict=True)]}, {"settings": {"hold_arguments": None}}, {"settings": {"hold_arguments": 9999}}],
+)
+def test_what_is_held_whole(fields):
+    played = play(LONG_CALL, stream=True, **fields)
+    assert played.calls == [("get_weather", LONG)] and not streams(played)
+
+
+@pytest.mark.parametrize("damage", ["]", "!" * 99, "<|call|>", "<|return|>", NEXT + THINK, "<|reserved_200013|>x"])
+def test_damage_in_the_middle_is_resumed_from_the_last_good_token(damage):
+    good = LONG[: LONG.index("true")]
+    first = [*model.encode(f"{THOUGHT}{header()}{good}"), *model.encode(f"{damage} junk<|call|>")]
+    played = play(first, WRITER, stream=True)
+    assert played.engine.prefixes == ["", f"{THOUGHT}{header()}{good}"]
+    assert as_a_client_sees_it(played.sent) == ([("get_weather", LONG)], "")
+
+
+def test_a_long_call_that_stays_bad_is_an_error_if_it_was_streamed_and_goes_out_as_written_if_not():
+    first = LONG_CALL.replace("true", "True")
+
+    def again(prefix):
+        return first.rpartition("<|message|>")[2][len(prefix.rpartition("<|message|>")[2]) :]
+
+    streamed = play(first, again, stream=True)
+    assert streamed.code == "invalid_arguments" and as_a_client_sees_it(streamed.sent)[0] == []
+    assert play(first, again).calls == [("get_weather", LONG.replace("true", "True"))]
+
+
+def test_no_cut_completes_a_long_call():
+    for limit in range(len(TOKENS) - 70, len(TOKENS)):
+        played = play(LONG_CALL, stream=True, max_tokens=limit)
+        calls, unfinished = as_a_client_sees_it(played.sent)
+        assert (played.result.finish_reason, calls, played.calls) == ("length", [], []) and len(unfinished) > 200
+
+
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_earlier_calls_go_first_and_later_text_waits_for_none(is_strict):
+    first = f"{header('get_tides')}{ROME}{NEXT}{header()}{LONG}{NEXT}{SAY}And.{NEXT}{header()}{LONG}<|call|>"
+    played = play(first, stream=True, tools=[tool(), tool("get_tides", strict=is_strict)])
+    assert as_a_client_sees_it(played.sent) == ([("get_tides", ROME), *[("get_weather", LONG)] * 2], "")
+
+
+def test_a_bad_strict_call_is_never_sent_for_the_sake_of_a_long_one():
+    first = f'{header("get_tides")}{{"city":7}}{NEXT}{header()}{LONG}<|call|>'
+    played = play(first, stream=True, tools=[tool(), tool("get_tides", strict=True)])
+    assert (played.code, played.sent) == ("arguments_break_schema", [])
+
+
+def test_a_loop_after_a_long_call_neither_repeats_nor_loses_it():
+    played = play(LONG_CALL.replace("<|call|>", "<|end|>" + "!" * 99), WRITER, stream=True)
+    assert as_a_client_sees_it(played.sent) == ([("get_weather", LONG)], "")
+
+
+def test_a_call_that_was_mended_does_not_also_go_out_broken():
+    mended = f"{header()}{ROME}{NEXT}{THINK}{'!' * 99}"
+    played = play(f'{header()}{{"city":Rome}}<|call|>', lambda prefix: mended if "Rome" not in prefix else model.LOOP)
+    assert (played.code, played.calls) == ("invalid_arguments", [])

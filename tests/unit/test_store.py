@@ -1,0 +1,64 @@
+import random
+
+import pytest
+
+from trtllm_harmony_fix.api.errors import BadRequest
+from trtllm_harmony_fix.api.store import Link, Store
+from trtllm_harmony_fix.harmony.prompt import Entry, Role
+
+
+def put(store, name, earlier=None, size=10_000):
+    entries = [Entry(Role.USER, name.ljust(size))]
+    store.put(name, "{}", Link(earlier and store.link(earlier), entries), {f"msg_{name}": entries})
+
+
+def has(store, name):
+    return store.item(f"msg_{name}") is not None
+
+
+def test_the_least_recently_used_goes_first():
+    store = Store(35_000)
+    for name in "abc":
+        put(store, name)
+    store.body("a")
+    put(store, "d")
+    assert [has(store, name) for name in "abcd"] == [True, False, True, True]
+    with pytest.raises(BadRequest, match="Previous response with id 'b' not found"):
+        store.link("b")
+
+
+def test_a_chain_shares_its_history_and_outlives_its_first_responses():
+    store = Store()
+    for step in range(2000):
+        put(store, str(step), step and str(step - 1), size=1000)
+    assert store.size < 2000 * 3000
+    for step in range(1999):
+        store.delete(str(step))
+    assert [entry.text.strip() for entry in store.link("1999").conversation()] == list(map(str, range(2000)))
+    store.delete("1999")
+    assert store.size == 0
+
+
+def test_what_can_never_fit_costs_the_others_nothing(caplog):
+    store = Store(35_000)
+    put(store, "a")
+    put(store, "huge", size=40_000)
+    assert has(store, "a") and not has(store, "huge") and "too large to be stored" in caplog.text
+
+
+def test_the_size_is_that_of_what_can_be_reached():
+    chance, store = random.Random(0), Store(200_000)
+    for _ in range(2000):
+        names = list(store._responses)
+        if names and chance.random() < 0.2:
+            store.delete(chance.choice(names))
+        else:
+            put(store, str(chance.randrange(60)), chance.choice([None, *names]), chance.randrange(20_000))
+        links = {id(link): link for stored in store._responses.values() for link in chain(stored.link)}
+        assert store.size == sum(one.size for one in (*links.values(), *store._responses.values())) <= 200_000
+
+
+def chain(link):
+    while link:
+        yield link
+        link = link.earlier
