@@ -6,6 +6,7 @@ import sysconfig
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from support import hosts
@@ -17,6 +18,12 @@ LONG_PROMPTS = {
     "env": {"TLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"},
 }
 SOURCE = "".join(path.read_text() for path in sorted(Path(sysconfig.get_path("stdlib"), "asyncio").glob("*.py")))
+
+LARGE = {
+    "2000 messages": lambda n: [{"role": "user", "content": SOURCE[i * 99 + n :][:1200]} for i in range(2000)],
+    "200,000 dashes": lambda n: [{"role": "user", "content": "-" * 200_000}],
+    "a million letters": lambda n: [{"role": "user", "content": "abc"[n] * 10**6}],
+}
 
 
 def tools(count, **more):
@@ -31,7 +38,7 @@ def tools(count, **more):
 
 
 def conversation(marker, messages, seed):
-    """An agent's: a call and its result, which is source code, again and again. No two runs share their text."""
+    """An agent's: a call and its result, which is source code, again and again. No two seeds share their text."""
     chance, said = random.Random(seed), [{"role": "system", "content": "You are a coding agent. " * 200}]
     for step in range(messages // 2 - 1):
         function = {"name": f"tool_{step % 39 + 1}", "arguments": json.dumps({"city": f"file_{chance.random()}.py"})}
@@ -79,18 +86,18 @@ def report(host):
     with hosts.serve(host, **LONG_PROMPTS) as ours, hosts.serve(host, command=hosts.STOCK, **LONG_PROMPTS) as stock:
         print("\nFrom a body to the engine's request, with 40 tools (ms, ours and stock's; times faster)")
         for messages, repeats in ((200, 9), (2000, 3)):
-            runs = [
-                [to_the_engine(server, lambda m: conversation(m, messages, seed)) for server in (ours, stock)]  # noqa: B023
-                for seed in range(repeats)
-            ]
-            (mine, tokens), (theirs, _) = map(min, zip(*runs, strict=True))
-            print(f"  {messages} messages, {tokens} tokens: {1e3 * mine:.0f}, {1e3 * theirs:.0f}; {theirs / mine:.1f}")
+            new, known = [], []
+            for seed in range(repeats):
+                build = partial(conversation, seed=seed + messages)
+                new.append([to_the_engine(server, partial(build, messages=messages - 2)) for server in (ours, stock)])
+                known.append([to_the_engine(server, partial(build, messages=messages)) for server in (ours, stock)])
+            for name, runs in (("never seen before", new), ("one step longer than the last", known)):
+                (mine, tokens), (theirs, _) = map(min, zip(*runs, strict=True))
+                print(f"  {tokens} tokens, {name}: {1e3 * mine:.0f}, {1e3 * theirs:.0f}; {theirs / mine:.1f}")
         print("A large request (seconds, and the longest wait of another request in ms; the best of three)")
-        pages = [{"role": "user", "content": SOURCE[n * 100 : n * 100 + 1200]} for n in range(2000)]
-        for name, said in [("2000 messages", pages), ("200,000 dashes", "-" * 200_000), ("a million a's", "a" * 10**6)]:
-            messages = said if isinstance(said, list) else [{"role": "user", "content": said}]
-            seconds, gap = map(min, zip(*(longest_gap(ours, messages) for _ in range(3)), strict=True))
-            print(f"  {name:<16}{seconds:6.2f}{1e3 * gap:6.0f}")
+        for name, runs in LARGE.items():
+            seconds, gap = map(min, zip(*(longest_gap(ours, runs(n)) for n in range(3)), strict=True))
+            print(f"  {name:<18}{seconds:6.2f}{1e3 * gap:6.0f}")
         plain, strict = zip(
             *([sixteen_at_once(ours, tools(20, strict=s)) for s in (False, True)] for _ in range(9)), strict=True
         )

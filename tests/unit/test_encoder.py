@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from openai_harmony import load_harmony_encoding
 
 from trtllm_harmony_fix.harmony import encoder
-from trtllm_harmony_fix.harmony.encoder import MAX_TOKEN_BYTES, encode_text, fewest_tokens
+from trtllm_harmony_fix.harmony.encoder import MAX_TOKEN_BYTES, fewest_tokens, text_encoder
 from trtllm_harmony_fix.harmony.tokens import FIRST_SPECIAL, MARKERS, Vocabulary
 
 FRAGMENTS = [*"aZ19 \t\r\n/'.-_{\"é中。ก\u0e31\u0301ʰǅ²٣😀\xa0\x1c\x85\u2028", "'s", "'LL", "  ", "the", "<|end|>"]
@@ -18,6 +18,10 @@ RUNS = ["-", "a", "A", " ", "\n", " \n", "7", "中", "😀", "\u0301", "aA", "!\
 @pytest.fixture(scope="module")
 def encoding():
     return load_harmony_encoding("HarmonyGptOss")
+
+
+def encode_text(encoding, text):
+    return text_encoder(encoding)(text)
 
 
 def own_tokens(encoding, text):

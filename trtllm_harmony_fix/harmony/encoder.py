@@ -7,11 +7,14 @@ given one short window at a time, cut where it would have split anyway. Only a r
 import functools
 import re
 import string
+from array import array
+from collections.abc import Callable
 from typing import Any
 
 MAX_TOKEN_BYTES = 128
 
 _WINDOW = 768  # characters
+_REMEMBERED = 8192  # parts, or about 15 MB: at each step, an agent sends again all that it sent before
 _UP_TO_LAST_SPLIT = re.compile(
     r""".*(?:
         \S(?=[ \t])
@@ -35,20 +38,23 @@ _KIND_OF_BYTE = bytes(
 _COUNTING_WINDOW = 65536
 
 
-def encode_text(encoding: Any, text: str) -> list[int]:
-    """The tokens of `text`, never a special one. openai-harmony turns half a surrogate pair into U+FFFD."""
-    if len(text) <= _WINDOW:
-        tokens: list[int] = encoding.encode(text, disallowed_special=())
-        return tokens
-    encode = functools.lru_cache(256)(lambda part: encoding.encode(part, disallowed_special=()))
-    split = functools.lru_cache(256)(_leading_parts)
-    tokens, start = [], 0
-    while len(text) - start > _WINDOW:
-        for part in split(text[start : start + _WINDOW]):
-            tokens += encode(part)
-            start += len(part)
-    tokens += encode(text[start:])
-    return tokens
+def text_encoder(encoding: Any) -> Callable[[str], list[int]]:
+    """Gives the tokens of a text, never a special one. openai-harmony turns half a surrogate pair into U+FFFD."""
+
+    @functools.lru_cache(_REMEMBERED)
+    def encode_part(part: str) -> "array[int]":
+        return array("I", encoding.encode(part, disallowed_special=()))
+
+    def encode(text: str) -> list[int]:
+        split = functools.lru_cache(256)(_leading_parts) if len(text) > 64 * _WINDOW else _leading_parts
+        tokens, start = array("I"), 0
+        while len(text) - start > _WINDOW:
+            for part in split(text[start : start + _WINDOW]):
+                tokens += encode_part(part)
+                start += len(part)
+        return (tokens + encode_part(text[start:])).tolist()
+
+    return encode
 
 
 def _leading_parts(window: str) -> list[str]:
@@ -58,7 +64,7 @@ def _leading_parts(window: str) -> list[str]:
 
 
 def fewest_tokens(text: str) -> int:
-    """A lower bound on the length of `encode_text`, for a small part of its cost."""
+    """A lower bound on its number of tokens, for a small part of the cost of encoding it."""
     by_bytes, word_ends = 0.0, 0
     for start in range(0, len(text), _COUNTING_WINDOW):
         kinds = text[start : start + _COUNTING_WINDOW].encode(errors="ignore").translate(_KIND_OF_BYTE)

@@ -1,10 +1,9 @@
 """Harmony's special token ids, and the bytes of the ordinary ones."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from .encoder import encode_text
+from .encoder import text_encoder
 
 BANG = 0  # "!", which is what argmax picks from NaN logits
 FIRST_SPECIAL = 199998
@@ -48,10 +47,9 @@ class Vocabulary:
     @classmethod
     def of(cls, encoding: Any) -> "Vocabulary":
         """Wrap an openai-harmony encoding."""
-        encode_short = functools.lru_cache(256)(functools.partial(encode_text, encoding))  # headers' words recur
         return cls(
             lambda token: encoding.decode([token], errors="surrogateescape").encode(errors="surrogateescape"),
-            lambda text: list(encode_short(text)) if len(text) < 64 else encode_text(encoding, text),
+            text_encoder(encoding),
         )
 
     def bytes_of(self, token: int) -> bytes:
