@@ -8,13 +8,14 @@ from .compare import compare
 from .decode import decode
 from .demo import demo
 from .doctor import doctor
+from .kernel_check import kernel_check
 from .recipe import recipe
 from .replay import replay
 from .report import report
 
 
 @click.group(
-    commands=[check, compare, decode, demo, doctor, recipe, replay, report],
+    commands=[check, compare, decode, demo, doctor, kernel_check, recipe, replay, report],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

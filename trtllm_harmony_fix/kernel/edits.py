@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,3 +79,9 @@ def load_edits() -> tuple[Edit, ...]:
 def changes_for(source: bytes) -> dict[str, Change]:
     """One change for each defect in this source, or CannotEdit."""
     return {edit.name: edit.change(source) for edit in load_edits() if edit.state(source) == DEFECTIVE}
+
+
+def changed(source: bytes, changes: Iterable[Change]) -> bytes:
+    for offset, old, new in changes:
+        source = source[:offset] + new + source[offset + len(old) :]
+    return source

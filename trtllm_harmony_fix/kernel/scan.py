@@ -2,12 +2,12 @@
 
 import functools
 import os
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ..base.installed import package_folder
+from . import elf
 
 _LANDMARK = b"ThrdRegRowMax"  # a type that several of XQA's files use
 _ONLY_IN_MHA = (b"CTA_ROW_MAX_BACKWARD_METHOD", b"addAttentionSinks", b"idxHeadTokenInGrp")
@@ -33,52 +33,36 @@ def sources_in(library: Path) -> tuple[Source, ...]:
 
 
 @functools.lru_cache(maxsize=64)
-def _sources_in(library: Path, size: int, _modified: int) -> tuple[Source, ...]:
-    sources = []
+def _sources_in(library: Path, _size: int, _modified: int) -> tuple[Source, ...]:
     with library.open("rb") as file:
-        for position, end in _outside_device_code(file, size):
-            while (landmark := _next_landmark(file, position, end)) is not None:
-                string = _c_string_at(file, landmark, position)
-                if any(word in string.text for word in _ONLY_IN_MHA):
-                    sources.append(string)
-                position = string.offset + len(string.text)
-    return tuple(sources)
+        return tuple(found for found in strings_with(file, _LANDMARK) if any(w in found.text for w in _ONLY_IN_MHA))
 
 
-def _read(file: BinaryIO, offset: int, size: int) -> bytes:
-    return os.pread(file.fileno(), size, offset)
+def strings_with(file: BinaryIO, landmark: bytes) -> Iterator[Source]:
+    """Each C string that holds the landmark."""
+    for position, end in _outside_device_code(file):
+        while (offset := _find(file, landmark, position, end)) is not None:
+            yield (string := _c_string_at(file, offset, position))
+            position = string.offset + len(string.text)
 
 
-def _next_landmark(file: BinaryIO, position: int, end: int) -> int | None:
+def _find(file: BinaryIO, landmark: bytes, position: int, end: int) -> int | None:
     for start in range(position, end, _CHUNK):
-        if (index := _read(file, start, _CHUNK + len(_LANDMARK)).find(_LANDMARK)) >= 0:
+        if (index := elf.read(file, start, _CHUNK + len(landmark)).find(landmark)) >= 0:
             return start + index if start + index < end else None
     return None
 
 
 def _c_string_at(file: BinaryIO, offset: int, floor: int) -> Source:
     start = max(floor, offset - _MAX_SOURCE)
-    before = _read(file, start, offset - start).rpartition(b"\0")[2]
-    return Source(offset - len(before), before + _read(file, offset, _MAX_SOURCE).partition(b"\0")[0])
+    before = elf.read(file, start, offset - start).rpartition(b"\0")[2]
+    return Source(offset - len(before), before + elf.read(file, offset, _MAX_SOURCE).partition(b"\0")[0])
 
 
-def _outside_device_code(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
+def _outside_device_code(file: BinaryIO) -> Iterator[tuple[int, int]]:
     """Compiled GPU code is most of the file, and holds no source."""
     position = 0
-    for offset, length in sorted(_sections_named(file, size, b".nv_fatbin")):
-        yield position, min(offset, size)
-        position = max(position, offset + length)
-    yield position, size
-
-
-def _sections_named(file: BinaryIO, size: int, wanted: bytes) -> list[tuple[int, int]]:
-    """Each one's offset and length, in a 64-bit little-endian ELF file. Any other file has none, and is read whole."""
-    header = _read(file, 0, 64)
-    if len(header) < 64 or not header.startswith(b"\x7fELF\x02\x01"):
-        return []
-    table, entry_size, count, names_index = struct.unpack_from("<Q10xHHH", header, 40)
-    if entry_size != 64 or names_index >= count or table + 64 * count > size:
-        return []
-    sections = list(struct.iter_unpack("<I20xQQ24x", _read(file, table, 64 * count)))
-    names = _read(file, min(sections[names_index][1], size), min(sections[names_index][2], _MAX_SOURCE))
-    return [(offset, length) for name, offset, length in sections if names.startswith(wanted + b"\0", name)]
+    for offset, size in sorted((s.offset, s.size) for s in elf.sections(file) if s.name == b".nv_fatbin"):
+        yield position, offset
+        position = max(position, offset + size)
+    yield position, os.fstat(file.fileno()).st_size

@@ -1,0 +1,33 @@
+"""`trtllm-harmony kernel-check`"""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from ..kernel import scan
+from ..kernel.check.installed import check_libraries
+from ..kernel.check.result import NotChecked
+
+
+@click.command("kernel-check")
+@click.option(
+    "--library",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Take the kernel from this library. Default: the installed TensorRT-LLM's.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def kernel_check(library: Path | None, as_json: bool) -> None:
+    """Test the attention kernel on this GPU.
+
+    It runs the kernel that verifies drafted tokens, stock and edited, against a plain softmax. It needs no model.
+    Exits 0 if the kernel is right, as it is or once edited, 1 if it is wrong, and 2 if it could not be checked.
+    """
+    try:
+        result = check_libraries([library] if library else scan.installed_libraries())
+    except NotChecked as reason:
+        click.echo(json.dumps(reason.to_json()) if as_json else f"The kernel was not checked: {reason}.")
+        sys.exit(2)
+    click.echo(json.dumps(result.to_json()) if as_json else "\n".join(result.lines()))
+    sys.exit(0 if result.edited.agrees else 1)

@@ -1,0 +1,88 @@
+"""The steps that the kernel is given, in gpt-oss's shape, and what a plain softmax makes of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .formats import Array, from_bf16, from_fp8, to_bf16, to_fp8
+
+HEAD_SIZE = 64
+GROUP_SIZE = 8  # query heads for each KV head
+PAGE_SIZE = 32
+WINDOW = 128
+FP8_SCALE = 0.5
+
+
+class Case(NamedTuple):
+    tokens: int  # in the step: the last one emitted, then the drafts
+    contexts: tuple[int, ...]  # for each request of the batch, the tokens before the step
+    window: bool = True
+    sinks: bool = True
+    fp8: bool = False  # of the cache, which is otherwise bf16
+    kv_heads: int = 2  # gpt-oss has 8, which run apart from each other
+
+    def __str__(self) -> str:
+        parts = [f"{self.tokens} tokens after {' and '.join(map(str, self.contexts))}"]
+        parts += ["window" if self.window else "full", "sinks" if self.sinks else "no sinks"]
+        return ", ".join(parts + ["fp8"] * self.fp8)
+
+
+CASES = (
+    # Neither defect applies.
+    Case(6, (20,), sinks=False),
+    Case(8, (150,), window=False, sinks=False),
+    # Each defect alone, then both.
+    Case(6, (200,), window=False),
+    Case(6, (200,), sinks=False),
+    Case(6, (200,)),
+    Case(6, (200,), fp8=True),
+    # Either end of the window meets the edge of a page (32), of the window (128) or of the kernel's tile (256).
+    Case(2, (31, 128)),
+    Case(3, (127,)),
+    Case(4, (254,), window=False),
+    Case(5, (96,)),
+    Case(7, (124,)),
+    Case(8, (380,)),
+)
+
+
+class Inputs(NamedTuple):
+    queries: Array  # [request, token, KV head, head in its group, HEAD_SIZE]
+    pool: Array  # [page, KV head, PAGE_SIZE, HEAD_SIZE]
+    pages: Array  # [request, keys or values, page of the request]: its place in the pool
+    sinks: Array  # [KV head, head in its group]
+
+
+def inputs_of(case: Case) -> Inputs:
+    """Random, and the same on every machine. Pages are shuffled, and their unused slots hold stale numbers."""
+    random, requests = np.random.RandomState(0), len(case.contexts)
+    length = max(case.contexts) + case.tokens
+    pages = random.permutation(requests * 2 * -(-length // PAGE_SIZE)).astype(np.int32).reshape(requests, 2, -1)
+    queries = random.standard_normal((requests, case.tokens, case.kv_heads, GROUP_SIZE, HEAD_SIZE))
+    pool = random.standard_normal((pages.size, case.kv_heads, PAGE_SIZE, HEAD_SIZE))
+    # Each sink weighs about as much as all the keys together, give or take, so that a wrong one shows.
+    sinks = np.log(min(length, WINDOW) if case.window else length) + random.uniform(-1, 1, (case.kv_heads, GROUP_SIZE))
+    stored = to_fp8(pool / FP8_SCALE) if case.fp8 else to_bf16(pool)
+    return Inputs(to_bf16(queries), stored, pages, sinks.astype(np.float32))
+
+
+def plain_attention(case: Case, inputs: Inputs) -> Array:
+    """In float64, a token at a time, in the shape of the queries."""
+    queries = from_bf16(inputs.queries).astype(np.float64)
+    pool = (from_fp8(inputs.pool) * FP8_SCALE if case.fp8 else from_bf16(inputs.pool)).astype(np.float64)
+    output = np.empty_like(queries)
+    for request, context in enumerate(case.contexts):
+        keys, values = (np.concatenate(list(pool[pages]), axis=1) for pages in inputs.pages[request])
+        for token in range(case.tokens):
+            end = context + token + 1
+            seen = slice(max(0, end - WINDOW) if case.window else 0, end)
+            weights = np.exp(queries[request, token] @ keys[:, seen].swapaxes(1, 2) / np.sqrt(HEAD_SIZE))
+            total = weights.sum(axis=-1) + (np.exp(inputs.sinks) if case.sinks else 0)
+            output[request, token] = weights @ values[:, seen] / total[..., None]
+    return output
+
+
+def errors_by_token(output: Array, expected: Array) -> tuple[float, ...]:
+    """For each token, the worst head's distance from the right vector, over that vector's length."""
+    errors = np.linalg.norm(output - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
+    return tuple(np.where(np.isfinite(errors), errors, np.inf).max(axis=(0, 2, 3)).tolist())
