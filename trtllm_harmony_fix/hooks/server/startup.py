@@ -1,5 +1,6 @@
 """What happens just before the weights load, which is the last cheap moment to speak up or to stop."""
 
+import dataclasses
 import functools
 import logging
 import math
@@ -91,15 +92,17 @@ def _prepare_engine(model: Any, engine_settings: dict[str, Any]) -> Action:
 
 
 def _decide(engine_settings: dict[str, Any]) -> Action:
-    diagnosis = STATE.workers.diagnosis = diagnose(scan.installed_libraries(), first_gpu(), engine_settings)
+    diagnosis = diagnose(scan.installed_libraries(), first_gpu(), engine_settings)
     if diagnosis.is_defective and not diagnosis.obstacle and not STATE.hooks.is_applied("worker-entry"):
-        diagnosis.obstacle = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
+        obstacle = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
+        diagnosis = dataclasses.replace(diagnosis, obstacle=obstacle)
     if decide(diagnosis, STATE.settings).action is Action.REPAIR:
-        diagnosis.obstacle = kernel_repair.obstacle_here()
+        diagnosis = dataclasses.replace(diagnosis, obstacle=kernel_repair.obstacle_here())
     action, reason, is_warning = decide(diagnosis, STATE.settings)
     logger.log(logging.WARNING if is_warning else logging.INFO, "%s", reason)
     if action is Action.NO_SPECULATION:
-        diagnosis.in_use, diagnosis.in_use_reason = False, "speculation was turned off"
+        diagnosis = dataclasses.replace(diagnosis, in_use=False, in_use_reason="speculation was turned off")
+    STATE.workers.diagnosis = diagnosis
     return action
 
 
