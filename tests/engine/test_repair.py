@@ -9,7 +9,7 @@ from support.needs import needs
 from trtllm_harmony_fix.hooks.patcher import DoesNotFit, Patcher
 from trtllm_harmony_fix.hooks.worker import kernel_repair
 from trtllm_harmony_fix.kernel import memory
-from trtllm_harmony_fix.kernel.edits import CannotEdit, Change
+from trtllm_harmony_fix.kernel.edits import CannotEdit, Change, load_edits, squeezed
 
 pytestmark = needs(programs=["gcc"])
 
@@ -46,6 +46,22 @@ def test_every_copy_is_edited_in_memory_alone(load):
     assert kernel_repair.edited == {"sinks", "window"}
     patcher.undo()
     assert kernels.source_in_memory(libraries[1]) == source.encode() and not kernel_repair.edited
+
+
+@kernels.on_upstream_source
+def test_both_edits_fit_upstreams_own_source(load):
+    library, patcher = load(source := kernels.upstream_mha()), Patcher()
+    kernel_repair.install(patcher)
+    names, edited = set(kernel_repair.edited), kernels.source_in_memory(library)
+    patcher.undo()
+    assert names == {"sinks", "window"} and [edit.state(edited) for edit in load_edits()] == ["fixed", "fixed"]
+    assert (len(edited), edited.count(b"\n")) == (len(source.encode()), source.count("\n"))
+    expected = (
+        source.replace("actualQSeqLen + 1 + idxHeadTokenInGrp;", "actualQSeqLen + 1;")
+        .replace("if (srcOffset < headGrpSize)", "if (SPEC_DEC || srcOffset < headGrpSize)")
+        .replace("attentionSinks[srcOffset]", "attentionSinks[SPEC_DEC ? srcOffset % headGrpSize : srcOffset]")
+    )
+    assert squeezed(edited) == squeezed(expected.encode())
 
 
 @pytest.mark.parametrize("spoil", [kernels.with_another_hash, lambda s: s + kernels.WINDOW_STATEMENT.replace("1", "2")])
@@ -90,7 +106,7 @@ def test_nvrtc_compiles_another_multi_token_kernel_and_the_same_single_token_one
 
     def compiled():
         return nvrtc.compile_kernel(
-            _without_launcher(kernels.source_in_memory(library)), kernels.XQA, multi_token=multi_token
+            kernels.without_launcher(kernels.source_in_memory(library)), kernels.XQA, multi_token=multi_token
         )
 
     before = compiled()
@@ -98,8 +114,3 @@ def test_nvrtc_compiles_another_multi_token_kernel_and_the_same_single_token_one
     after = compiled()
     patcher.undo()
     assert before.startswith(b"\x7fELF") and (before != after) == changes
-
-
-def _without_launcher(source):
-    """flashinfer adds host code at the end, which NVRTC cannot compile."""
-    return source[: source.index(b"static uint32_t configureKernel()")] + b"#endif\n"

@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -23,10 +25,15 @@ BOTH_FIXED = kernels.WINDOW_STATEMENT.replace(" + idxHeadTokenInGrp;", "; // no 
         (str, "defective", "absent", True),
         (lambda source: source + kernels.WINDOW_STATEMENT, "defective", "defective", True),
         (lambda source: kernels.fixed(source) + BOTH_FIXED, "fixed", "fixed", None),
-        (lambda source: source.replace("addAttentionSinks", "other"), "absent", "absent", None),
+        (lambda source: source.replace("addAttentionSinks", "other"), "unknown", "absent", None),
         (kernels.with_another_hash, "defective", "absent", False),
         (lambda source: source + kernels.WINDOW_STATEMENT * 2, "defective", "defective", False),
         (lambda source: source.replace("srcOffset < headGrpSize", "rewritten()"), "unknown", "absent", None),
+        (lambda source: re.sub("(?i)sink", "bias", source), "absent", "absent", None),
+        (kernels.half_fixed, "defective", "absent", False),
+        (lambda source: source.replace("cacheSeqLen - slidingWinSize", "windowStart()"), "defective", "unknown", False),
+        (lambda source: kernels.fixed(source) + BOTH_FIXED.replace("+ 1;", "+ 1 + row;"), "fixed", "unknown", None),
+        (lambda source: source + BOTH_FIXED + kernels.WINDOW_STATEMENT, "defective", "defective", False),
         (lambda source: "", "unknown", "unknown", None),
     ],
 )
@@ -36,6 +43,35 @@ def test_doctor_judges_each_defect(tmp_path, change, sinks, window, repairable):
     assert (kernel["sinks"], kernel["window"], kernel["repairable"]) == (sinks, window, repairable)
     assert result.exit_code == (sinks == "defective") and "18141" in kernel["note"]
     assert "tensorrt_llm" not in sys.modules
+
+
+@kernels.on_upstream_source
+@pytest.mark.parametrize(
+    ("old", "new", "sinks", "window", "repairable"),
+    [
+        ("", "", "defective", "defective", True),
+        ("tok0SeqLen = cacheSeqLen", "tok0SeqLen\n  =cacheSeqLen ", "defective", "defective", True),
+        ("void addAttentionSinks(\n", "void addAttentionSinks (", "defective", "defective", True),
+        ("tok0SeqLen", "firstSeqLen", "defective", "unknown", False),
+        ("ThrdRegRowMax& globalRowSum", "auto& globalRowSum", "unknown", "defective", False),
+        ("+ 1 + idxHeadTokenInGrp;", "+ 1 + rowOffset;", "defective", "unknown", False),
+        ("+ 1 + idxHeadTokenInGrp;", "+ 1; // + idxHeadTokenInGrp", "defective", "fixed", True),
+    ],
+)
+def test_a_change_to_upstreams_own_source_never_hides_a_defect(tmp_path, old, new, sinks, window, repairable):
+    source = kernels.upstream_mha()
+    assert old in source
+    kernel = diagnose([kernels.build_library(tmp_path / "lib.so", source.replace(old, new))], None, None).to_json()
+    assert (kernel["sinks"], kernel["window"], kernel["repairable"]) == (sinks, window, repairable)
+
+
+def test_a_diagnosis_cannot_be_changed():
+    diagnosis = diagnose([], None, None)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        diagnosis.obstacle = "none"
+    with pytest.raises(TypeError):
+        diagnosis.defects["sinks"] = "fixed"
+    assert not diagnosis.is_harmless
 
 
 def test_a_large_file_is_read_in_little_memory_and_across_chunk_edges(tmp_path):

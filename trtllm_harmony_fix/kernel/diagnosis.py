@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from . import scan
@@ -17,10 +18,10 @@ LATER_FIXES = (
 _JIT_SWITCH = "TRTLLM_ENABLE_XQA_JIT"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Diagnosis:
-    defects: dict[str, str]
-    libraries: list[str] = field(default_factory=list)  # those that hold the source
+    defects: Mapping[str, str]
+    libraries: tuple[str, ...] = ()  # those that hold the source
     obstacle: str | None = None  # why the defects cannot be repaired
     in_use: bool | None = None
     in_use_reason: str = ""
@@ -40,7 +41,7 @@ class Diagnosis:
     def to_json(self) -> dict[str, Any]:
         return {
             **self.defects,
-            "libraries": self.libraries,
+            "libraries": list(self.libraries),
             "repairable": self.obstacle is None if self.is_defective else None,
             "obstacle": self.obstacle,
             "in_use": self.in_use,
@@ -61,17 +62,21 @@ def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Mappin
         edit.name: min((edit.state(text) for _, text in sources), key=WORST_FIRST.index, default=UNKNOWN)
         for edit in load_edits()
     }
-    diagnosis = Diagnosis(defects, sorted({str(library) for library, _ in sources}))
-    diagnosis.in_use, diagnosis.in_use_reason = _use(gpu, engine_settings)
+    holders = tuple(sorted({str(library) for library, _ in sources}))
+    obstacle = _obstacle([text for _, text in sources], engine_settings) if DEFECTIVE in defects.values() else None
+    return Diagnosis(MappingProxyType(defects), holders, obstacle, *_use(gpu, engine_settings))
+
+
+def _obstacle(sources: Iterable[bytes], settings: Mapping[str, Any] | None) -> str | None:
+    environment = {**os.environ, **(setting(settings, "env_overrides") or {})}
+    if str(environment.get(_JIT_SWITCH, "")).strip() == "0":
+        return f"{_JIT_SWITCH}=0 selects precompiled kernels, which no edit to the source can reach"
     try:
-        for _, text in sources:
-            changes_for(text)
+        for source in sources:
+            changes_for(source)
     except CannotEdit as error:
-        diagnosis.obstacle = str(error)
-    environment = {**os.environ, **(setting(engine_settings, "env_overrides") or {})}
-    if diagnosis.is_defective and str(environment.get(_JIT_SWITCH, "")).strip() == "0":
-        diagnosis.obstacle = f"{_JIT_SWITCH}=0 selects precompiled kernels, which no edit to the source can reach"
-    return diagnosis
+        return str(error)
+    return None
 
 
 def _use(gpu: Gpu | None, settings: Mapping[str, Any] | None) -> tuple[bool | None, str]:

@@ -11,6 +11,10 @@ from typing import NamedTuple
 from ..base.data import data_folder
 
 DEFECTIVE, UNKNOWN, FIXED, ABSENT = WORST_FIRST = ("defective", "unknown", "fixed", "absent")
+EVIDENCE = (
+    "The edited kernel matches a plain softmax when run on a CPU, but has not run on a GPU: "
+    "trtllm-harmony kernel-check tests it on yours."
+)
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
@@ -32,21 +36,27 @@ def squeezed(code: bytes) -> bytes:
 @dataclass(frozen=True)
 class Edit:
     name: str
+    effect: str  # of the defect, to follow "The kernel"
     why: str
     link: str
     removal: str
     anchor: str  # a regular expression for where the function or statement begins
     ends_with: str
-    fixed_if: str  # this and the fields below apply to its squeezed text
+    fixed_if: str  # this and the next are regular expressions for its squeezed code
     defective_if: str
-    sha256: str
+    absent_if: str  # one for the whole squeezed source, which shows that it lacks the feature
+    sha256: str  # this and the next apply to its squeezed text, with any comments
     writes: dict[str, str]
 
     def state(self, source: bytes) -> str:
+        """Each state but UNKNOWN needs evidence: an anchor that is not found shows nothing."""
+        source = _COMMENT.sub(b" ", source)
         if not (places := self._places(source)):
-            return ABSENT
-        code = squeezed(_COMMENT.sub(b" ", b"\n".join(text for _, text in places))).decode(errors="replace")
-        return FIXED if self.fixed_if in code else DEFECTIVE if self.defective_if in code else UNKNOWN
+            return ABSENT if re.search(self.absent_if.encode(), squeezed(source)) else UNKNOWN
+        code = squeezed(b"\n".join(text for _, text in places))
+        if re.search(self.fixed_if.encode(), code):
+            return FIXED
+        return DEFECTIVE if re.search(self.defective_if.encode(), code) else UNKNOWN
 
     def change(self, source: bytes) -> Change:
         if len(places := self._places(source)) != 1:
@@ -78,7 +88,12 @@ def load_edits() -> tuple[Edit, ...]:
 
 def changes_for(source: bytes) -> dict[str, Change]:
     """One change for each defect in this source, or CannotEdit."""
-    return {edit.name: edit.change(source) for edit in load_edits() if edit.state(source) == DEFECTIVE}
+    states = {edit.name: edit.state(source) for edit in load_edits()}
+    changes = {edit.name: edit.change(source) for edit in load_edits() if states[edit.name] == DEFECTIVE}
+    unknown = [name for name, state in states.items() if state == UNKNOWN]
+    if changes and unknown:  # upstream fixed them together, so a source with one defect is likely to have the other
+        raise CannotEdit(f"the code that the edit `{unknown[0]}` is for was not recognised")
+    return changes
 
 
 def changed(source: bytes, changes: Iterable[Change]) -> bytes:

@@ -4,7 +4,11 @@ import enum
 from typing import NamedTuple
 
 from ..kernel.diagnosis import Diagnosis
+from ..kernel.edits import DEFECTIVE, EVIDENCE, load_edits
 from .settings import Settings
+
+_KERNEL = "The attention kernel that checks drafted tokens"
+_SAFE_WAY = "--harmony-engine no-speculation avoids that kernel."
 
 
 class Action(str, enum.Enum):
@@ -20,26 +24,30 @@ class Decision(NamedTuple):
 
 
 def decide(diagnosis: Diagnosis, settings: Settings) -> Decision:
-    states = ", ".join(f"{name} {state}" for name, state in diagnosis.defects.items())
-    found = f"The XQA kernel ({states})"
     if settings.engine == "no-speculation":
         return Decision(Action.NO_SPECULATION, "Starting without speculation, as --harmony-engine asks.", False)
     if diagnosis.in_use is False:
-        return Decision(Action.NONE, f"{found} is not in use: {diagnosis.in_use_reason}.", False)
+        return Decision(Action.NONE, f"{_KERNEL} is not in use: {diagnosis.in_use_reason}.", False)
     if diagnosis.is_harmless:
-        return Decision(
-            Action.NONE, f"{found} needs no repair: this release has no use for the hook kernel-repair.", False
-        )
-    safe_way = "--harmony-engine no-speculation is known to work."
+        return Decision(Action.NONE, f"{_KERNEL} needs no repair: this release has neither known defect.", False)
     if not diagnosis.is_defective:
-        return Decision(
-            Action.NONE, f"{found} could not be judged, and is left as it is. If it is defective, {safe_way}"
-        )
+        return Decision(Action.NONE, _not_judged(diagnosis))
+    effects = " and ".join(edit.effect for edit in load_edits() if diagnosis.defects.get(edit.name) == DEFECTIVE)
+    defective = f"{_KERNEL} can pick wrong ones in this release: it {effects}."
     if settings.engine == "stock" or "kernel-repair" in settings.skip:
-        return Decision(Action.NONE, f"{found} is left as it is, as asked. It can pick wrong tokens.")
+        return Decision(Action.NONE, f"{defective} It is left as it is, as asked.")
     if not diagnosis.obstacle:
-        return Decision(Action.REPAIR, f"{found} will be edited in memory. That has not been verified on a GPU.", False)
-    cannot = f"{found} cannot be repaired: {diagnosis.obstacle}."
+        return Decision(Action.REPAIR, f"{defective} It will be repaired in memory. {EVIDENCE}", False)
+    cannot = f"{defective} It cannot be repaired: {diagnosis.obstacle}."
     if diagnosis.in_use:
-        return Decision(Action.NO_SPECULATION, f"{cannot} Starting without speculation, which is known to work.")
-    return Decision(Action.NONE, f"{cannot} It may not be in use ({diagnosis.in_use_reason}). {safe_way}")
+        return Decision(Action.NO_SPECULATION, f"{cannot} Starting without speculation, which avoids that kernel.")
+    return Decision(Action.NONE, f"{cannot} It may not be in use ({diagnosis.in_use_reason}). {_SAFE_WAY}")
+
+
+def _not_judged(diagnosis: Diagnosis) -> str:
+    if diagnosis.libraries:
+        why, way_to_know = "its source is not one that we know", " trtllm-harmony kernel-check tests it."
+    else:
+        why, way_to_know = "no library of TensorRT-LLM with its source was found", ""
+    risk = "Before 1.3.0rc21 it can pick wrong ones."
+    return f"{_KERNEL} could not be judged, and is left as it is: {why}. {risk}{way_to_know} {_SAFE_WAY}"

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from ...kernel import memory, scan
-from ...kernel.edits import CannotEdit, Change, changes_for
+from ...kernel.edits import EVIDENCE, CannotEdit, Change, changes_for
 from ..patcher import DoesNotFit, Patcher
 
-UNVERIFIED = "The edit has not been verified on a GPU. --harmony-engine no-speculation or stock turns it off."
+UNVERIFIED = f"{EVIDENCE} --harmony-engine no-speculation or stock turns the edit off."
 _LIBRARY = re.compile(r"tensorrt_llm.*\.so(\.\d+)*( \(deleted\))?$")
 edited: set[str] = set()  # in this process
 
