@@ -18,6 +18,9 @@ from ..base.checkpoint import local_folder
 from ..base.files import BadInput, write_file
 from ..check.client import Client, Unreachable, server_url
 from ..hooks.worker.entry import PLAN_VARIABLE
+from ..kernel import scan
+from ..kernel.check.installed import check_libraries
+from ..kernel.check.result import NotChecked
 from ..kernel.gpu import first_gpu
 from ..launch.examination import examine
 from ..launch.memory import meminfo
@@ -48,6 +51,7 @@ def report(
     """Write one file to attach to an upstream bug.
 
     With no arguments it describes the server that runs on this machine. Access tokens and keys are removed.
+    It includes the result of kernel-check, which briefly uses the GPU.
     """
     url = url and server_url(url)
     running = None if arguments else running_server(url)
@@ -56,6 +60,7 @@ def report(
     facts = _machine() | _start(plan, started, redactor) | examine(plan).to_json()
     if running:
         facts["findings"] = [finding for finding in facts["findings"] if finding["check"] not in ("port", "memory")]
+    facts["kernel_check"] = _kernel_check()
     facts["status"] = _status(url or (running and running.url))
     content = {"format": REPORT_FORMAT, "version": VERSION, **redactor.value(redactor.value(facts))}
     content["captures"] = [capture.to_json() for path in captures for capture in _chosen(path, redactor)]
@@ -78,6 +83,13 @@ def _machine() -> dict[str, Any]:
         "gpu": gpu and gpu._asdict(),
         "memory_bytes": {name: memory.get(name) for name in ("MemTotal", "MemAvailable", "MemFree")},
     }
+
+
+def _kernel_check() -> dict[str, Any]:
+    try:
+        return check_libraries(scan.installed_libraries()).to_json()
+    except NotChecked as reason:
+        return reason.to_json()
 
 
 def _version(package: str) -> str | None:

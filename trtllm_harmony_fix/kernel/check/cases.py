@@ -27,14 +27,11 @@ class Case(NamedTuple):
         return ", ".join(parts + ["fp8"] * self.fp8)
 
 
+NEITHER_DEFECT = (Case(6, (20,), sinks=False), Case(8, (150,), window=False, sinks=False))
+EACH_DEFECT = (Case(6, (200,), window=False), Case(6, (200,), sinks=False), Case(6, (200,)))  # alone, then both
 CASES = (
-    # Neither defect applies.
-    Case(6, (20,), sinks=False),
-    Case(8, (150,), window=False, sinks=False),
-    # Each defect alone, then both.
-    Case(6, (200,), window=False),
-    Case(6, (200,), sinks=False),
-    Case(6, (200,)),
+    *NEITHER_DEFECT,
+    *EACH_DEFECT,
     Case(6, (200,), fp8=True),
     # Either end of the window meets the edge of a page (32), of the window (128) or of the kernel's tile (256).
     Case(2, (31, 128)),

@@ -1,0 +1,56 @@
+"""TensorRT-LLM's own kernel, compiled as for a DGX Spark and run on the CPU."""
+
+import pytest
+
+pytest.importorskip("cuda.bindings", reason="needs cuda-bindings; see scripts/test --all")
+
+from support import kernels, nvrtc
+from support.ptx import Interpreter
+from trtllm_harmony_fix.kernel.check.cases import EACH_DEFECT, NEITHER_DEFECT, Case
+from trtllm_harmony_fix.kernel.check.result import TOLERANCE
+from trtllm_harmony_fix.kernel.check.run import check, measure
+from trtllm_harmony_fix.kernel.edits import changed, changes_for
+
+pytestmark = [kernels.on_upstream_source, pytest.mark.slow]
+
+
+def measured(source, cases):
+    return measure(Interpreter(), source, nvrtc.headers_for(kernels.UPSTREAM_XQA), cases)
+
+
+def with_edits(*names):
+    source = kernels.upstream_mha().encode()
+    return changed(source, [changes_for(source)[name] for name in names])
+
+
+def test_the_stock_kernel_agrees_where_neither_defect_applies():
+    assert measured(with_edits(), NEITHER_DEFECT).agrees
+
+
+@pytest.mark.parametrize(
+    ("edits", "wrong_tokens"),
+    [
+        ((), [[1, 2, 3, 5], [4, 5], [1, 2, 3, 4, 5]]),
+        (("sinks",), [[], [4, 5], [4, 5]]),
+        (("window",), [[1, 2, 3, 5], [], [1, 2, 3, 5]]),
+        (("sinks", "window"), [[], [], []]),
+    ],
+)
+def test_each_edit_cures_its_own_defect(edits, wrong_tokens):
+    by_case = measured(with_edits(*edits), EACH_DEFECT).errors.values()
+    assert [[token for token, error in enumerate(errors) if error > TOLERANCE] for errors in by_case] == wrong_tokens
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("int32_t(tok0SeqLen) - ", "int32_t(tok0SeqLen) + 1 - "),
+        ("attentionSinks + headGrpSize * idxHeadGrp", "attentionSinks"),
+        ("* rsqrtf(validElemsPerHead)", "* rsqrtf(validElemsPerHead + 4)"),
+    ],
+)
+def test_a_kernel_spoiled_in_another_way_does_not_agree_once_edited(old, new):
+    source = kernels.upstream_mha().replace(old, new).encode()
+    result = check(Interpreter(), source, nvrtc.headers_for(kernels.UPSTREAM_XQA), [Case(2, (200,))])
+    assert result.edits == ("sinks", "window") and not result.edited.agrees
+    assert list(result.lines())[-1].endswith("edited kernel is wrong. Start with --harmony-engine no-speculation.")

@@ -1,0 +1,49 @@
+"""`scripts/check-kernel`"""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from support.nvrtc import headers_for
+from support.ptx import Interpreter, PtxError
+from trtllm_harmony_fix.kernel.check.cases import EACH_DEFECT
+from trtllm_harmony_fix.kernel.check.result import NotChecked
+from trtllm_harmony_fix.kernel.check.run import check, measure
+from trtllm_harmony_fix.kernel.edits import changed, changes_for
+
+
+@click.command()
+@click.option(
+    "--source", "tree", envvar="TRTLLM_SRC", show_envvar=True, required=True, type=Path, help="A source tree."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def main(tree, as_json):
+    """Compile TensorRT-LLM's attention kernel as for a DGX Spark, and run it on the CPU against a plain softmax.
+
+    It takes a few minutes. The exit status is that of trtllm-harmony kernel-check.
+    """
+    xqa, device = tree / "cpp" / "kernels" / "xqa", Interpreter()
+    try:
+        source, headers = (xqa / "mha.cu").read_bytes(), headers_for(xqa)
+        result = check(device, source, headers)
+        alone = {
+            name: measure(device, changed(source, [changes_for(source)[name]]), headers, EACH_DEFECT)
+            for name in result.edits
+        }
+    except (NotChecked, OSError, PtxError) as error:
+        reason = NotChecked(error)
+        click.echo(json.dumps(reason.to_json()) if as_json else f"The kernel was not checked: {reason}.")
+        sys.exit(2)
+    if as_json:
+        click.echo(json.dumps(result.to_json() | {"alone": {name: one.to_json() for name, one in alone.items()}}))
+    else:
+        *tables, verdict = result.lines()
+        tables += [line for name, one in alone.items() for line in one.lines(f"Only the edit `{name}`")]
+        click.echo("\n".join([*tables, verdict]))
+    sys.exit(0 if result.edited.agrees else 1)
+
+
+if __name__ == "__main__":
+    main(prog_name="scripts/check-kernel")
