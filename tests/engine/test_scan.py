@@ -65,6 +65,13 @@ def test_a_change_to_upstreams_own_source_never_hides_a_defect(tmp_path, old, ne
     assert (kernel["sinks"], kernel["window"], kernel["repairable"]) == (sinks, window, repairable)
 
 
+@pytest.mark.parametrize(("drafts", "repairable"), [(None, True), (15, True), (16, False)])
+def test_a_draft_too_long_for_the_edited_kernel_is_an_obstacle(tmp_path, drafts, repairable):
+    library = kernels.build_library(tmp_path / "lib.so", kernels.mha())
+    kernel = diagnose([library], None, {"speculative_config": {"max_draft_len": drafts}}).to_json()
+    assert kernel["repairable"] == repairable and (repairable or "max_draft_len is 16" in kernel["obstacle"])
+
+
 def test_a_diagnosis_cannot_be_changed():
     diagnosis = diagnose([], None, None)
     with pytest.raises(dataclasses.FrozenInstanceError):

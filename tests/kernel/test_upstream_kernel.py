@@ -41,6 +41,12 @@ def test_each_edit_cures_its_own_defect(edits, wrong_tokens):
     assert [[token for token, error in enumerate(errors) if error > TOLERANCE] for errors in by_case] == wrong_tokens
 
 
+def test_the_edited_kernel_is_right_for_15_drafts_and_no_more():
+    cases = [Case(tokens, (176,), kv_heads=1) for tokens in (16, 17)]
+    fifteen, sixteen = measured(with_edits("sinks", "window"), cases).errors.values()
+    assert max(fifteen) < TOLERANCE < sixteen[-1]
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [

@@ -16,6 +16,7 @@ LATER_FIXES = (
     "the sink term), which this scan does not look for. 1.3.0rc29 and later should have all of them."
 )
 _JIT_SWITCH = "TRTLLM_ENABLE_XQA_JIT"
+_MAX_DRAFTS = 15  # the kernel looks for a window's start only within 16 keys of the first token's
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,9 @@ def _obstacle(sources: Iterable[bytes], settings: Mapping[str, Any] | None) -> s
     environment = {**os.environ, **(setting(settings, "env_overrides") or {})}
     if str(environment.get(_JIT_SWITCH, "")).strip() == "0":
         return f"{_JIT_SWITCH}=0 selects precompiled kernels, which no edit to the source can reach"
+    drafts = setting(setting(settings, "speculative_config"), "max_draft_len")
+    if isinstance(drafts, int) and drafts > _MAX_DRAFTS:
+        return f"max_draft_len is {drafts}, and above {_MAX_DRAFTS} even the edited kernel gets the window wrong"
     try:
         for source in sources:
             changes_for(source)
