@@ -1,4 +1,4 @@
-"""`trtllm-harmony kernel-check`, from a real library through the real compiler to a mock of the driver."""
+"""`trtllm-harmony kernel-check`, from a real library through the real compiler and bindings to a mock driver."""
 
 import json
 import subprocess
@@ -10,7 +10,7 @@ pytest.importorskip("cuda.bindings", reason="needs cuda-bindings; see scripts/te
 
 from support import kernels, nvrtc
 from support.commands import harmony
-from support.mock_driver import MockDriver
+from support.mock_driver import Library, MockDriver
 from support.needs import needs
 from trtllm_harmony_fix.kernel import scan
 from trtllm_harmony_fix.kernel.check import compiler, driver
@@ -34,18 +34,22 @@ extern "C" __global__ void kernel_mha(unsigned qSeqLen, unsigned nbKHeads, unsig
 """
 
 
+@pytest.fixture(scope="session")
+def libcuda(tmp_path_factory):
+    return Library(tmp_path_factory.mktemp("driver"))
+
+
 @pytest.fixture
-def gpu(monkeypatch):
-    mock = MockDriver()
+def gpu(libcuda, monkeypatch):
+    mock = libcuda.driver = MockDriver()
 
     def to_cubin(ptx, sm):
         mock.ptx_of[cubin := compiler.to_cubin(ptx, sm)] = ptx
         return cubin
 
-    monkeypatch.setattr(driver, "driver", mock)
     monkeypatch.setattr(driver, "to_cubin", to_cubin)
     yield mock
-    assert mock.references == 0
+    assert (mock.references, mock.crashes) == (0, [])
 
 
 @pytest.fixture
@@ -123,6 +127,12 @@ def test_a_failure_of_the_driver_is_not_checked(gpu, install, function, error, r
     assert_not_checked(reason)
 
 
+def test_a_gpu_that_never_runs_this_kernel_is_not_checked(gpu, install):
+    install(WRONG_KERNEL)
+    gpu.sm = 100
+    assert_not_checked("(sm_100) verifies drafts with another kernel")
+
+
 def test_without_one_source_and_its_headers_nothing_is_checked(gpu, install):
     install()
     assert_not_checked("no library")
@@ -133,11 +143,12 @@ def test_without_one_source_and_its_headers_nothing_is_checked(gpu, install):
     assert_not_checked("--library")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setup", "reason"),
     [
         ("sys.modules['numpy'] = None", "it needs NumPy and cuda-python"),
-        ("os.environ['CUDA_VISIBLE_DEVICES'] = ''", "no GPU can be used here"),  # with the real bindings
+        ("os.environ['CUDA_VISIBLE_DEVICES'] = ''", "no GPU can be used here"),
     ],
 )
 def test_a_machine_that_lacks_something_is_told_what(tmp_path, setup, reason):

@@ -24,6 +24,7 @@ def test_with_equal_scores_it_is_the_mean_of_the_window_and_a_sink_of_nothing(wi
         assert np.allclose(output[request, token], expected)
 
 
+@pytest.mark.slow
 @needs(modules=["torch"])
 def test_the_number_formats_are_torchs():
     import torch

@@ -8,18 +8,24 @@ import click
 
 from support.nvrtc import headers_for
 from support.ptx import Interpreter, PtxError
-from trtllm_harmony_fix.kernel.check.cases import EACH_DEFECT
+from trtllm_harmony_fix.kernel.check.cases import CASES, EACH_DEFECT, Case
 from trtllm_harmony_fix.kernel.check.result import NotChecked
 from trtllm_harmony_fix.kernel.check.run import check, measure
 from trtllm_harmony_fix.kernel.edits import changed, changes_for
+
+_NEAR_EDGES = [context for edge in (64, 128, 192, 256, 384, 512) for context in range(edge - 7, edge + 2)]
+SWEEP = [Case(6, (context,), window, kv_heads=1) for context in (*_NEAR_EDGES, 1021, 4093) for window in (True, False)]
 
 
 @click.command()
 @click.option(
     "--source", "tree", envvar="TRTLLM_SRC", show_envvar=True, required=True, type=Path, help="A source tree."
 )
+@click.option(
+    "--sweep", is_flag=True, help="Instead of the usual cases, run every context near an edge, and long ones."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def main(tree, as_json):
+def main(tree, sweep, as_json):
     """Compile TensorRT-LLM's attention kernel as for a DGX Spark, and run it on the CPU against a plain softmax.
 
     It takes a few minutes. The exit status is that of trtllm-harmony kernel-check.
@@ -27,7 +33,7 @@ def main(tree, as_json):
     xqa, device = tree / "cpp" / "kernels" / "xqa", Interpreter()
     try:
         source, headers = (xqa / "mha.cu").read_bytes(), headers_for(xqa)
-        result = check(device, source, headers)
+        result = check(device, source, headers, SWEEP if sweep else CASES)
         alone = {
             name: measure(device, changed(source, [changes_for(source)[name]]), headers, EACH_DEFECT)
             for name in result.edits

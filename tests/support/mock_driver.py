@@ -1,20 +1,62 @@
-"""Stands in for `cuda.bindings.driver`, by the CUDA Driver API's manual. The interpreter runs its kernels."""
+"""A libcuda.so.1 written from the CUDA Driver API's manual, for the real cuda-python to call.
+
+The interpreter runs its kernels.
+"""
 
 import ctypes
-import functools
 import re
-
-from cuda.bindings.driver import CUdevice_attribute, CUfunction_attribute, CUresult
+import subprocess
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 from support.ptx import Interpreter, PtxError
 from trtllm_harmony_fix.kernel.check.launch import Launch
 
-_DEVICE, _CONTEXT = "device 0", "its primary context"
+ERRORS = {
+    "INVALID_VALUE": 1,
+    "OUT_OF_MEMORY": 2,
+    "NOT_INITIALIZED": 3,
+    "NO_DEVICE": 100,
+    "INVALID_DEVICE": 101,
+    "INVALID_IMAGE": 200,
+    "INVALID_CONTEXT": 201,
+    "NO_BINARY_FOR_GPU": 209,
+    "NOT_FOUND": 500,
+    "ILLEGAL_ADDRESS": 700,
+    "UNKNOWN": 999,
+}
+_MAJOR, _MINOR = 75, 76  # CUdevice_attribute's names for the compute capability
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
+_CONTEXT = 0xC0
 _DEFAULT_SHARED_LIMIT, _SHARED_LIMIT = 48 << 10, 99 << 10
+_SHIM = """
+void* (*find)(const char*);
+int cuGetProcAddress_v2(const char* name, void** function, int version, long flags, int* status) {
+    *function = find(name);
+    if (status) *status = !*function;
+    return 0;
+}"""
+
+
+class Library:
+    """cuda-python looks its functions up once, so a process has one of these. They call whichever `driver` is set."""
+
+    def __init__(self, folder):
+        build = ["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-x", "c", "-", "-o", folder / "libcuda.so.1"]
+        subprocess.run(build, input=_SHIM, text=True, check=True)
+        self.driver = None
+        self._functions = {name.encode(): self._function(name) for name in vars(MockDriver) if name.startswith("cu")}
+        addresses = {name: ctypes.cast(function, c_void_p).value for name, function in self._functions.items()}
+        self._find = ctypes.CFUNCTYPE(c_void_p, c_char_p)(addresses.get)
+        shim = ctypes.CDLL(folder / "libcuda.so.1")
+        c_void_p.in_dll(shim, "find").value = ctypes.cast(self._find, c_void_p).value
+
+    def _function(self, name):
+        prototype = ctypes.CFUNCTYPE(c_int, *getattr(MockDriver, name).parameters)
+        return prototype(lambda *arguments: self.driver.call(name, arguments))
 
 
 class Failure(Exception):
-    """Holds the end of a CUresult's name."""
+    """Holds a key of ERRORS."""
 
 
 def _require(condition, otherwise):
@@ -22,122 +64,133 @@ def _require(condition, otherwise):
         raise Failure(otherwise)
 
 
-def _api(*, needs_context=True):
+def _takes(*parameters, needs_context=True):
     def decorate(method):
-        @functools.wraps(method)
-        def call(self, *arguments):
-            try:
-                _require(method.__name__ not in self.failures, self.failures.get(method.__name__))
-                _require(self.is_initialised or method.__name__ == "cuInit", "NOT_INITIALIZED")
-                _require(not needs_context or (self.current and self.references), "INVALID_CONTEXT")
-                _require(not (needs_context and self.fault), self.fault)  # a kernel's fault spoils the context
-                value = method(self, *arguments)
-            except Failure as failure:
-                return (getattr(CUresult, f"CUDA_ERROR_{failure}"), None)
-            return (CUresult.CUDA_SUCCESS,) if value is None else (CUresult.CUDA_SUCCESS, value)
-
-        return call
+        method.parameters, method.needs_context = parameters, needs_context
+        return method
 
     return decorate
 
 
 class MockDriver:
-    CUdevice_attribute, CUfunction_attribute = CUdevice_attribute, CUfunction_attribute
-
     def __init__(self):
+        self.sm = 121
         self.failures = {}  # from a function's name to its error
         self.ptx_of = {}  # each cubin that may be loaded
-        self.is_initialised, self.references, self.current, self.fault = False, 0, None, None
-        self.allocations, self._shared_limits, self._interpreter = {}, {}, Interpreter()
+        self.references, self.allocations = 0, {}
+        self.crashes = []  # of the mock itself: an exception cannot pass through C
+        self._is_initialised, self._current, self._fault = False, None, None
+        self._handles, self._shared_limits, self._interpreter = [None], {}, Interpreter()
 
-    @_api(needs_context=False)
+    def call(self, name, arguments):
+        method = getattr(self, name)
+        try:
+            _require(name not in self.failures, self.failures.get(name))
+            _require(self._is_initialised or name == "cuInit", "NOT_INITIALIZED")
+            if method.needs_context:
+                _require(self._current and self.references, "INVALID_CONTEXT")
+                _require(not self._fault, self._fault)  # a kernel's fault spoils the context
+            method(*arguments)
+        except Failure as failure:
+            return ERRORS[str(failure)]
+        except Exception as error:
+            self.crashes.append(error)
+            return ERRORS["UNKNOWN"]
+        return 0
+
+    def _handle(self, value):
+        self._handles.append(value)
+        return len(self._handles) - 1
+
+    @_takes(c_uint, needs_context=False)
     def cuInit(self, flags):
         _require(flags == 0, "INVALID_VALUE")
-        self.is_initialised = True
+        self._is_initialised = True
 
-    @_api(needs_context=False)
-    def cuDeviceGet(self, ordinal):
+    @_takes(POINTER(c_int), c_int, needs_context=False)
+    def cuDeviceGet(self, device, ordinal):
         _require(ordinal == 0, "INVALID_DEVICE")
-        return _DEVICE
+        device[0] = 0
 
-    @_api(needs_context=False)
-    def cuDeviceGetName(self, length, device):
-        _require(device == _DEVICE, "INVALID_DEVICE")
-        return b"Mock GB10\0".ljust(length)
+    @_takes(c_void_p, c_int, c_int, needs_context=False)
+    def cuDeviceGetName(self, name, length, device):
+        _require(device == 0, "INVALID_DEVICE")
+        ctypes.memmove(name, b"Mock GB10\0", min(length, 10))
 
-    @_api(needs_context=False)
-    def cuDeviceGetAttribute(self, attribute, device):
-        _require(device == _DEVICE, "INVALID_DEVICE")
-        return {"MAJOR": 12, "MINOR": 1}[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_")]
+    @_takes(POINTER(c_int), c_int, c_int, needs_context=False)
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        _require(device == 0, "INVALID_DEVICE")
+        value[0] = {_MAJOR: self.sm // 10, _MINOR: self.sm % 10}[attribute]
 
-    @_api(needs_context=False)
-    def cuDevicePrimaryCtxRetain(self, device):
-        _require(device == _DEVICE, "INVALID_DEVICE")
+    @_takes(POINTER(c_void_p), c_int, needs_context=False)
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        _require(device == 0, "INVALID_DEVICE")
         self.references += 1
-        return _CONTEXT
+        context[0] = _CONTEXT
 
-    @_api(needs_context=False)
+    @_takes(c_int, needs_context=False)
     def cuDevicePrimaryCtxRelease(self, device):
-        _require(device == _DEVICE and self.references, "INVALID_CONTEXT")
+        _require(device == 0 and self.references, "INVALID_CONTEXT")
         self.references -= 1
 
-    @_api(needs_context=False)
+    @_takes(c_void_p, needs_context=False)
     def cuCtxSetCurrent(self, context):
         _require(context == _CONTEXT, "INVALID_CONTEXT")
-        self.current = context
+        self._current = context
 
-    @_api()
-    def cuMemAlloc(self, size):
+    @_takes(POINTER(c_uint64), c_size_t)
+    def cuMemAlloc(self, address, size):
         _require(size > 0, "INVALID_VALUE")
-        self.allocations[address := self._interpreter.upload(b"\xff" * size)] = size
-        return address
+        address[0] = self._interpreter.upload(b"\xff" * size)
+        self.allocations[address[0]] = size
 
-    @_api()
+    @_takes(c_uint64)
     def cuMemFree(self, address):
         _require(self.allocations.pop(address, None), "INVALID_VALUE")
 
-    @_api()
-    def cuMemcpyHtoD(self, address, data, size):
+    @_takes(c_uint64, c_void_p, c_size_t)
+    def cuMemcpyHtoD(self, address, host, size):
         _require(size <= self.allocations.get(address, 0), "INVALID_VALUE")
-        self._interpreter.overwrite(address, data[:size])
+        self._interpreter.overwrite(address, ctypes.string_at(host, size))
 
-    @_api()
-    def cuMemcpyDtoH(self, buffer, address, size):
+    @_takes(c_void_p, c_uint64, c_size_t)
+    def cuMemcpyDtoH(self, host, address, size):
         _require(size <= self.allocations.get(address, 0), "INVALID_VALUE")
-        memoryview(buffer)[:size] = self._interpreter.download(address, size)
+        ctypes.memmove(host, self._interpreter.download(address, size), size)
 
-    @_api()
-    def cuModuleLoadData(self, image):
-        _require(image.startswith(b"\x7fELF") and image in self.ptx_of, "INVALID_IMAGE")
-        return self.ptx_of[image]
+    @_takes(POINTER(c_void_p), c_void_p)
+    def cuModuleLoadData(self, module, image):
+        cubin, ptx = list(self.ptx_of.items())[-1]
+        _require(
+            ctypes.string_at(image, 4) == b"\x7fELF" and ctypes.string_at(image, len(cubin)) == cubin, "INVALID_IMAGE"
+        )
+        module[0] = self._handle(ptx)
 
-    @_api()
-    def cuModuleGetFunction(self, module, name):
-        _require(f".entry {name.decode()}(" in module, "NOT_FOUND")
-        return module, name.decode()
+    @_takes(POINTER(c_void_p), c_void_p, c_char_p)
+    def cuModuleGetFunction(self, function, module, name):
+        _require(f".entry {name.decode()}(" in self._handles[module], "NOT_FOUND")
+        function[0] = self._handle((self._handles[module], name.decode()))
 
-    @_api()
+    @_takes(c_void_p, c_int, c_int)
     def cuFuncSetAttribute(self, function, attribute, value):
-        _require(attribute == CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "INVALID_VALUE")
-        _require(value <= _SHARED_LIMIT, "INVALID_VALUE")
+        _require(attribute == _MAX_DYNAMIC_SHARED_SIZE_BYTES and value <= _SHARED_LIMIT, "INVALID_VALUE")
         self._shared_limits[function] = value
 
-    @_api()
+    @_takes(c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), c_void_p)
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameters, extra):
         _require(shared_bytes <= self._shared_limits.get(function, _DEFAULT_SHARED_LIMIT), "INVALID_VALUE")
-        _require(stream == extra == 0, "INVALID_VALUE")
-        ptx, entry = function
+        _require(not stream and not extra, "INVALID_VALUE")
+        ptx, entry = self._handles[function]
         declared = re.findall(rf"\.param.* \.[a-z](\d+) .*{entry}_param_\d+(?:\[(\d+)\])?,?\n", ptx)
-        pointers = (ctypes.c_void_p * len(declared)).from_address(parameters)
         sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
-        arguments = list(map(ctypes.string_at, pointers, sizes))
+        arguments = list(map(ctypes.string_at, parameters[: len(sizes)], sizes))
         try:
             self._interpreter.run(ptx, Launch(entry, (gx, gy, gz), (bx, by, bz), shared_bytes, arguments))
         except PtxError as error:
             if "outside" not in str(error):
                 raise
-            self.fault = "ILLEGAL_ADDRESS"  # a launch is asynchronous, so the next call reports it
+            self._fault = "ILLEGAL_ADDRESS"  # a launch is asynchronous, so the next call reports it
 
-    @_api()
+    @_takes()
     def cuCtxSynchronize(self):
         pass

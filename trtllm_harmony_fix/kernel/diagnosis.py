@@ -9,7 +9,7 @@ from typing import Any
 
 from . import scan
 from .edits import DEFECTIVE, UNKNOWN, WORST_FIRST, CannotEdit, changes_for, load_edits
-from .gpu import Gpu
+from .gpu import Gpu, has_another_kernel
 
 LATER_FIXES = (
     "A release with both fixes of upstream PR 15739 may still lack those of PRs 18141 and 19220 (races, and NaN in "
@@ -91,7 +91,7 @@ def _use(gpu: Gpu | None, settings: Mapping[str, Any] | None) -> tuple[bool | No
         return False, f"attn_backend is {backend}"
     if gpu is None:
         return None, "no GPU was found; a DGX Spark (sm_121) uses it with Eagle3"
-    if gpu.sm >= 100 and gpu.sm not in (120, 121):
+    if has_another_kernel(gpu.sm):
         return False, f"sm_{gpu.sm} verifies drafts with another kernel"
     if gpu.sm == 90 and setting(setting(settings, "kv_cache_config"), "dtype") == "fp8":
         return False, "sm_90 with an fp8 KV cache verifies drafts with another kernel"

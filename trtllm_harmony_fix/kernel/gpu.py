@@ -12,6 +12,11 @@ class Gpu(NamedTuple):
     driver: str | None = None
 
 
+def has_another_kernel(sm: int) -> bool:
+    """For verifying drafts."""
+    return sm >= 100 and sm not in (120, 121)
+
+
 def first_gpu() -> Gpu | None:
     """None if nothing can say. torch is asked only where it is already loaded."""
     if torch := sys.modules.get("torch"):

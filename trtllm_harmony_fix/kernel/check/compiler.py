@@ -8,7 +8,6 @@ from cuda.bindings import nvjitlink, nvrtc
 from .cases import GROUP_SIZE, HEAD_SIZE, PAGE_SIZE
 from .result import NotChecked
 
-SPARK = 121
 _MACROS = {
     "GENERATE_CUBIN": 1,
     "NDEBUG": 1,

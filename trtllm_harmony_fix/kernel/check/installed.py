@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .. import scan
+from ..gpu import has_another_kernel
 from ..headers import NoHeaders, headers_in
 from .result import NotChecked, Result
 
@@ -21,6 +22,8 @@ def check_libraries(libraries: Iterable[Path]) -> Result:
     except ImportError as error:
         raise NotChecked(f"it needs NumPy and cuda-python, which NVIDIA's container has ({error})") from error
     with first_device() as device:
+        if has_another_kernel(device.sm):
+            raise NotChecked(f"{device.name} (sm_{device.sm}) verifies drafts with another kernel")
         return check(device, source, headers)
 
 

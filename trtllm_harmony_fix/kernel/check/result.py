@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-# Rounding to bf16 costs under 1%. One key too many or too few in a window of 128 costs over 10%.
+# Rounding to bf16 costs under 1%. One key too many or too few in a window of 128 costs several times this.
 TOLERANCE = 0.02
 
 
