@@ -2,25 +2,27 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from . import scan
 from .edits import DEFECTIVE, UNKNOWN, WORST_FIRST, CannotEdit, changes_for, load_edits
-from .gpu import Gpu
+from .gpu import Gpu, has_another_kernel
 
 LATER_FIXES = (
     "A release with both fixes of upstream PR 15739 may still lack those of PRs 18141 and 19220 (races, and NaN in "
     "the sink term), which this scan does not look for. 1.3.0rc29 and later should have all of them."
 )
 _JIT_SWITCH = "TRTLLM_ENABLE_XQA_JIT"
+_MAX_DRAFTS = 15  # the kernel looks for a window's start only within 16 keys of the first token's
 
 
-@dataclass
+@dataclass(frozen=True)
 class Diagnosis:
-    defects: dict[str, str]
-    libraries: list[str] = field(default_factory=list)  # those that hold the source
+    defects: Mapping[str, str]
+    libraries: tuple[str, ...] = ()  # those that hold the source
     obstacle: str | None = None  # why the defects cannot be repaired
     in_use: bool | None = None
     in_use_reason: str = ""
@@ -40,7 +42,7 @@ class Diagnosis:
     def to_json(self) -> dict[str, Any]:
         return {
             **self.defects,
-            "libraries": self.libraries,
+            "libraries": list(self.libraries),
             "repairable": self.obstacle is None if self.is_defective else None,
             "obstacle": self.obstacle,
             "in_use": self.in_use,
@@ -61,17 +63,24 @@ def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Mappin
         edit.name: min((edit.state(text) for _, text in sources), key=WORST_FIRST.index, default=UNKNOWN)
         for edit in load_edits()
     }
-    diagnosis = Diagnosis(defects, sorted({str(library) for library, _ in sources}))
-    diagnosis.in_use, diagnosis.in_use_reason = _use(gpu, engine_settings)
+    holders = tuple(sorted({str(library) for library, _ in sources}))
+    obstacle = _obstacle([text for _, text in sources], engine_settings) if DEFECTIVE in defects.values() else None
+    return Diagnosis(MappingProxyType(defects), holders, obstacle, *_use(gpu, engine_settings))
+
+
+def _obstacle(sources: Iterable[bytes], settings: Mapping[str, Any] | None) -> str | None:
+    environment = {**os.environ, **(setting(settings, "env_overrides") or {})}
+    if str(environment.get(_JIT_SWITCH, "")).strip() == "0":
+        return f"{_JIT_SWITCH}=0 selects precompiled kernels, which no edit to the source can reach"
+    drafts = setting(setting(settings, "speculative_config"), "max_draft_len")
+    if isinstance(drafts, int) and drafts > _MAX_DRAFTS:
+        return f"max_draft_len is {drafts}, and above {_MAX_DRAFTS} even the edited kernel gets the window wrong"
     try:
-        for _, text in sources:
-            changes_for(text)
+        for source in sources:
+            changes_for(source)
     except CannotEdit as error:
-        diagnosis.obstacle = str(error)
-    environment = {**os.environ, **(setting(engine_settings, "env_overrides") or {})}
-    if diagnosis.is_defective and str(environment.get(_JIT_SWITCH, "")).strip() == "0":
-        diagnosis.obstacle = f"{_JIT_SWITCH}=0 selects precompiled kernels, which no edit to the source can reach"
-    return diagnosis
+        return str(error)
+    return None
 
 
 def _use(gpu: Gpu | None, settings: Mapping[str, Any] | None) -> tuple[bool | None, str]:
@@ -82,7 +91,7 @@ def _use(gpu: Gpu | None, settings: Mapping[str, Any] | None) -> tuple[bool | No
         return False, f"attn_backend is {backend}"
     if gpu is None:
         return None, "no GPU was found; a DGX Spark (sm_121) uses it with Eagle3"
-    if gpu.sm >= 100 and gpu.sm not in (120, 121):
+    if has_another_kernel(gpu.sm):
         return False, f"sm_{gpu.sm} verifies drafts with another kernel"
     if gpu.sm == 90 and setting(setting(settings, "kv_cache_config"), "dtype") == "fp8":
         return False, "sm_90 with an fp8 KV cache verifies drafts with another kernel"
