@@ -59,6 +59,10 @@ def test_a_plain_conversation_gives_openai_harmonys_tokens(instructions, has_too
     assert tokens(parse_chat(body | {"tools": TOOLS * has_tools}, "m").request) == theirs
 
 
+def test_a_tool_with_no_parameters_takes_none():
+    assert "\n\ntype now = () => any;\n\n" in chat(says("user", "Q"), tools=[{"function": {"name": "now"}}])
+
+
 def test_leading_instructions_are_gathered_and_later_ones_stay():
     prompt = chat(says("system", "A"), says("developer", "B"), says("user", ""), says("user", "Q"), says("system", "C"))
     assert prompt.partition("<|end|>")[2] == (

@@ -77,7 +77,8 @@ def _developer_sections(instructions: str, conversation: Conversation) -> Iterat
         yield f"# Instructions\n\n{instructions}"
     if conversation.functions:
         yield "# Tools\n\n## functions\n\nnamespace functions {"
-        yield from (function_text(tool.name, tool.description, tool.parameters) for tool in conversation.functions)
+        for tool in conversation.functions:
+            yield function_text(tool.name, tool.description, tool.parameters or None)
         yield "} // namespace functions"
     if answer := conversation.answer_format:
         description = "".join(f"// {line}\n" for line in answer.description.splitlines())

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 Parse = Callable[[dict[str, Any], str], Parsed]
 OBSERVER = "trtllm_harmony.observer"  # in the scope of a request of our own: it takes the turn in place of the metrics
-_SMALL_BODY = 16 << 10  # bytes; it takes less time than a change of thread
+_SMALL_BODY = 8 << 10  # bytes; even the worst text of this size cannot hold up other streams
 _QUICK_TO_ENCODE = 1 << 18  # characters
 _NAMES_LOGGED = 256
 

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import math
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,21 +38,19 @@ def is_one_model(speculation: Any) -> bool:
 
 class EngineBackend:
     def __init__(self, upstream: Upstream, cache_may_be_spoilt: Callable[[], bool]) -> None:
-        upstream.require("llm", "request_class", "vocabulary_size")
+        upstream.require("llm", "request_class")
         self.model = str(upstream.model or "")
         self.vocabulary = upstream_vocabulary()
         self.known_fields = frozenset(upstream.request_class.model_fields) - _NEVER_PASSED_ON
         self._upstream, self._args, self._cache_may_be_spoilt = upstream, upstream.llm.args, cache_may_be_spoilt
         self._takes = inspect.signature(upstream.llm.generate_async).parameters
         self._speculation = getattr(self._args, "speculative_config", None)
-        size = upstream.vocabulary_size
+        size = upstream.vocabulary_size or VOCABULARY_SIZE
         options = {"vocab_size": size() if callable(size) else size, "reasoning_parser": "gpt_oss"}
         accepted = inspect.signature(upstream.request_class.to_sampling_params).parameters
         self._sampling_options = {name: value for name, value in options.items() if name in accepted}
-        limits = [getattr(self._args, "max_seq_len", None)]
-        if os.environ.get("TLLM_ALLOW_LONG_MAX_MODEL_LEN") != "1" or not limits[0]:
-            limits.append(getattr(upstream.model_config, "max_position_embeddings", None))
-        self.max_seq_len: int | None = min(filter(None, limits), default=None)
+        of_model = getattr(upstream.model_config, "max_position_embeddings", None)
+        self.max_seq_len: int | None = getattr(self._args, "max_seq_len", None) or of_model
 
     def prompt_limit(self, request: Request | None = None) -> PromptLimit | None:
         args, limits = self._args, []

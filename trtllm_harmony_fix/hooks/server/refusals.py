@@ -14,7 +14,9 @@ _OPTION = re.compile(
     r"\b(min_p|top_[kp]\w*|temperature|(?:min|max)_tokens|min_length|(?:embedding|logit)_bias|\w+_penalty|\w*logprobs"
     r"|bad_words|no_repeat_ngram_size|best_of|beam width)\b"
 )
-_OF_THE_REQUEST = re.compile(r"disable speculative decoding|Token ID out of range|Guided decoding error")
+_OF_THE_REQUEST = re.compile(
+    r"disable speculative decoding|(?:is|are) not supported|Token ID out of range|Guided decoding error"
+)
 
 
 def as_refusal(error: Exception, *, on_submitting: bool = False) -> Refusal | PromptTooLong | None:
