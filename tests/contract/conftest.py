@@ -9,7 +9,7 @@ def host(request):
     return request.param
 
 
-@pytest.fixture(scope="session", params=["plain", "workers"])
+@pytest.fixture(scope="session", params=["plain", pytest.param("workers", marks=pytest.mark.slow)])
 def server(request, host):
     """Our server with Eagle3, once as it comes and once with postprocess workers and a stream interval."""
     workers = "num_postprocess_workers: 1\nstream_interval: 3\n" if request.param == "workers" else ""

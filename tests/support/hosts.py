@@ -20,7 +20,8 @@ STOCK = [sys.executable, "-c", "from tensorrt_llm.commands.serve import main; ma
 NEEDS_SOURCE = pytest.mark.skipif(not os.environ.get("TRTLLM_SRC"), reason="TRTLLM_SRC is not set")
 REAL = pytest.param("real", marks=NEEDS_SOURCE)
 RENAMED = pytest.param("renamed", marks=NEEDS_SOURCE)
-ALL_HOSTS = ["A", "B", "C", "D", REAL]
+A, C, D = (pytest.param(era, marks=pytest.mark.slow) for era in "ACD")  # B is nearest to what users run
+ALL_HOSTS = [A, "B", C, D, REAL]
 MAIN_HOSTS = ["B", REAL]
 NEW_NAMES = {b"chat_harmony": b"converse", b"openai_responses": b"respond"}
 
