@@ -129,7 +129,7 @@ HOOKS = (
         target="executor.proxy.worker_main, BaseWorker.setup_engine",
         reason="The engine runs in other processes, which a patch in the server never reaches.",
         link=f"{_UPSTREAM}/issues/16377",
-        removal="Neither worker hook is needed.",
+        removal="No worker hook is needed.",
         needs=(
             "executor.proxy:worker_main",
             "executor.base_worker:BaseWorker.setup_engine()",
@@ -152,5 +152,13 @@ HOOKS = (
         link=f"{_UPSTREAM}/issues/16377",
         removal="The cause of that issue is confirmed to lie elsewhere.",
         needs=("_torch.speculative.eagle3:Eagle3OneModelSampler | _torch.speculative.spec_sampler_base:SpecSampler",),
+    ),
+    Hook(
+        name="per-request",
+        module="worker.per_request",
+        target="SpecWorkerBase._apply_force_accepted_tokens, SpecMetadata.populate_sampling_params_for_one_model",
+        reason="One-model speculation cannot be turned off for one request. Applied only with --harmony-per-request.",
+        link=f"{_UPSTREAM}/issues/16377",
+        removal="Upstream lets a request turn one-model speculation off.",
     ),
 )

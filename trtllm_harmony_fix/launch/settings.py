@@ -104,6 +104,13 @@ OPTIONS = (
         in_recipes=True,
     ),
     Option("keep_loops", None, _switch, "Never cut reasoning that repeats itself.", in_recipes=True),
+    Option(
+        "per_request",
+        None,
+        _switch,
+        'Allow "speculation": false in a request, which then accepts no drafted token. For one-model Eagle3 or MTP.',
+        in_recipes=True,
+    ),
     Option("capture", "DIR", str, "Write each damaged turn there as a capture. Off by default."),
     Option("recipe", "NAME|FILE", str, "Take the model, flags and YAML from a recipe. Your own win."),
     Option("dry_run", None, _switch, "Run the checks, print the plan, and exit."),
@@ -119,6 +126,7 @@ class Settings:
     reasoning_effort: str | None = None
     hold_arguments: int | None = 64
     keep_loops: bool = False
+    per_request: bool = False
     capture: str | None = None
     recipe: str | None = None
     dry_run: bool = False

@@ -1,4 +1,4 @@
-"""The executor loop. Draft acceptance, the Eagle3 sampler and the result objects are TensorRT-LLM's own."""
+"""The executor loop. Draft acceptance, the one-model sampler and the result objects are TensorRT-LLM's own."""
 
 import asyncio
 import functools
@@ -13,8 +13,8 @@ import torch
 from tensorrt_llm._torch.pyexecutor.llm_request import LlmRequest, LlmRequestState, convert_wordlist
 from tensorrt_llm._torch.pyexecutor.sampler import TorchSampler
 from tensorrt_llm._torch.pyexecutor.scheduler import ScheduledRequests
-from tensorrt_llm._torch.speculative import eagle3, interface
-from tensorrt_llm.executor.base_worker import _get_metrics_dict
+from tensorrt_llm._torch.speculative import eagle3, interface, mtp
+from tensorrt_llm.executor.base_worker import BaseWorker, _get_metrics_dict
 from tensorrt_llm.executor.postproc_worker import PostprocWorker
 from tensorrt_llm.executor.request import GenerationRequest
 from tensorrt_llm.executor.result import GenerationResult, ResponseWrapper
@@ -56,6 +56,20 @@ class CudaIsCpu(torch.overrides.TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def accept(speculation, state, target, draft):
+    """One request's step in the model engine: its metadata is filled in, and then the drafts are judged."""
+    draft_len, is_prefill = speculation.max_draft_len if speculation else 1, not draft
+    metadata = interface.SpecMetadata(max_num_requests=1, max_draft_len=draft_len, max_total_draft_tokens=draft_len)
+    metadata.draft_tokens, metadata.request_ids = torch.tensor(draft, dtype=torch.int), [state.py_request_id]
+    metadata.populate_sampling_params_for_one_model([state])
+    logits = torch.tensor(target, dtype=torch.float32).unsqueeze(1)
+    attention = SimpleNamespace(num_seqs=1, num_contexts=int(is_prefill))
+    if speculation and speculation.spec_dec_mode.is_mtp_one_model():
+        return mtp.MTPWorker(speculation).sample_and_accept_draft_tokens(None, logits, metadata, attention)
+    worker = eagle3.Eagle3OneModelWorker(SimpleNamespace(max_draft_len=draft_len), None)
+    return worker.sample_and_accept_draft_tokens(logits, attention, metadata)
+
+
 def decode_steps(request, admission, admitted, tokens, accepted):
     """Yield (new tokens, finish reason) per step; the draft head gets next(accepted) tokens of each step right."""
     params, speculation = request.sampling_params, admission.llm_args.speculative_config
@@ -69,6 +83,7 @@ def decode_steps(request, admission, admitted, tokens, accepted):
         is_streaming=request.streaming,
         end_id=params.end_id,
         seq_slot=0,
+        cache_salt_id=admitted.cache_salt_id,
         stop_words_list=convert_wordlist(params._get_stop_words()),
     )
     limits = {"max_seq_len": admission.model_limit, "max_num_sequences": 1, "max_beam_width": 1}
@@ -76,7 +91,6 @@ def decode_steps(request, admission, admitted, tokens, accepted):
         sampler = eagle3.Eagle3OneModelSampler(
             TorchSampler.Args(max_draft_len=draft_len, max_total_draft_tokens=draft_len, **limits)
         )
-        worker = eagle3.Eagle3OneModelWorker(SimpleNamespace(max_draft_len=draft_len), None)
     tokens, sent = tokens + [RETURN] * (draft_len + 2), 0
     while state.state != LlmRequestState.GENERATION_COMPLETE:
         prefill = sent == 0
@@ -86,15 +100,7 @@ def decode_steps(request, admission, admitted, tokens, accepted):
         batch = ScheduledRequests()
         (batch.context_requests if prefill else batch.generation_requests).append(state)
         with CudaIsCpu():
-            chosen, counts = worker.sample_and_accept_draft_tokens(
-                torch.tensor(target, dtype=torch.float32).unsqueeze(1),
-                SimpleNamespace(num_seqs=1, num_contexts=int(prefill)),
-                SimpleNamespace(
-                    draft_tokens=torch.tensor(draft, dtype=torch.int),
-                    allow_advanced_sampling=False,
-                    request_ids=[request.id],
-                ),
-            )
+            chosen, counts = accept(speculation, state, target, draft)
             outputs = {"new_tokens": chosen, "new_tokens_lens": counts, "next_new_tokens": chosen}
             sample = sampler.sample_async(batch, outputs | {"next_draft_tokens": chosen[:, :draft_len]}, [])
         state.state = LlmRequestState.GENERATION_IN_PROGRESS
@@ -165,7 +171,11 @@ class ScriptedExecutor:
 
     def generate_async(self, prompt_token_ids, sampling_params, streaming=False, postproc_params=None, **more):
         request = GenerationRequest(
-            prompt_token_ids, sampling_params, streaming=streaming, postproc_params=postproc_params
+            prompt_token_ids,
+            sampling_params,
+            streaming=streaming,
+            postproc_params=postproc_params,
+            cache_salt_id=more.get("cache_salt_id"),
         ).set_id(next(self.ids))
         result = GenerationResult(request, self._raise_request_error, executor=self)
         asked = journal.asked(sampling_params, streaming, salt=more.get("cache_salt_id"), **more)
@@ -219,10 +229,15 @@ def _build_model(self):
     self._tokenizer, self._hf_model_dir = Tokenizer(), Path(self.args.model)
     self._generation_config = SimpleNamespace(eos_token_id=[RETURN, END_OF_TEXT, CALL])
     self.input_processor = lambda inputs, _: (model.encode(inputs["prompt"]), None)
+    BaseWorker.setup_engine(self)
     self._executor = ScriptedExecutor(self.args)
 
 
+def _warm_up(self):
+    accept(None, LlmRequest(request_id=0, max_new_tokens=1, input_tokens=[0]), target=[0], draft=[])
+
+
 def install() -> None:
-    llm._TorchLLM._build_model = _build_model
+    llm._TorchLLM._build_model, BaseWorker.setup_engine = _build_model, _warm_up
     # A row of "logits" here is just the chosen token's id.
     interface.cute_argmax = lambda rows: torch.cat([torch.zeros_like(rows), rows], dim=-1)

@@ -17,6 +17,7 @@ from ...api.request import Request
 from ...harmony.tokens import CALL, RETURN, VOCABULARY_SIZE
 from ...serving.backend import PromptLimit
 from ...serving.guard import logprobs_refusal
+from .. import mark
 from .attempts import EngineCall
 from .eras import Upstream
 from .job import EngineJob
@@ -38,13 +39,16 @@ def is_one_model(speculation: Any) -> bool:
 
 
 class EngineBackend:
-    def __init__(self, upstream: Upstream, cache_may_be_spoilt: Callable[[], bool]) -> None:
+    def __init__(
+        self, upstream: Upstream, cache_may_be_spoilt: Callable[[], bool], needs_mark: Callable[[], bool]
+    ) -> None:
         upstream.require("llm", "request_class", "vocabulary_size")
         self.model = str(upstream.model or "")
         self.vocabulary = upstream_vocabulary()
         self.known_fields = frozenset(upstream.request_class.model_fields) - _NEVER_PASSED_ON
         self._upstream, self._args, self._cache_may_be_spoilt = upstream, upstream.llm.args, cache_may_be_spoilt
-        self._takes = inspect.signature(upstream.llm.generate_async).parameters
+        self._generate, self._needs_mark = upstream.llm.generate_async, needs_mark
+        self._takes = inspect.signature(self._generate).parameters
         self._speculation = getattr(self._args, "speculative_config", None)
         size = upstream.vocabulary_size
         options = {"vocab_size": size() if callable(size) else size, "reasoning_parser": "gpt_oss"}
@@ -71,26 +75,28 @@ class EngineBackend:
     def job(self, request: Request, scope: Scope) -> EngineJob:
         if request.logprobs_field and is_one_model(self._speculation):
             raise logprobs_refusal(request.logprobs_field)  # in the engine, it would fail every running request
-        if not request.speculation and self._speculation:
-            raise BadRequest("speculation", "can be false only on a server started with --harmony-per-request.")
+        is_marked = not request.speculation and self._needs_mark()
+        speculates = bool(self._speculation) and not is_marked
         http, theirs = HttpRequest(scope), self._their_request(request)
         try:
             params = theirs.to_sampling_params(**self._sampling_options)
             arguments = self._arguments(theirs, http)
         except ValueError as error:
             raise refusal_of(str(error)) from error
+        if salt := mark.salt_for(arguments.get("cache_salt"), is_marked=is_marked):
+            arguments["cache_salt"] = salt
         params.stop_token_ids = list(dict.fromkeys([*(params.stop_token_ids or ()), RETURN, CALL]))
         params.detokenize = False
         call = EngineCall(
-            self._upstream.llm.generate_async,
+            self._generate,
             getattr(theirs, "prompt_token_ids", None) or [],
             params,
             arguments,
             answer_format=request.options.answer_format,
             prompt_limit=self.prompt_limit(request),
             max_seq_len=self.max_seq_len or 2**31 - 1,
-            speculates=bool(self._speculation),
-            salts_after_damage=bool(self._speculation) and "cache_salt" in self._takes and self._cache_may_be_spoilt(),
+            speculates=speculates,
+            salts_after_damage=speculates and "cache_salt" in self._takes and self._cache_may_be_spoilt(),
             postproc=functools.partial(_postproc, self._upstream) if self._args.num_postprocess_workers else None,
         )
         return EngineJob(self._upstream, call, request, http, self.vocabulary)

@@ -24,6 +24,7 @@ from ...turn.repetition import LOOP_LIMITS
 from ..patcher import DoesNotFit, Patcher, find
 from .backend import EngineBackend, is_one_model
 from .eras import Upstream
+from .per_request import PerRequest
 from .process import Process
 
 logger = logging.getLogger(__name__)
@@ -40,8 +41,11 @@ def install(patcher: Patcher, process: Process) -> None:
             raise SystemExit(
                 "trtllm-harmony: the guard cannot be installed, because OpenAIServer has no FastAPI `app`."
             )
+        per_request = PerRequest(Upstream(self).llm, process)
         # Innermost, so that upstream's middleware and the user's own, such as authentication, still run first.
-        self.app.user_middleware.append(Middleware(HarmonyMiddleware, setup=_setup(self, process)))
+        self.app.user_middleware.append(Middleware(HarmonyMiddleware, setup=_setup(self, process, per_request)))
+        # After the service is built, and inside it: the service marks its own requests.
+        self.app.user_middleware.append(per_request.install())
 
     patcher.replace(server_class, "__init__", __init__)
 
@@ -57,7 +61,7 @@ def guard_for(process: Process, *, is_at_risk: bool = True, **facts: bool) -> Gu
     )
 
 
-def _setup(server: Any, process: Process) -> Setup:
+def _setup(server: Any, process: Process, per_request: PerRequest) -> Setup:
     upstream, settings, is_applied, workers = (
         Upstream(server),
         process.settings,
@@ -68,7 +72,7 @@ def _setup(server: Any, process: Process) -> Setup:
     model_type = getattr(upstream.model_config, "model_type", None)
     name = getattr(args, "model", upstream.model)
     may_be_gpt_oss = upstream.uses_harmony or (model_type == "gpt_oss" if model_type else not name or is_gpt_oss(name))
-    backend = _backend(upstream, process) if may_be_gpt_oss else None
+    backend = _backend(upstream, process, per_request) if may_be_gpt_oss else None
     speculation = getattr(args, "speculative_config", None) if args else True  # with nothing to read, assume the worst
     guard = guard_for(
         process,
@@ -87,6 +91,7 @@ def _setup(server: Any, process: Process) -> Setup:
             "kernel": workers.kernel_status(),
             "workers": workers.reports,
             "silent_ranks": workers.silent_ranks,
+            "per_request": per_request.to_json(),
             "self_test": self_test.outcome,
             "captures": recorder and {"written": recorder.written, "lost": recorder.lost},
             "context": limit and {"tokens": limit.tokens, "set_by": limit.setting},
@@ -102,18 +107,18 @@ def _setup(server: Any, process: Process) -> Setup:
         guard=guard,
         watch=Watch(process.metrics, has_parser=bool(getattr(server, "tool_parser", None))) if watches else None,
         joins_prometheus=is_applied("prometheus"),
-        at_start=at_start,
+        at_start=[*at_start, per_request.announce],
     )
 
 
-def _backend(upstream: Upstream, process: Process) -> EngineBackend | None:
+def _backend(upstream: Upstream, process: Process, per_request: PerRequest) -> EngineBackend | None:
     """If there can be none, the hooks that need one are reported as unfit, and the guard takes over."""
     if not (wanted := [hook for hook in ROUTE_OF_HOOK if process.hooks.is_applied(hook)]):
         return None
     try:
         if not upstream.uses_harmony:
             raise DoesNotFit("the server does not use Harmony for this model")
-        return EngineBackend(upstream, lambda: process.workers.cache_may_be_spoilt)
+        return EngineBackend(upstream, lambda: process.workers.cache_may_be_spoilt, per_request.needs_mark)
     except Exception as error:
         logger.warning("Hooks %s: unfit (%s)", ", ".join(wanted), error, exc_info=not isinstance(error, DoesNotFit))
         process.hooks.states |= dict.fromkeys(wanted, ("unfit", str(error)))

@@ -5,7 +5,7 @@ import logging
 import math
 from typing import Any
 
-from ...base.catalogue import HOOKS
+from ...base.catalogue import HOOKS, Hook
 from ...base.checkpoint import is_gpt_oss, is_served_with_harmony, local_folder, missing_weights
 from ...kernel import scan
 from ...kernel.diagnosis import diagnose
@@ -76,15 +76,18 @@ def _ready_vocabulary(process: Process, model: Any, *, may_wait: bool) -> bool:
 def _prepare_engine(process: Process, model: Any, engine_settings: dict[str, Any]) -> Action:
     worker_entry.publish(None)
     speculates = bool(engine_settings.get("speculative_config"))
-    if not is_gpt_oss(model):
-        return Action.NO_SPECULATION if process.settings.engine == "no-speculation" else Action.NONE
+    is_ours = is_gpt_oss(model)
+    action = unchecked = Action.NO_SPECULATION if process.settings.engine == "no-speculation" else Action.NONE
     try:
-        action = _decide(process, engine_settings)
-        if speculates and action is not Action.NO_SPECULATION and process.settings.engine != "stock":
-            _plan_workers(process, action, engine_settings)
+        if is_ours:
+            action = _decide(process, engine_settings)
+        if speculates and action is not Action.NO_SPECULATION:
+            _plan_workers(process, _worker_hooks(process, action, is_ours=is_ours), engine_settings)
     except Exception:
         logger.exception("The kernel could not be checked, and is left as it is.")
-        action = Action.NO_SPECULATION if process.settings.engine == "no-speculation" else Action.NONE
+        action = unchecked
+    if not is_ours:
+        return action
     process.workers.action = action.value
     if speculates and action is not Action.NO_SPECULATION:
         guard_for(process).announce()
@@ -104,11 +107,19 @@ def _decide(process: Process, engine_settings: dict[str, Any]) -> Action:
     return action
 
 
-def _plan_workers(process: Process, action: Action, engine_settings: dict[str, Any]) -> None:
-    unwanted = process.settings.skip | (set() if action is Action.REPAIR else {"kernel-repair"})
-    hooks = [hook for hook in HOOKS if hook.in_worker and hook.name not in unwanted]
+def _worker_hooks(process: Process, action: Action, *, is_ours: bool) -> list[Hook]:
+    settings = process.settings
+    is_wanted = {
+        "kernel-repair": action is Action.REPAIR,
+        "sampler-audit": is_ours and settings.engine != "stock",
+        "per-request": settings.per_request,
+    }
+    return [hook for hook in HOOKS if hook.in_worker and is_wanted[hook.name] and hook.name not in settings.skip]
+
+
+def _plan_workers(process: Process, hooks: list[Hook], engine_settings: dict[str, Any]) -> None:
     # An embedding program may run the sampler in this process, by no entry point of ours.
     process.hooks.apply([hook for hook in hooks if hook.name == "sampler-audit"], skip=())
-    if hooks and "worker-entry" not in unwanted:
+    if hooks and "worker-entry" not in process.settings.skip:
         ranks = math.prod(engine_settings.get(key) or 1 for key in _PARALLELISM)
         worker_entry.publish(process.workers.expect(ranks, [hook.name for hook in hooks]))

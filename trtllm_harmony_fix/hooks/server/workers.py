@@ -34,7 +34,7 @@ class Workers:
 
     @property
     def reports(self) -> list[dict[str, Any]]:
-        reports = dict(self._received)
+        reports = {rank: entry.refreshed(report) for rank, report in dict(self._received).items()}
         if AUDIT.has_run and not reports:  # an engine in this very process, which no entry point of ours has seen
             reports[0] = entry.report(0, self._own_hooks)
         return [reports[rank] for rank in sorted(reports)]

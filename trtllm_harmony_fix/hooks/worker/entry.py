@@ -12,7 +12,7 @@ from ...base.catalogue import HOOKS
 from ...base.log import show_log
 from ..patcher import Installation, find
 from ..reports import keep_reporting, send
-from . import kernel_repair
+from . import kernel_repair, per_request
 from .audit import AUDIT
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def prepare(plan: dict[str, Any]) -> dict[str, Any] | None:
         _hooks.apply([hook for hook in HOOKS if hook.name in plan["hooks"]], skip=())
         rank = _rank()
         if not send(plan["inbox"], report(rank, _hooks)):
-            return report(rank, _hooks) | {"audit": None}  # it is sent once, so its counts would stand still
+            return report(rank, _hooks) | {"audit": None, "per_request": None}  # sent once, they would stand still
         keep_reporting(plan["inbox"], lambda: report(rank, _hooks))
     except Exception:
         logger.exception("The worker's hooks could not be set up. The engine starts without them.")
@@ -58,7 +58,14 @@ def report(rank: int, hooks: Installation) -> dict[str, Any]:
         "hooks": {name: {"state": state, "detail": detail} for name, (state, detail) in states.items()},
         "edited": sorted(kernel_repair.edited),
         "audit": AUDIT.to_json() if hooks.is_applied("sampler-audit") else None,
+        "per_request": per_request.state() if hooks.is_applied("per-request") else None,
     }
+
+
+def refreshed(sent: dict[str, Any]) -> dict[str, Any]:
+    """An engine in the server's own process need not wait for its next report."""
+    is_own = (sent["host"], sent["pid"]) == (socket.gethostname(), os.getpid())
+    return report(sent["rank"], _hooks) if is_own else sent
 
 
 def prepare_before_engine(worker_class: Any) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ import itertools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
+from tensorrt_llm._torch.speculative.interface import step_size
 from tensorrt_llm.executor import admission, postproc_worker
 from tensorrt_llm.executor.result import RETURN, RequestOutput
 
@@ -37,7 +38,7 @@ class ScriptedExecutor:
     async def _run(self, result, params, streaming, postproc_params, asked):
         prompt, unsent = result.prompt_token_ids, []
         admit = functools.partial(admission.admit, self.args, self._max_seq_len, len(prompt), params)
-        decode = functools.partial(self._decode, params)
+        decode = functools.partial(self._decode, params, asked["salt"])
         try:
             async for step in self.engine.play(prompt, asked, admit, decode, lambda: result.aborted):
                 unsent += step.tokens
@@ -51,7 +52,7 @@ class ScriptedExecutor:
         except Failure as failure:
             result.queue.put_nowait(("refusal" if isinstance(failure, Refusal) else "error", str(failure)))
 
-    def _decode(self, params, admitted, tokens, accepted):
+    def _decode(self, params, salt, admitted, tokens, accepted):
         if params.logprobs is not None and admission.is_one_model(self.args):
             raise Crash("return_log_probs not implemented for MTPSampler")
         stops = set() if params.ignore_eos else {RETURN, *(params.stop_token_ids or ())}
@@ -61,4 +62,4 @@ class ScriptedExecutor:
             finish = "STOP_WORDS" if token in stops else "LENGTH" if count >= admitted.max_tokens else None
             if finish or len(new) == size:
                 yield new, finish
-                new, size = [], next(accepted) + 1
+                new, size = [], step_size(next(accepted), salt)

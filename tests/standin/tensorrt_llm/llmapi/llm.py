@@ -1,3 +1,4 @@
+import hashlib
 from types import SimpleNamespace
 
 from tensorrt_llm import ERA, IS_LATE
@@ -27,6 +28,11 @@ CONVERTED = {
     "disaggregated_params": DisaggregatedParams,
     "scheduling_params": SchedulingParams,
 }
+
+if not IS_LATE:  # later, the engine gets the salt itself
+
+    def get_cache_salt_id(cache_salt):
+        return int.from_bytes(hashlib.blake2b(cache_salt.encode(), digest_size=8).digest(), "little")
 
 
 class BaseLLM:
@@ -88,7 +94,8 @@ class BaseLLM:
         one_model = admission.is_one_model(self.args)
         if ERA == "D" and one_model and (problem := admission.unsupported_option(sampling_params)):
             raise ValueError(problem)
-        asked = journal.asked(sampling_params, streaming, salt=cache_salt, **more)
+        salt = cache_salt if IS_LATE or cache_salt is None else get_cache_salt_id(cache_salt)
+        asked = journal.asked(sampling_params, streaming, salt=salt, **more)
         if IS_LATE:
             asked |= {
                 "priority": more["priority"],

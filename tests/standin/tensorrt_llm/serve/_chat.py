@@ -103,7 +103,9 @@ class Chat:
     async def _answer_other_model(self, request):
         """Another model, with no tool parser: the text goes out as it is."""
         prompt = scripted.encode(" ".join(text_of(message["content"]) for message in request.messages))
-        promise, _ = generate(getattr(self, ENGINE), prompt, request.to_sampling_params(), False, None)
+        promise, _ = generate(
+            getattr(self, ENGINE), prompt, request.to_sampling_params(), False, None, cache_salt=request.cache_salt
+        )
         output = (await promise.aresult()).outputs[0]
         text = scripted.ENCODING.decode(output.token_ids).removesuffix("<|return|>")
         if not request.stream:

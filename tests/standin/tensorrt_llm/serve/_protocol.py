@@ -128,6 +128,7 @@ class CompletionRequest(Closed):
     detokenize: bool = True
     stop_token_ids: list[int] = []
     include_stop_str_in_output: bool = False
+    stream: bool = False  # the reply is whole all the same
 
 
 class ResponsesRequest(Closed):

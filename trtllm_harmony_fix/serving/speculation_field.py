@@ -1,0 +1,57 @@
+"""The field `speculation` on the routes that upstream answers, which would refuse it as unknown."""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ..api.body import compact
+from ..api.errors import BadRequest
+from . import asgi
+
+_ESCAPED_LETTER = re.compile(rb"\\u00[67]")
+
+
+class SpeculationField:
+    """ASGI middleware. `needs_mark` is asked for each `false`, and may refuse it. `is_marked` holds its answer."""
+
+    def __init__(self, app: ASGIApp, needs_mark: Callable[[], bool], is_marked: ContextVar[bool]) -> None:
+        self._app, self._needs_mark, self._is_marked = app, needs_mark, is_marked
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_marked = False
+        if _may_hold_it(scope):
+            raw = await asgi.read_body(receive, limit=None)
+            if (b"speculation" in raw or _ESCAPED_LETTER.search(raw)) and (
+                taken := await asyncio.to_thread(_take, raw)
+            ):
+                speculation, raw = taken
+                is_marked = not speculation and self._needs_mark()
+                MutableHeaders(scope=scope)["content-length"] = str(len(raw))
+            receive = asgi.replaying(raw, receive)
+        self._is_marked.set(is_marked)  # always, since a request can inherit the context of its connection's last one
+        await self._app(scope, receive, send)
+
+
+def _may_hold_it(scope: Scope) -> bool:
+    if scope["type"] != "http" or scope["method"] != "POST" or not asgi.path_of(scope).startswith("/v1/"):
+        return False
+    return not Headers(scope=scope).get("content-type", "").startswith("multipart/")
+
+
+def _take(raw: bytes) -> tuple[bool, bytes] | None:
+    """The field's value, and the body without it."""
+    try:
+        body = json.loads(raw, object_hook=lambda parsed: parsed)  # which lets other threads have a turn
+        if not isinstance(body, dict) or "speculation" not in body:
+            return None
+        value, rest = body.pop("speculation"), compact(body).encode()
+    except (ValueError, RecursionError):
+        return None  # the route will refuse it
+    if not isinstance(value, bool | None):
+        raise BadRequest("speculation", "must be true or false.")
+    return value is not False, rest
