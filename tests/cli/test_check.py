@@ -11,9 +11,10 @@ import pytest
 
 from support import hosts, kernels
 from support.commands import harmony
-from support.harmony import NAMELESS_CALL, RECOVERABLE_CALL, ROME, TOOLS, WANTS_ROME, json_schema
+from support.harmony import CITY, NAMELESS_CALL, RECOVERABLE_CALL, ROME, TOOLS, WANTS_ROME, json_schema
 from support.needs import needs
-from trtllm_harmony_fix.check.results import wilson
+from trtllm_harmony_fix.check.battery import users_probes
+from trtllm_harmony_fix.check.results import Results, wilson
 
 COMMAND = Path(hosts.OURS[0]).with_name("trtllm-harmony")
 STORED = hosts.TESTS / "stored" / "check-v1.json"
@@ -23,7 +24,7 @@ MAY_CALL, MUST_CALL = ASK | {"tools": TOOLS}, ASK | {"tools": TOOLS, "tool_choic
 
 @contextlib.contextmanager
 def mock_server(answer, models=b'{"data": [{"id": "m"}]}', key=None):
-    """`answer(request)` gives the status and the body; a list is a stream of events."""
+    """`answer(request)` gives the status and the body; a list is a stream of events, named by `name` or `type`."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -36,7 +37,7 @@ def mock_server(answer, models=b'{"data": [{"id": "m"}]}', key=None):
             self.send_response(401 if key and self.headers["authorization"] != f"Bearer {key}" else status)
             if isinstance(body, list):
                 self.send_header("content-type", "text/event-stream")
-                body = "".join(f"data: {json.dumps(event)}\r\n\r\n" for event in body).encode()
+                body = "".join(f"{name_line(event)}data: {json.dumps(event)}\r\n\r\n" for event in body).encode()
             with contextlib.suppress(ConnectionError):  # the client has given up
                 self.end_headers()
                 self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
@@ -50,6 +51,10 @@ def mock_server(answer, models=b'{"data": [{"id": "m"}]}', key=None):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def name_line(event):
+    return f"event: {name}\r\n" if (name := event.get("name", event.get("type"))) else ""
 
 
 def said(finish="stop", **message):
@@ -72,6 +77,33 @@ REST = {"index": 0, "function": {"arguments": ROME[1:]}}
 def check(tmp_path, url, request, *flags):
     (tmp_path / "requests.jsonl").write_text("\ufeff" + json.dumps(request) + "\r\n\r\n")
     return harmony("check", url, "--requests", tmp_path / "requests.jsonl", *flags)
+
+
+CLAUDE = ASK | {"max_tokens": 99, "tools": [{"name": "get_weather", "input_schema": CITY}]}
+USE = {"type": "tool_use", "id": "c", "name": "get_weather", "input": {"city": "Rome"}}
+TEXT = {"type": "text", "text": "It is sunny."}
+START, STOP = {"type": "message_start", "message": {}}, {"type": "message_stop"}
+OPEN = {"type": "content_block_start", "index": 0, "content_block": USE | {"input": {}}}
+CLOSE, ENDING = (
+    {"type": "content_block_stop", "index": 0},
+    {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+)
+PIECES = [
+    {"type": "content_block_delta", "index": 0, "delta": {"type": "input_json_delta", "partial_json": letter}}
+    for letter in ROME
+]
+CODEX = {"input": "Hi", "tools": [{"type": "function", "name": "get_weather"}]}
+ITEM = {"type": "function_call", "call_id": "c", "name": "get_weather", "arguments": ROME}
+DELTAS = [{"type": "response.function_call_arguments.delta", "output_index": 0, "delta": letter} for letter in ROME]
+DONE = {"type": "response.output_item.done", "output_index": 0, "item": ITEM}
+
+
+def blocks(*content, reason="end_turn"):
+    return 200, {"content": content, "stop_reason": reason}
+
+
+def completed(*output):
+    return {"type": "response.completed", "response": {"status": "completed", "output": output}}
 
 
 @pytest.mark.parametrize(
@@ -109,6 +141,36 @@ def check(tmp_path, url, request, *flags):
         (ASK, (200, [{"error": {"message": "boom"}}]), "error"),
         (ASK, (400, {"message": "unexpected tokens remaining in message header"}), "error"),
         (MUST_CALL, (400, {"message": "tool_choice is not supported"}), "unsupported"),
+        (CODEX, (200, [*DELTAS, DONE, completed(ITEM)]), "clean"),
+        (CODEX, (200, [DONE, completed(ITEM)]), "clean"),
+        (CODEX, (200, [*DELTAS[:-1], DONE, completed(ITEM)]), "broken_stream"),
+        (CODEX, (200, [*DELTAS, completed()]), "broken_stream"),
+        (CLAUDE, blocks(USE, reason="tool_use"), "clean"),
+        (CLAUDE | {"tool_choice": {"type": "auto"}}, blocks(TEXT), "clean"),
+        (CLAUDE, (200, [START, {"type": "ping"}, OPEN, *PIECES, CLOSE, ENDING, STOP]), "clean"),
+        (CLAUDE, (200, [START, OPEN, CLOSE, ENDING, STOP]), "clean"),
+        (CLAUDE | {"tool_choice": {"type": "any"}}, blocks(TEXT), "prose"),
+        (CLAUDE | {"tool_choice": {"type": "tool", "name": "get_weather"}}, blocks(TEXT), "prose"),
+        (CLAUDE, blocks(TEXT, reason="tool_use"), "lost_call"),
+        (CLAUDE | {"tool_choice": {"type": "none"}}, blocks(USE, reason="tool_use"), "garbled"),
+        (CLAUDE, blocks(USE | {"input": ROME}, reason="tool_use"), "garbled"),
+        (CLAUDE, (200, [START, OPEN, *PIECES[:-1], CLOSE, ENDING, STOP]), "garbled"),
+        (CLAUDE, (200, [OPEN, *PIECES, CLOSE, ENDING, STOP]), "broken_stream"),
+        (CLAUDE, (200, [START, OPEN, *PIECES, CLOSE, ENDING]), "broken_stream"),
+        (CLAUDE, (200, [START, OPEN, *PIECES, ENDING, STOP]), "broken_stream"),
+        (CLAUDE, (200, [START, OPEN, CLOSE, *PIECES, ENDING, STOP]), "broken_stream"),
+        (CLAUDE, (200, [START, OPEN, CLOSE, OPEN, CLOSE, ENDING, STOP]), "broken_stream"),
+        (CLAUDE, (200, [START, OPEN | {"content_block": TEXT}, *PIECES, CLOSE, ENDING, STOP]), "broken_stream"),
+        (CLAUDE, (200, [START, OPEN | {"name": None}, CLOSE, ENDING, STOP]), "broken_stream"),
+        (ASK | {"output_config": {"format": {"schema": CITY}}}, blocks(TEXT), "junk_json"),
+        (
+            CLAUDE | {"thinking": {"budget_tokens": 2}},
+            blocks({"type": "thinking", "thinking": "a b c"}, TEXT),
+            "over_budget",
+        ),
+        (CLAUDE, (200, [START, OPEN, {"type": "error", "error": {"message": "boom"}}]), "error"),
+        (CLAUDE, called(), "error"),
+        (CLAUDE, (404, {"detail": "Not Found"}), "unsupported"),
     ],
 )
 def test_each_reply_gets_its_class(tmp_path, request_, reply, expected):
@@ -132,7 +194,8 @@ def test_stock_fails_for_the_right_reasons_and_ours_passes(host, tmp_path):
         "lost_call",
     )  # the last step is dropped
     assert found["thinking-budget", False] == "unsupported"
-    assert (passed.exit_code, json.loads(passed.stdout)["summary"]["classes"]) == (0, {"clean": 48})
+    assert {row["class"] for row in rows if row["api"] == "messages"} == {"unsupported"}
+    assert (passed.exit_code, json.loads(passed.stdout)["summary"]["classes"]) == (0, {"clean": 3 * 24})
     assert [one["token"] for one in json.loads(compared.stdout)["divergences"]] == [None] * 5
 
 
@@ -144,6 +207,97 @@ def test_damage_behind_clean_replies_is_shown(tmp_path):
         ]
         result = check(tmp_path, ours.url, requests)
     assert result.exit_code == 0 and "recovered 1 turns and resumed 1" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("body", "api"),
+    [
+        (ASK | {"max_tokens": 5}, "chat"),
+        (MAY_CALL | {"system": "Be brief."}, "chat"),
+        (ASK | {"tool_choice": {"type": "function", "function": {"name": "f"}}}, "chat"),
+        ({"messages": 5, "tools": [None], "tool_choice": {"type": []}}, "chat"),
+        (CLAUDE, "messages"),
+        (ASK | {"system": ""}, "messages"),
+        ({"messages": [{"role": "assistant", "content": [USE]}]}, "messages"),
+        (CODEX, "responses"),
+    ],
+)
+def test_a_users_request_goes_to_the_route_of_its_dialect(tmp_path, body, api):
+    (tmp_path / "requests.json").write_text(json.dumps(body))
+    assert [probe.api for probe in users_probes(tmp_path / "requests.json")] == [api]
+
+
+@pytest.fixture(scope="module", params=["B", pytest.param("real", marks=[hosts.NEEDS_SOURCE, pytest.mark.slow])])
+def switchable(request):
+    with hosts.serve(request.param, "--harmony-per-request") as server:
+        yield server
+
+
+def on_each_route(text, **more):
+    user = {"messages": [{"role": "user", "content": text}]}
+    return [MAY_CALL | user | more, CODEX | {"input": text} | more, CLAUDE | user | {"max_tokens": 4096} | more]
+
+
+def test_a_long_call_is_read_whole_from_its_pieces(switchable, tmp_path):
+    arguments = {"city": 'Rome, "東京" 🦩 {}\n' * 40}
+    marker = switchable.script(call={"name": "get_weather", "arguments": arguments})
+    rows = json.loads(check(tmp_path, switchable.url, on_each_route(marker), "--json").stdout)["replies"]
+    assert [row["api"] for row in rows[::2]] == ["chat", "responses", "messages"]
+    for row in rows:
+        assert (row["class"], [json.loads(call["arguments"]) for call in row["calls"]]) == ("clean", [arguments])
+    chat, responses, messages = on_each_route(marker)
+    cut = [chat | {"max_tokens": 150}, responses | {"max_output_tokens": 150}, messages | {"max_tokens": 150}]
+    rows = json.loads(check(tmp_path, switchable.url, cut, "--json").stdout)["replies"]
+    assert [(row["class"], row["finish"]) for row in rows] == [("clean", "length")] * 6
+
+
+def test_speculation_on_and_off_against_one_server(switchable, tmp_path):
+    marker, saved = switchable.script(**WANTS_ROME), tmp_path / "both.json"
+    shown = check(tmp_path, switchable.url, on_each_route(marker), "--speculation", "both", "--out", saved)
+    took_drafts = [entry["steps"] < entry["generated"] for entry in switchable.engine_requests(marker)]
+    assert shown.exit_code == 0 and took_drafts == [False] * 6 + [True] * 6
+    assert shown.stdout.index("speculation off") < shown.stdout.index("speculation on")
+    assert max(map(len, shown.stdout.splitlines())) <= 80
+    compared = json.loads(harmony("compare", saved, "--json").stdout)
+    assert [(run["source"], run["judged"]) for run in compared["runs"]] == [(f"{saved}, off", 6), (f"{saved}, on", 6)]
+    assert "with speculation off" in " ".join(
+        check(tmp_path, switchable.url, ASK, "--speculation", "off").stdout.split()
+    )
+
+
+@pytest.mark.slow
+def test_the_battery_on_and_off_compares_with_a_result_of_the_last_release(switchable, tmp_path):
+    shown = harmony(
+        "check", switchable.url, "--speculation", "both", "--concurrency", "4", "--out", tmp_path / "r.json"
+    )
+    assert shown.exit_code == 0 and "speculation on diverges from speculation off on 0 of 5" in shown.stdout
+    compared = " ".join(harmony("compare", STORED, tmp_path / "r.json").stdout.split())
+    assert compared.count("on 0 of 5 prompts") == 2 and "has no judged reply on messages" in compared
+
+
+def test_a_fault_with_speculation_off_alone_fails_the_check(tmp_path):
+    faulty = json.loads(STORED.read_text())
+    clean = faulty | {"replies": [row for row in faulty["replies"] if row["class"] == "clean"]}
+    (tmp_path / "r.json").write_text(json.dumps(clean | {"baseline": faulty}))
+    assert Results.read(tmp_path / "r.json").failure == "with speculation off, 2 of 4 replies have a fault"
+
+
+@pytest.mark.parametrize(
+    ("start", "says"),
+    [
+        (lambda: hosts.serve("B"), "was not started with --harmony-per-request"),
+        (
+            lambda: hosts.serve("B", command=hosts.STOCK),
+            "not a trtllm-harmony-serve that was started with --harmony-per",
+        ),
+        (lambda: hosts.serve("B", "--harmony-per-request", speculation=False), "does not use speculation at all"),
+    ],
+    ids=["no-flag", "stock", "no-speculation"],
+)
+def test_a_server_that_cannot_turn_it_off_is_named_before_any_request(start, says):
+    with start() as server:
+        results = [harmony("check", server.url, "--speculation", way) for way in ("off", "both")]
+    assert all(result.exit_code == 2 and says in result.stderr and not result.stdout for result in results)
 
 
 def test_the_key_comes_from_the_usual_variable(tmp_path, monkeypatch):
@@ -220,11 +374,14 @@ def test_compare_explains_a_bad_file(tmp_path, change, says):
 
 
 @needs(programs=["gcc"])
-def test_the_script_makes_the_three_runs(tmp_path):
+@pytest.mark.parametrize(
+    ("more", "runs"), [([], 3), pytest.param(["--harmony-per-request"], 5, marks=pytest.mark.slow)]
+)
+def test_the_script_makes_the_three_runs(tmp_path, more, runs):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         env = kernels.host_with_kernel(tmp_path, kernels.mha(), PORT=str(probe.getsockname()[1]), REPEAT="1")
     env["PATH"] = f"{COMMAND.parent}:{env['PATH']}"
-    arguments = [tmp_path / "runs", hosts.TESTS / "rig" / "model", "--harmony-recipe", "gpt-oss-120b-eagle3"]
+    arguments = [tmp_path / "runs", hosts.TESTS / "rig" / "model", "--harmony-recipe", "gpt-oss-120b-eagle3", *more]
     done = hosts.run("B", [hosts.TESTS.parent / "scripts" / "three-runs", *arguments], env)
     assert done.returncode == 0 and "was not edited" not in done.stderr, done.stderr
-    assert (tmp_path / "runs" / "comparison.md").read_text().count("on 0 of 5 prompts") == 2
+    assert (tmp_path / "runs" / "comparison.md").read_text().count("on 0 of 5 prompts") == runs - 1

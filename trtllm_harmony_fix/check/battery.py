@@ -1,5 +1,6 @@
 """The requests that `check` sends."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import Any, Literal
 
 from ..base.files import BadInput, json_values, read_text
 from ..serving.rome import ROME_QUESTION, WEATHER_TOOL
+from .messages_requests import in_chats_terms, is_anthropic
+from .replies import Received
 
-Api = Literal["chat", "responses"]
+Api = Literal["chat", "responses", "messages"]
 Body = dict[str, Any]
 MAX_TOKENS = 4096  # far more than any of these needs, so reaching it is a runaway
 CHAIN_TURNS = 5
@@ -48,26 +51,28 @@ _PLACE = {"name": "place", "strict": True, "schema": _STOP | {"additionalPropert
 def battery() -> Iterator[Probe]:
     weather = [WEATHER_TOOL]
     trip = _tool("plan_trip", "Store a trip.", title=_TEXT, stops={"type": "array", "items": _STOP})
-    yield from _on_both("rome", ROME_QUESTION, weather, call_due=True)
-    yield from _on_both("no-arguments", "What time is it now?", [_tool("get_time", "Get the time.")], call_due=True)
-    yield from _on_both("nested-arguments", "Store my trip Spring: 2 nights in Rome, 3 in Bari.", [trip], call_due=True)
-    yield from _on_both(
+    yield from _on_each_api("rome", ROME_QUESTION, weather, call_due=True)
+    yield from _on_each_api("no-arguments", "What time is it now?", [_tool("get_time", "Get the time.")], call_due=True)
+    yield from _on_each_api(
+        "nested-arguments", "Store my trip Spring: 2 nights in Rome, 3 in Bari.", [trip], call_due=True
+    )
+    yield from _on_each_api(
         "long-arguments", "Save a 300-word story about a lighthouse to story.txt.", [_SAVE], call_due=True
     )
-    yield from _on_both(
+    yield from _on_each_api(
         "non-ascii-arguments", "Save exactly this to menu.txt: 東京 crème Ελλάδα 🦩", [_SAVE], call_due=True
     )
-    yield from _on_both("many-tools", ROME_QUESTION, [*weather, *_OTHER_TOOLS], call_due=True)
-    yield from _on_both("long-system-prompt", ROME_QUESTION, weather, system=_LONG_SYSTEM, call_due=True)
-    yield from _on_both("no-tool-needed", "What is 17 plus 25?", weather)
+    yield from _on_each_api("many-tools", ROME_QUESTION, [*weather, *_OTHER_TOOLS], call_due=True)
+    yield from _on_each_api("long-system-prompt", ROME_QUESTION, weather, system=_LONG_SYSTEM, call_due=True)
+    yield from _on_each_api("no-tool-needed", "What is 17 plus 25?", weather)
     chain = "Look up the weather in Rome, then in Oslo, then in Lima, and tell me which is warmest."
-    yield from _on_both("chain", chain, weather, call_due=True, turns=CHAIN_TURNS)
+    yield from _on_each_api("chain", chain, weather, call_due=True, turns=CHAIN_TURNS)
     # With a tool on offer, as agents send it: JSON that resembles a call's arguments is the hard case.
-    yield from _on_both("structured-output", "Put as JSON: three nights in Rome.", weather, answer_format=_PLACE)
-    yield from _on_both("thinking-budget", "How many primes lie between 100 and 200?", [], thinking_token_budget=32)
+    yield from _on_each_api("structured-output", "Put as JSON: three nights in Rome.", weather, answer_format=_PLACE)
+    yield from _on_each_api("thinking-budget", "How many primes lie between 100 and 200?", [], budget=32)
 
 
-def _on_both(
+def _on_each_api(
     name: str,
     question: str,
     tools: list[Body],
@@ -76,7 +81,7 @@ def _on_both(
     answer_format: Body | None = None,
     call_due: bool = False,
     turns: int = 1,
-    **more: Any,
+    budget: int | None = None,
 ) -> Iterator[Probe]:
     user = {"role": "user", "content": question}
     chat = {
@@ -84,6 +89,7 @@ def _on_both(
         "tools": [{"type": "function", "function": tool} for tool in tools],
         "response_format": answer_format and {"type": "json_schema", "json_schema": answer_format},
         "max_tokens": MAX_TOKENS,
+        "thinking_token_budget": budget,
     }
     responses = {
         "input": [user],
@@ -91,10 +97,26 @@ def _on_both(
         "tools": [{"type": "function", "strict": False, **tool} for tool in tools],
         "text": answer_format and {"format": {"type": "json_schema", **answer_format}},
         "max_output_tokens": MAX_TOKENS,
+        "thinking_token_budget": budget,
     }
-    yield Probe(name, "chat", {key: value for key, value in chat.items() if value} | more, call_due, turns)
-    body = {key: value for key, value in responses.items() if value} | {"store": False} | more
-    yield Probe(name, "responses", body, call_due, turns)
+    messages = {
+        "messages": [user],
+        "system": system,
+        "tools": [
+            {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+            for tool in tools
+        ],
+        "output_config": answer_format and {"format": {"type": "json_schema", "schema": answer_format["schema"]}},
+        "max_tokens": MAX_TOKENS,
+        "thinking": budget and {"type": "enabled", "budget_tokens": budget},
+    }
+    yield Probe(name, "chat", _given(chat), call_due, turns)
+    yield Probe(name, "responses", _given(responses) | {"store": False}, call_due, turns)
+    yield Probe(name, "messages", _given(messages), call_due, turns)
+
+
+def _given(body: Body) -> Body:
+    return {key: value for key, value in body.items() if value}
 
 
 def users_probes(path: Path) -> list[Probe]:
@@ -105,18 +127,25 @@ def users_probes(path: Path) -> list[Probe]:
             if not isinstance(body, dict) or not body.keys() & {"messages", "input"}:
                 raise BadInput.at(path, line, "a request body is an object with `messages` or `input`")
             name = f"line {line}, item {number}" if isinstance(value, list) else f"line {line}"
-            choice = body.get("tool_choice")
+            api: Api = "responses" if "messages" not in body else "messages" if is_anthropic(body) else "chat"
+            choice = as_judged(api, body).get("tool_choice")
             is_forced = choice == "required" or (isinstance(choice, dict) and choice.get("mode") != "auto")
-            probes.append(Probe(name, "chat" if "messages" in body else "responses", body, is_forced, is_users=True))
+            probes.append(Probe(name, api, body, is_forced, is_users=True))
     if not probes:
         raise BadInput.at(path, 1, "the file holds no request")
     return probes
 
 
-def with_results(api: Api, body: Body, reasoning: str, calls: list[Body]) -> Body:
+def as_judged(api: Api, body: Body) -> Body:
+    return in_chats_terms(body) if api == "messages" else body
+
+
+def with_results(api: Api, body: Body, reply: Received) -> Body:
     """The next request of a chain."""
     said: list[Body] = []
-    for number, call in enumerate(calls):
+    results: list[Body] = []  # on Messages, they follow all the calls
+    reasoning = reply.reasoning
+    for number, call in enumerate(reply.calls):
         call_id, function = call["id"] or f"call_{number}", {"name": call["name"], "arguments": call["arguments"]}
         result = f'{{"celsius": {10 + len(call["arguments"]) % 17}}}'
         if api == "chat":
@@ -127,8 +156,14 @@ def with_results(api: Api, body: Body, reasoning: str, calls: list[Body]) -> Bod
             }
             said += [made | ({"reasoning": reasoning} if reasoning and not number else {})]
             said += [{"role": "tool", "tool_call_id": call_id, "content": result}]
+        elif api == "messages":
+            said += [{"type": "tool_use", "id": call_id, "name": call["name"], "input": json.loads(call["arguments"])}]
+            results += [{"type": "tool_result", "tool_use_id": call_id, "content": result}]
         else:
             said += [{"type": "function_call", "call_id": call_id, **function}]
             said += [{"type": "function_call_output", "call_id": call_id, "output": result}]
-    key = "messages" if api == "chat" else "input"
+    if api == "messages":
+        thinking = [{"type": "thinking", "thinking": reasoning, "signature": reply.signature}] if reasoning else []
+        said = [{"role": "assistant", "content": thinking + said}, {"role": "user", "content": results}]
+    key = "input" if api == "responses" else "messages"
     return body | {key: [*body[key], *said]}

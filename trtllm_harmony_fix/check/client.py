@@ -22,7 +22,9 @@ class Unreachable(Exception):
 def server_url(given: str) -> str:
     """The server's root, from its address with or without `http://` and `/v1`."""
     url = re.sub(
-        r"(/v1(/chat/completions|/responses|/models)?)?/*$", "", given if "://" in given else f"http://{given}"
+        r"(/v1(/chat/completions|/responses|/messages|/models)?)?/*$",
+        "",
+        given if "://" in given else f"http://{given}",
     )
     try:
         parts = urllib.parse.urlsplit(url)
@@ -39,6 +41,7 @@ class Exchange:
     status: int = 0
     text: str = ""  # the body, unless it was an event stream
     events: list[tuple[float, str]] | None = None  # each event's data, and the second at which it came
+    event_names: list[str] = field(default_factory=list)  # one for each event; empty if it has none
     seconds: float = 0.0
     broken: str | None = None  # why the reply stopped short
     timed_out: bool = False
@@ -62,6 +65,8 @@ class Client:
         headers = {"Content-Type": "application/json"}
         if self.api_key:
             headers["Authorization"] = f"Bearer {self.api_key}"
+        if path == "/v1/messages":
+            headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.api_key} if self.api_key else {})
         exchange, started = Exchange(), time.monotonic()
         with contextlib.closing(kind(parts.hostname or "", parts.port, timeout=self.timeout)) as connection:
             try:
@@ -87,8 +92,9 @@ class Client:
         for chunk in self._chunks(response, started):
             *blocks, pending = (pending + chunk).replace(b"\r\n", b"\n").split(b"\n\n")
             for block in blocks:
-                if data := [line[5:].strip() for line in block.split(b"\n") if line.startswith(b"data:")]:
-                    exchange.events.append((time.monotonic() - started, b"\n".join(data).decode(errors="replace")))
+                if (data := _field(block, b"data:")) is not None:
+                    exchange.events.append((time.monotonic() - started, data))
+                    exchange.event_names.append(_field(block, b"event:") or "")
 
     def _chunks(self, response: http.client.HTTPResponse, started: float) -> Iterator[bytes]:
         size = 0
@@ -99,3 +105,8 @@ class Client:
             if size > MAX_REPLY_BYTES:
                 raise http.client.LineTooLong("reply")
             yield chunk
+
+
+def _field(event: bytes, prefix: bytes) -> str | None:
+    lines = [line.removeprefix(prefix).strip() for line in event.split(b"\n") if line.startswith(prefix)]
+    return b"\n".join(lines).decode(errors="replace") if lines else None

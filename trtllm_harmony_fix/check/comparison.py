@@ -10,7 +10,7 @@ from ..harmony.tokens import MARKERS
 from .greedy import first_difference
 from .results import Results, summarise
 from .tables import WIDTH, amount, clipped, rate, way, wrapped
-from .verdict import FAULTS
+from .verdict import FAULTS, UNSUPPORTED
 
 Runs = Mapping[str, Results]
 _BAR, _LABEL = 24, 24
@@ -62,6 +62,10 @@ def _notes(runs: Runs) -> Iterator[str]:
             yield f"{label} has no greedy tokens: its /v1/completions gave no token ids, or was not asked."
     if len({(run.model, run.concurrency) for run in runs.values()}) > 1:
         yield "The runs differ in model or concurrency, so their speeds cannot be compared."
+    apis = {label: {row["api"] for row in run.replies if row["class"] != UNSUPPORTED} for label, run in runs.items()}
+    for label, judged in apis.items():
+        if lacking := sorted(set().union(*apis.values()) - judged):
+            yield f"{label} has no judged reply on {' or '.join(lacking)}, so its rates cover fewer routes."
     for label in dict.fromkeys(one["run"] for one in found):
         own = [one for one in found if one["run"] == label]
         differing = [one for one in own if one["token"] is not None]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from ..harmony.tokens import CALL, RETURN
 from .client import Client
@@ -28,7 +29,7 @@ QUESTIONS = {
 }
 
 
-def greedy_tokens(client: Client, model: str, question: str) -> list[int] | None:
+def greedy_tokens(client: Client, model: str, question: str, more: dict[str, Any]) -> list[int] | None:
     """None from a server that does not give token ids."""
     request = {
         "model": model,
@@ -38,6 +39,7 @@ def greedy_tokens(client: Client, model: str, question: str) -> list[int] | None
         "detokenize": False,
         "stop_token_ids": [RETURN, CALL],
         "include_stop_str_in_output": True,
+        **more,
     }
     try:
         return [

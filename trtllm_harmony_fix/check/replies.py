@@ -13,6 +13,7 @@ class Received:
     status: int = 0
     error: str | None = None
     reasoning: str = ""
+    signature: str = ""  # of the reasoning, which Anthropic's API wants back
     content: str = ""
     calls: list[dict[str, Any]] = field(default_factory=list)  # id, name, and arguments as sent
     finish: str | None = None
@@ -22,12 +23,19 @@ class Received:
     first_token_seconds: float | None = None
     seconds: float = 0.0
 
+    def breach(self, rule: str) -> None:
+        if rule not in self.breaches:
+            self.breaches.append(rule)
+
+
+Reader = Callable[[Received, Any], bool | None]  # true if tokens have come that the reply does not show yet
+
 
 def read_chat(exchange: Exchange) -> Received:
     return fold(exchange, _chat_body, _chat_chunk)
 
 
-def fold(exchange: Exchange, body: Callable[[Received, Any], None], event: Callable[[Received, Any], None]) -> Received:
+def fold(exchange: Exchange, body: Reader, event: Reader, api: str = "OpenAI") -> Received:
     reply = Received(exchange.status, exchange.broken, seconds=exchange.seconds)
     if exchange.status != 200:
         reply.error = reply.error or f"HTTP {exchange.status}: {exchange.text[:500]}"
@@ -36,14 +44,13 @@ def fold(exchange: Exchange, body: Callable[[Received, Any], None], event: Calla
         if exchange.events is None and not exchange.broken:
             body(reply, json.loads(exchange.text))
         for seconds, data in exchange.events or ():
-            if data != "[DONE]":
-                event(reply, json.loads(data))
-            if reply.first_token_seconds is None and (reply.reasoning or reply.content or reply.calls):
+            has_more = data != "[DONE]" and event(reply, json.loads(data))
+            if reply.first_token_seconds is None and (has_more or reply.reasoning or reply.content or reply.calls):
                 reply.first_token_seconds = seconds
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        reply.error = f"the reply is not in OpenAI's format ({type(error).__name__}: {error})"
+        reply.error = f"the reply is not in {api}'s format ({type(error).__name__}: {error})"
     if not (reply.error or reply.finish):
-        reply.breaches.append("no finish reason")
+        reply.breach("no finish reason")
     return reply
 
 
@@ -89,12 +96,12 @@ def _add_text(reply: Received, message: Any) -> None:
 def _add_call_part(reply: Received, part: Any) -> None:
     index, function = part.get("index"), part.get("function") or {}
     if type(index) is not int:
-        reply.breaches.append("a call's delta has no integer index")
+        reply.breach("a call's delta has no integer index")
         index = 0
     call = next((call for call in reply.calls if call["index"] == index), None)
     if call is None:
         reply.calls.append(call := {"index": index, "id": part.get("id"), "name": "", "arguments": ""})
     elif part.get("id") or (function.get("name") and call["name"]):
-        reply.breaches.append("a call's id or name is repeated")
+        reply.breach("a call's id or name is repeated")
     call["name"] = call["name"] or function.get("name") or ""
     call["arguments"] += function.get("arguments") or ""

@@ -7,11 +7,15 @@ from .client import Exchange
 from .replies import Received, fold, read_usage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
-_DELTAS = {"response.output_text.delta": "content", "response.reasoning_text.delta": "reasoning"}
+_DELTAS = {
+    "response.output_text.delta": "content",
+    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "reasoning",
+}
 
 
 def read_responses(exchange: Exchange) -> Received:
-    return fold(exchange, _body, _event)
+    return fold(exchange, _body, _Stream().read)
 
 
 def _body(reply: Received, body: Any) -> None:
@@ -36,18 +40,34 @@ def _call(item: Any) -> dict[str, Any]:
     return {"id": item["call_id"], "name": item.get("name", item["type"]), "arguments": arguments}
 
 
-def _event(reply: Received, event: Any) -> None:
-    kind = event.get("type")
-    if kind == "error" or event.get("error"):
-        reply.error = json.dumps(event.get("error") or event)
-    elif kind in _DELTAS:
-        setattr(reply, _DELTAS[kind], getattr(reply, _DELTAS[kind]) + event["delta"])
-    elif kind == "response.output_item.done" and "call_id" in event["item"]:
-        reply.calls.append(_call(event["item"]))
-    elif kind in _LAST_EVENTS:
+class _Stream:
+    def __init__(self) -> None:
+        self._pieces: dict[Any, list[str]] = {}  # of each call's arguments, by its place in the output
+
+    def read(self, reply: Received, event: Any) -> bool:
+        kind = event.get("type")
+        if kind == "error" or event.get("error"):
+            reply.error = json.dumps(event.get("error") or event)
+        elif kind in _DELTAS:
+            setattr(reply, _DELTAS[kind], getattr(reply, _DELTAS[kind]) + event["delta"])
+        elif kind == "response.function_call_arguments.delta":
+            self._pieces.setdefault(event.get("output_index"), []).append(event["delta"])
+        elif kind == "response.output_item.done" and "call_id" in event["item"]:
+            reply.calls.append(call := _call(event["item"]))
+            pieces = self._pieces.pop(event.get("output_index"), None)
+            if pieces and "".join(pieces) != call["arguments"]:
+                reply.breach("the deltas of a call do not add up to its arguments")
+        elif kind in _LAST_EVENTS:
+            self._end(reply, event["response"])
+        return bool(self._pieces)
+
+    def _end(self, reply: Received, response: Any) -> None:
         streamed_content, streamed_calls = reply.content, len(reply.calls)
-        _body(reply, event["response"])
-        if streamed_calls < len(reply.calls):
-            reply.breaches.append("a call appears only in the last event, where clients do not look")
+        _body(reply, response)
+        if reply.finish != "length":  # a call that is cut short is rightly never finished
+            if streamed_calls < len(reply.calls):
+                reply.breach("a call appears only in the last event, where clients do not look")
+            if self._pieces:
+                reply.breach("a call's arguments began, but the call was never finished")
         if streamed_content.strip() != reply.content.strip():
-            reply.breaches.append("the text's deltas do not add up to the text")
+            reply.breach("the text's deltas do not add up to the text")

@@ -33,6 +33,10 @@ _FILE = {
     "greedy": {"type": "object", "additionalProperties": {"type": "array", "items": {"type": "integer"}}},
     "replies": {"type": "array", "items": {"type": "object", "properties": _ROW, "required": list(_ROW)}},
 }
+_OPTIONAL = {
+    "speculation_off": {"type": "boolean"},
+    "baseline": {"type": ["object", "null"], "properties": _FILE, "required": list(_FILE)},
+}
 
 
 @dataclass
@@ -45,6 +49,15 @@ class Results:
     repairs: dict[str, int] | None = None  # turns that our own server recovered or resumed meanwhile
     greedy: dict[str, list[int]] = field(default_factory=dict)
     replies: list[Row] = field(default_factory=list)
+    speculation_off: bool = False  # every request said `"speculation": false`
+    baseline: "Results | None" = None  # the same check of the same server, with speculation off
+
+    def runs(self, label: str = "") -> dict[str, "Results"]:
+        """For a comparison. The baseline comes first, since the others are held against the first."""
+        if not self.baseline:
+            return {label: self}
+        off, on = (f"{label}, {side}" if label else f"speculation {side}" for side in ("off", "on"))
+        return {off: self.baseline, on: dataclasses.replace(self, baseline=None)}
 
     @property
     def failure(self) -> str | None:
@@ -57,11 +70,14 @@ class Results:
         with_tools = [row for row in self.replies if row.get("offers_tools")]
         if with_tools and all(row["class"] == UNSUPPORTED for row in with_tools):
             return "the server refused every request with tools"
+        if self.baseline and self.baseline.failure and not self.stopped_early:
+            return f"with speculation off, {self.baseline.failure}"
         return self.stopped_early
 
     def to_json(self) -> dict[str, Any]:
         verdict = {"passed": self.failure is None, "summary": summarise(self.replies)}
-        return {"format": FORMAT, "version": VERSION, **verdict, **dataclasses.asdict(self)}
+        fields = vars(self) | {"baseline": self.baseline and self.baseline.to_json()}
+        return {"format": FORMAT, "version": VERSION, **verdict, **fields}
 
     @classmethod
     def read(cls, path: Path) -> "Results":
@@ -72,10 +88,13 @@ class Results:
             raise BadInput.at(
                 path, line, f"version {data.get('version')!r} is not {VERSION}; upgrade trtllm-harmony-fix"
             )
-        validator = jsonschema.Draft202012Validator({"properties": _FILE, "required": list(_FILE)})
+        validator = jsonschema.Draft202012Validator({"properties": _FILE | _OPTIONAL, "required": list(_FILE)})
         if error := jsonschema.exceptions.best_match(validator.iter_errors(data)):
             raise BadInput.at(path, line, f"{error.json_path}: {error.message[:200]}")
-        return cls(**{key: data[key] for key in _FILE})
+        results = cls(**{key: data[key] for key in _FILE}, speculation_off=data.get("speculation_off", False))
+        if baseline := data.get("baseline"):
+            results.baseline = cls(**{key: baseline[key] for key in _FILE}, speculation_off=True)
+        return results
 
 
 def summarise(rows: Sequence[Row]) -> dict[str, Any]:

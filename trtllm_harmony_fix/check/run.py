@@ -15,8 +15,9 @@ import click
 from ..base.files import BadInput
 from ..base.terminal import shown
 from . import greedy
-from .battery import Body, Probe, with_results
+from .battery import Body, Probe, as_judged, with_results
 from .client import Client, Exchange, Unreachable, server_url
+from .messages_replies import read_messages
 from .replies import read_chat
 from .responses_replies import read_responses
 from .results import Results, Row
@@ -24,13 +25,21 @@ from .verdict import CLEAN, classify
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 INTERRUPTED = "it was interrupted"
-_ROUTES = {"chat": ("/v1/chat/completions", read_chat), "responses": ("/v1/responses", read_responses)}
+_ROUTES = {
+    "chat": ("/v1/chat/completions", read_chat),
+    "responses": ("/v1/responses", read_responses),
+    "messages": ("/v1/messages", read_messages),
+}
 _MAX_TIMEOUTS_IN_A_ROW = 3
 _QUICK_SECONDS = 10.0
+_STATUS = "/harmony/status"
 
 
 class Check:
-    def __init__(self, url: str, *, model: str | None, timeout: float, concurrency: int) -> None:
+    def __init__(
+        self, url: str, *, model: str | None, timeout: float, concurrency: int, speculation: bool = True
+    ) -> None:
+        self._more = {} if speculation else {"speculation": False}
         key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (key.isascii() and key.isprintable()):
             raise BadInput(f"{KEY_VARIABLE} holds characters that cannot go in an HTTP header.")
@@ -38,24 +47,27 @@ class Check:
         self._quick = dataclasses.replace(self._client, timeout=min(timeout, _QUICK_SECONDS))
         try:
             self._models = [model] if model else self._find_models()
-            self._turns_before = self._turn_counts()
+            status = self._quick.get(_STATUS)
+            if not speculation:
+                self._require_per_request(status)
         except Unreachable as error:
             raise BadInput(f"{error} Is the server up? A large model takes minutes to load.") from error
         started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
-        self.results = Results(self._client.url, self._models[0], started, concurrency)
+        self.results = Results(self._client.url, self._models[0], started, concurrency, speculation_off=not speculation)
 
     def run(self, probes: Sequence[Probe], repeat: int, *, with_greedy: bool) -> Results:
         """Whatever stops it early, it returns the results so far."""
         jobs = [(probe, stream) for _ in range(repeat) for probe in probes for stream in (False, True)]
         try:
+            before = self._turn_counts()
             try:
                 self._run_jobs(jobs)
             except KeyboardInterrupt:
                 self.results.stopped_early = INTERRUPTED
-            if self._turns_before is not None and (after := self._turn_counts()):
-                self.results.repairs = {name: after[name] - self._turns_before[name] for name in after}
+            if before and (after := self._turn_counts()):
+                self.results.repairs = {name: after[name] - before[name] for name in after}
             for name, question in greedy.QUESTIONS.items() if with_greedy and not self.results.stopped_early else ():
-                if not (tokens := greedy.greedy_tokens(self._client, self.results.model, question)):
+                if not (tokens := greedy.greedy_tokens(self._client, self.results.model, question, self._more)):
                     break
                 self.results.greedy[name] = tokens
         except KeyboardInterrupt:
@@ -100,7 +112,9 @@ class Check:
             reply = read(exchange)
             if reply.error and self._client.api_key:
                 reply.error = reply.error.replace(self._client.api_key, f"${KEY_VARIABLE}")
-            verdict, detail = classify(body, reply, call_due=probe.call_due and turn == 1, may_be_cut=probe.is_users)
+            verdict, detail = classify(
+                as_judged(probe.api, body), reply, call_due=probe.call_due and turn == 1, may_be_cut=probe.is_users
+            )
             asked = {
                 "probe": probe.name,
                 "api": probe.api,
@@ -116,10 +130,11 @@ class Check:
             }
             if verdict != CLEAN or not reply.calls or turn == probe.turns:
                 return
-            body = with_results(probe.api, body, reply.reasoning, reply.calls)
+            body = with_results(probe.api, body, reply)
 
     def _request(self, probe: Probe, stream: bool) -> Body:
         body = {key: value for key, value in probe.body.items() if key != "stream_options"} | {"stream": stream}
+        body |= self._more
         if stream and probe.api == "chat":
             body["stream_options"] = {"include_usage": True}
         return body if body.get("model") in self._models else body | {"model": self._models[0]}
@@ -137,10 +152,21 @@ class Check:
             ) from error
         return sorted([first, *others], key=lambda name: "gpt-oss" not in name)
 
+    def _require_per_request(self, status: Exchange) -> None:
+        """It asks the status, because another server may take the field and ignore it."""
+        try:
+            said = _parsed(status)
+            reason, speculates = said["per_request"]["reason"], said["guard"]["speculation"]
+        except (ValueError, LookupError, TypeError):
+            reason, speculates = "it is not a trtllm-harmony-serve that was started with --harmony-per-request", True
+        if reason or not speculates:
+            reason = shown(str(reason or "it does not use speculation at all"))
+            raise BadInput(f"{self._client.url} cannot turn speculation off for a request: {reason}.")
+
     def _turn_counts(self) -> dict[str, int] | None:
         """None unless the server is ours."""
         try:
-            turns = _parsed(self._quick.get("/harmony/status"))["counters"]["turns"]
+            turns = _parsed(self._quick.get(_STATUS))["counters"]["turns"]
             return {outcome: int(turns[outcome]) for outcome in ("recovered", "resumed")}
         except (ValueError, LookupError, TypeError):
             return None

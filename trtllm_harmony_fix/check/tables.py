@@ -36,7 +36,7 @@ def way(row: Row) -> str:
 
 def check_table(results: Results) -> Iterator[str]:
     rows = results.replies
-    yield wrapped(f"{results.model} at {results.url}")
+    yield wrapped(f"{results.model} at {results.url}" + ", with speculation off" * results.speculation_off)
     yield ""
     yield f"{'':<21}{'faults (95% interval)':<32}{'first token':>13}{'tokens/s':>12}"
     for name in [*sorted(set(map(way, rows))), "all"]:

@@ -3,14 +3,16 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from ..base.files import BadInput, write_file
+from ..check import comparison
 from ..check.battery import Probe, battery, users_probes
+from ..check.results import Results
 from ..check.run import INTERRUPTED, Check
 from ..check.tables import check_table
 
@@ -42,10 +44,18 @@ def probes_of(requests: Path | None) -> list[Probe]:
 @click.command()
 @click.argument("url", default="localhost:8000")
 @run_options
+@click.option(
+    "--speculation",
+    type=click.Choice(["on", "off", "both"]),
+    default="on",
+    help="off turns it off in each request, and both compares the two. They need a server with --harmony-per-request.",
+)
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Save every reply here, for `compare`.")
 @click.option("--json", "as_json", is_flag=True, help="Print the same as one JSON object.")
-def check(url: str, repeat: int, requests: Path | None, out: Path | None, as_json: bool, **connection: Any) -> None:
-    """Test whether tool calls arrive from any OpenAI-compatible server.
+def check(
+    url: str, repeat: int, requests: Path | None, speculation: str, out: Path | None, as_json: bool, **connection: Any
+) -> None:
+    """Test whether tool calls arrive from any server, on chat, Responses and Messages.
 
     URL is localhost:8000 unless given. Each request is sent streamed and not. An API key comes from OPENAI_API_KEY.
     Exits 1 on any fault.
@@ -55,11 +65,22 @@ def check(url: str, repeat: int, requests: Path | None, out: Path | None, as_jso
         raise BadInput.at(out, None, "cannot be written")
     if out and requests and out.resolve() == requests.resolve():
         raise BadInput.at(out, None, "is also the file of --requests, which would be overwritten")
-    results = Check(url, **connection).run(probes, repeat, with_greedy=not requests)
+    first = Check(url, speculation=speculation == "on", **connection)
+    second = Check(url, **connection) if speculation == "both" else None
+    results = first.run(probes, repeat, with_greedy=not requests)
+    if second and not results.stopped_early:
+        baseline, results = results, second.run(probes, repeat, with_greedy=not requests)
+        results.baseline = baseline
     text = json.dumps(results.to_json())
     try:
         if out:
             write_file(out, text + "\n")
     finally:
-        click.echo(text if as_json else "\n".join(check_table(results)))
+        click.echo(text if as_json else "\n".join(_shown(results)))
     sys.exit(EXIT_INTERRUPTED if results.stopped_early == INTERRUPTED else int(results.failure is not None))
+
+
+def _shown(results: Results) -> Iterator[str]:
+    if results.baseline:
+        yield from (*comparison.terminal(results.runs()), "")
+    yield from check_table(results)

@@ -25,10 +25,12 @@ def compare(
 ) -> None:
     """Show faults and speed side by side, and where greedy tokens diverge.
 
-    Each source is a server's URL, or a file saved by `check --out`. Exits 1 if any of them has a fault.
+    Each source is a server's URL, or a file saved by `check --out`. A file from `check --speculation both` counts as
+    two. Exits 1 if any of them has a fault.
     """
-    if len(sources) < 2 or (markdown and as_json):
-        raise click.UsageError("Give two or more sources, and at most one of --markdown and --json.")
+    usage = click.UsageError("Give two or more sources, and at most one of --markdown and --json.")
+    if (markdown and as_json) or (len(sources) < 2 and _is_url(sources[0])):
+        raise usage
     probes = probes_of(requests)
     opened = [Check(source, **connection) if _is_url(source) else Results.read(Path(source)) for source in sources]
     runs: dict[str, Results] = {}
@@ -37,9 +39,10 @@ def compare(
         if isinstance(one, Check):
             one.results.stopped_early = INTERRUPTED if was_interrupted else None
             was_interrupted = was_interrupted or one.run(probes, repeat, with_greedy=True).stopped_early == INTERRUPTED
-        runs[source if source not in runs else f"{source} ({len(runs) + 1})"] = (
-            one.results if isinstance(one, Check) else one
-        )
+        for label, run in (one.results if isinstance(one, Check) else one).runs(source).items():
+            runs[label if label not in runs else f"{label} ({len(runs) + 1})"] = run
+    if len(runs) < 2:
+        raise usage
     if as_json:
         listed = [
             {"source": label, "passed": not run.failure, **summarise(run.replies), "repairs": run.repairs}

@@ -37,9 +37,10 @@ class Tokenizer:
     def get_chat_template(self, *_, **__):
         return "unused"
 
-    def apply_chat_template(self, conversation, **_):
+    def apply_chat_template(self, conversation, tokenize=False, **_):
         """For models other than gpt-oss."""
-        return " ".join(str(message["content"]) for message in conversation)
+        text = " ".join(str(message["content"]) for message in conversation)
+        return self.encode(text) if tokenize else text
 
     def encode(self, text, **_):
         return model.ENCODING.encode(text, allowed_special="all")
