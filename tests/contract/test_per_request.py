@@ -28,10 +28,10 @@ def body_for(route, text):
     )
 
 
-def ask(server, route, script=SAYS, **fields):
+def ask(server, route, script=SAYS, status=200, **fields):
     marker = server.script(**script)
     response = server.http.post(route, json=body_for(route, marker) | fields)
-    assert response.status_code == 200, response.text
+    assert response.status_code == status, response.text
     return marker
 
 
@@ -116,7 +116,10 @@ def test_the_status_says_that_it_is_in_place(server):
 def test_another_model_under_mtp_on_upstreams_own_routes(host, other_model):
     with hosts.serve(host, FLAG, model=other_model, yaml=MTP + REUSE) as server:
         for route in (CHAT, RESPONSES, COMPLETIONS):
-            markers = [ask(server, route, **fields) for fields in ({}, OFF, {"speculation": True})]
+            # 1.3.0rc3's own Responses asks for log probabilities, which its MTP sampler fails on. Told not to, it runs
+            # the request, and then cannot build the reply.
+            more = {"top_logprobs": None, "status": 400} if (host, route) == ("real", RESPONSES) else {}
+            markers = [ask(server, route, **fields, **more) for fields in ({}, OFF, {"speculation": True})]
             assert [took_drafts(server, marker) for marker in markers] == [[True], [False], [True]]
         markers = [ask(server, CHAT, cache_salt=salt, **fields) for salt in "aab" for fields in ({}, OFF)]
         assert [took_drafts(server, marker) for marker in markers] == [[True], [False]] * 3
