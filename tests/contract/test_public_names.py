@@ -11,11 +11,11 @@ from trtllm_harmony_fix.cli.main import main
 from trtllm_harmony_fix.harmony.faults import Fault
 from trtllm_harmony_fix.launch.settings import OPTIONS, Settings
 
-COMMANDS = "demo decode replay doctor recipe report check compare"
-FLAGS = "unfixed skip engine resumes reasoning-effort capture recipe dry-run hold-arguments keep-loops"
+COMMANDS = "demo decode replay doctor recipe report check compare kernel-check"
+FLAGS = "unfixed skip engine resumes reasoning-effort capture recipe dry-run hold-arguments keep-loops per-request"
 SERVER_HOOKS = """chat responses request-fields history other-models prometheus stream-adapter output-adapter self-test
     worker-entry messages"""
-OTHER_HOOKS = "kernel-repair sampler-audit download"
+OTHER_HOOKS = "kernel-repair sampler-audit download per-request"
 FAULTS = """missing_start missing_end missing_message_token irregular_header unusable_channel wrong_channel
     wrong_terminator stray_tokens empty_message foreign_role invalid_utf8 empty_arguments trailing_brackets
     call_after_stop text_after_stop extra_call budget_not_enforced budget_reached call_required missing_recipient

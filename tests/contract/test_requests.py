@@ -90,7 +90,7 @@ BAD_VALUES = [
     *({"max_tokens": 0}, {"max_tokens": 1.5}, {"stop": [1]}, {"stream": {}}, {"model": 5}, {"tools": {}}),
     *({"reasoning_effort": "extreme"}, {"reasoning": "high"}, {"best_of": 20000}, {"min_tokens": "x"}),
     *({"stop_token_ids": [-5]}, {"stop_token_ids": [2**40]}, {"logit_bias": {"5": float("nan")}}, {"cache_salt": 5}),
-    {"continue_final_message": True},
+    *({"continue_final_message": True}, {"logit_bias": {"999999": 1}}, {"logit_bias": {"x": 1}}, {"min_tokens": -4}),
 ]
 
 

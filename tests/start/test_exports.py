@@ -1,5 +1,6 @@
 """Each export, read by the real tool that would run it."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -112,15 +113,15 @@ def test_the_images_steps_move_nothing_and_fail_where_the_hooks_do_not_fit(tmp_p
         (tmp_path / era).mkdir()
         output_of("cp", "-r", hosts.TESTS / "standin" / "tensorrt_llm", tmp_path / era)
         (tmp_path / era / "tensorrt_llm" / "__init__.py").write_text("raise ImportError('libcuda.so.1')")
-        server = tmp_path / era / "tensorrt_llm" / "serve" / "openai_server.py"
-        server.write_text(
-            server.read_text().replace("def chat_harmony", "def moved" if era == "D" else "def chat_harmony")
+        llm = tmp_path / era / "tensorrt_llm" / "llmapi" / "llm.py"
+        llm.write_text(
+            llm.read_text().replace("def generate_async", "def moved" if era == "D" else "def generate_async")
         )
         return hosts.run(None, [ROOT / "scripts" / "install-in-container"], env)
 
     pip = [tmp_path / "bin" / "pip", "--disable-pip-version-check", "-q"]
     output_of(sys.executable, "-m", "venv", tmp_path)
-    container = ["click", "fastapi", "huggingface-hub", "jsonschema", "openai-harmony", "psutil", "pyyaml", "uvicorn"]
+    container = [need for need in importlib.metadata.requires("trtllm-harmony-fix") if "extra" not in need]
     output_of(*pip, "install", *container, "-c", hosts.TESTS / "container-pins.txt")
     before = set(output_of(*pip, "freeze").splitlines())
     assert install("B").returncode == 0

@@ -23,6 +23,7 @@ class Job(Protocol):
     options: TurnOptions
     vocabulary: Vocabulary
     cached_tokens: int
+    given_prompt: list[int]  # if the request brings its own tokens, as a disaggregated front end's does
 
     def engines(self, prompt: list[int]) -> Sequence[Engine]:
         """One for each choice."""

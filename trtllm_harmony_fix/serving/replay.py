@@ -23,6 +23,7 @@ class _Playback:
 
     def __init__(self, capture: Capture, request: Request) -> None:
         self.options, self.vocabulary = _overriding(capture.options, request), capture.vocabulary()
+        self.given_prompt: list[int] = []
         self._capture, self._choices = capture, request.choices
 
     def engines(self, prompt: list[int]) -> Sequence[RecordedEngine]:

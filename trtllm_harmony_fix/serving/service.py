@@ -78,7 +78,10 @@ class Service:
         (request, writer), job = await self._compute(len(raw), self._read, parse, raw, scope)
         await self._check_schemas(request)
         size = len(raw) + sum(len(entry.text) for entry in request.conversation.entries)  # some may be from the store
-        prompt, length = await self._compute(size, self._prompt, request, self._backend.prompt_limit(request))
+        limit, prompt = self._backend.prompt_limit(request), job.given_prompt
+        prompt, length = (prompt, len(prompt)) if prompt else await self._compute(size, self._prompt, request, limit)
+        if limit and length > limit.longest:
+            raise PromptTooLong(length, limit.tokens, limit.setting)
         if prefilled := await job.prefill_only(prompt):
             return await json_response(compact(prefilled))(scope, receive, send)
         turns = [Turn(engine, job.vocabulary, job.options, self._checker) for engine in job.engines(prompt)]
@@ -149,10 +152,7 @@ class Service:
         if limit:
             _refuse_if_far_too_long([*parts, *prefill], limit)
         prompt = render.tokens(parts, vocabulary)
-        length = len(prompt) + len(render.tokens(prefill, vocabulary))
-        if limit and length > limit.longest:
-            raise PromptTooLong(length, limit.tokens, limit.setting)
-        return prompt, length
+        return prompt, len(prompt) + len(render.tokens(prefill, vocabulary))
 
     def _record(self, request_id: str, turn: Turn) -> None:
         self._metrics.record(request_id, turn.history)

@@ -50,7 +50,8 @@ class EngineBackend:
         self._takes = inspect.signature(self._generate).parameters
         self._speculation = getattr(self._args, "speculative_config", None)
         size = upstream.vocabulary_size or VOCABULARY_SIZE
-        options = {"vocab_size": size() if callable(size) else size, "reasoning_parser": "gpt_oss"}
+        self._size = size() if callable(size) else size
+        options = {"vocab_size": self._size, "reasoning_parser": "gpt_oss"}
         accepted = inspect.signature(upstream.request_class.to_sampling_params).parameters
         self._sampling_options = {name: value for name, value in options.items() if name in accepted}
         of_model = getattr(upstream.model_config, "max_position_embeddings", None)
@@ -61,10 +62,10 @@ class EngineBackend:
         if self.max_seq_len:  # one token must be left to generate
             limits.append(PromptLimit(self.max_seq_len, "max_seq_len", self.max_seq_len - 1))
         is_prefilled = request is not None and _role(request.other_fields) == "generation_only"
-        is_whole = getattr(args, "backend", "pytorch") == "pytorch" and not getattr(
-            args, "enable_chunked_prefill", False
+        reads_in_parts = (
+            getattr(args, "enable_chunked_prefill", False) or getattr(args, "backend", "pytorch") != "pytorch"
         )
-        if is_whole and not is_prefilled and (tokens := getattr(args, "max_num_tokens", None)):
+        if not (reads_in_parts or is_prefilled) and (tokens := getattr(args, "max_num_tokens", None)):
             tokens *= getattr(getattr(args, "parallel_config", None), "cp_size", 1)
             limits.append(PromptLimit(tokens, "max_num_tokens (without enable_chunked_prefill)", tokens))
         return min(limits, key=lambda limit: limit.longest, default=None)
@@ -107,17 +108,22 @@ class EngineBackend:
         if wanted := request.options.answer_format:
             fields["response_format"] = {"type": "json", "schema": wanted.schema}
         theirs = validated(self._upstream.request_class, fields | {"messages": [{"role": "user", "content": ""}]})
-        # With postprocess workers, a value that only the engine's worker refuses can hang other requests.
         for name in fields:
-            value: Any = getattr(theirs, name, None)
-            numbers = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-            if any(isinstance(number, float) and not math.isfinite(number) for number in numbers):
-                raise BadRequest(name, "must be finite.")
-            if name.endswith("token_ids") and not all(0 <= token < VOCABULARY_SIZE for token in numbers):
-                raise BadRequest(name, f"must hold token ids from 0 to {VOCABULARY_SIZE - 1}.")
-            if name == "best_of" and not 1 <= (value or 0) <= MAX_CHOICES:
-                raise BadRequest(name, f"must be from 1 to {MAX_CHOICES}.")
+            if problem := self._problem_with(name, getattr(theirs, name, None)):
+                raise BadRequest(name, problem)
         return theirs
+
+    def _problem_with(self, name: str, value: Any) -> str | None:
+        """What upstream's class lets through. With postprocess workers, a refusal by the worker can hang others."""
+        numbers = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        if any(isinstance(number, float) and not math.isfinite(number) for number in numbers):
+            return "must be finite."
+        if name.endswith("token_ids") and not all(0 <= token < VOCABULARY_SIZE for token in numbers):
+            return f"must hold token ids from 0 to {VOCABULARY_SIZE - 1}."
+        if name == "logit_bias" and not all(key.isdecimal() and float(key) < self._size for key in value):
+            return f"must have token ids from 0 to {self._size - 1} as its keys."
+        least, most = {"best_of": (1, MAX_CHOICES), "min_tokens": (0, 2**31 - 1)}.get(name, (None, None))
+        return f"must be from {least} to {most}." if most and not least <= value <= most else None
 
     def _arguments(self, theirs: Any, http: HttpRequest) -> dict[str, Any]:
         upstream = self._upstream

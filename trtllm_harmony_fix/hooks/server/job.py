@@ -13,7 +13,7 @@ from ...api.request import Request, new_id
 from ...harmony.faults import Fault
 from ...harmony.tokens import Vocabulary
 from ...serving.service import OBSERVER
-from ...turn.engine import Engine, PromptTooLong, Submission
+from ...turn.engine import Engine, Submission
 from ...turn.result import TurnError
 from .attempts import EngineCall, OwnRequests, SharedChoice, SharedRequest
 from .eras import Upstream
@@ -29,10 +29,12 @@ class EngineJob:
     ) -> None:
         self.options, self.vocabulary, self.cached_tokens = request.options, vocabulary, 0
         self._upstream, self._call, self._request, self._http = upstream, call, request, http
+        self.given_prompt = call.prompt
         call.on_first_step = self._note_first_step
 
     def engines(self, prompt: list[int]) -> Sequence[Engine]:
-        call, count = self._with_prompt(prompt), self._request.choices
+        call, count = self._call, self._request.choices
+        call.prompt = prompt
         ranks_choices = call.params.use_beam_search or (call.params.best_of or count) > count
         if ranks_choices or ("disaggregated_params" in call.arguments and count > 1):
             shared = SharedRequest(call)
@@ -43,7 +45,8 @@ class EngineJob:
         """It is answered here too, because the generation server must get the cache of the very same prompt."""
         if getattr(self._call.arguments.get("disaggregated_params"), "request_type", None) != "context_only":
             return None
-        call = self._with_prompt(prompt)
+        call = self._call
+        call.prompt = prompt
         call.postproc = None  # the whole output must come back, with its disaggregated parameters
         request = call.submit(
             0, Submission(max_tokens=self.options.max_tokens), copy.copy(call.params), streaming=False
@@ -84,14 +87,6 @@ class EngineJob:
                     await extract(request.promise, self._http)
             except Exception as error:
                 logger.warning("Upstream's metrics could not record a request: %r", error)
-
-    def _with_prompt(self, prompt: list[int]) -> EngineCall:
-        """A disaggregated front end sends the tokens that its context server read."""
-        call, limit = self._call, self._call.prompt_limit
-        call.prompt = call.prompt or prompt
-        if limit and len(call.prompt) > limit.longest:
-            raise PromptTooLong(len(call.prompt), limit.tokens, limit.setting)
-        return call
 
     def _note_first_step(self, output: StepOutput) -> None:
         self.cached_tokens = output.cached_tokens
