@@ -49,4 +49,6 @@ def anthropic_error(error: Failure) -> dict[str, Any]:
         message = f"prompt is too long: {error.tokens} tokens > {error.limit} maximum"
     elif isinstance(error, TurnError):
         message = f"{error.fault.code}: {message}"
+    elif details["param"] and f"`{details['param']}`" not in message:  # this shape has no place for it
+        message = f"`{details['param']}`: {message}"
     return {"type": "error", "error": {"type": kind, "message": message, "code": details["code"]}}
