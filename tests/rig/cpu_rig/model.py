@@ -45,12 +45,23 @@ def plan(prompt: str) -> tuple[dict, str, list[int]]:
         script = _default_script(prompt)
         return script, prefix, encode(_continue(script, prefix))
     script = json.loads(Path(os.environ["RIG_DIR"], names[-1] + ".json").read_text()) | {"name": names[-1]}
-    _attempts[names[-1]] += 1
+    turn = names[-1]
+    if "turns" in script:
+        index = _turn_index(prompt, turn)
+        script = {"name": turn, **(script["turns"][index] if 0 <= index < len(script["turns"]) else {})}
+        turn += f"/{index}"
+    _attempts[turn] += 1
     if prefix and script.get("then"):
-        return script, prefix, encode(script["then"][min(_attempts[names[-1]] - 2, len(script["then"]) - 1)])
-    if "first" in script and _attempts[names[-1]] == 1 and not prefix:
+        return script, prefix, encode(script["then"][min(_attempts[turn] - 2, len(script["then"]) - 1)])
+    if "first" in script and _attempts[turn] == 1 and not prefix:
         return script, prefix, encode(script["first"]) if isinstance(script["first"], str) else script["first"]
     return script, prefix, encode(LOOP if script.get("stubborn") else _continue(script, prefix))
+
+
+def _turn_index(prompt: str, name: str) -> int:
+    """The number of tool results since the marker. -1 for an agent's side request, such as for a title."""
+    has_tools = "namespace functions {" in prompt
+    return prompt.rpartition(f"rig:{name}")[2].count("<|start|>functions.") if has_tools else -1
 
 
 def _default_script(prompt: str) -> dict:
