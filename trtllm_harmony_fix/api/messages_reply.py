@@ -17,19 +17,18 @@ _DELTAS = {
     Kind.ANSWER: '"type":"text_delta","text"',
     Kind.CALL: '"type":"input_json_delta","partial_json"',
 }
-_STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "stop": "end_turn"}
 
 
 class MessagesWriter(BlockWriter):
-    def __init__(self, model: str, usage: Usage) -> None:
+    def __init__(self, model: str, max_tokens: int | None, usage: Usage) -> None:
         super().__init__()
         self.id = new_id("msg_")
-        self._model, self._usage = model, usage
+        self._model, self._max_tokens, self._usage = model, max_tokens, usage
         self._block: dict[str, Any] = {}
         self._finished: list[str] = []  # as JSON
 
     def opening(self) -> str:
-        message = self._message({"stop_reason": None, "stop_sequence": None, "content": []}, 0)
+        message = self._message({"stop_reason": None, "stop_sequence": None, "content": []}, None)
         return _event("message_start", message=message)
 
     def write(self, choice: int, events: Sequence[Event]) -> str:
@@ -42,7 +41,7 @@ class MessagesWriter(BlockWriter):
     def closing(self, results: Sequence[Result]) -> str:
         (result,) = results
         frames = self.write(0, result.last_events) + self._end()
-        ending = _event("message_delta", delta=_stop(result), usage=self._totals(result.tokens))
+        ending = _event("message_delta", delta=self._stop(result), usage=self._totals(result))
         return frames + ending + _event("message_stop")
 
     def failure(self, error: Failure) -> str:
@@ -52,7 +51,7 @@ class MessagesWriter(BlockWriter):
         (result,) = results
         self.write(0, result.events)
         self._end()
-        return _with_raw(self._message(_stop(result), result.tokens), "content", f"[{','.join(self._finished)}]")
+        return _with_raw(self._message(self._stop(result), result), "content", f"[{','.join(self._finished)}]")
 
     def _open(self, kind: Kind, tool: str) -> str:
         if kind is Kind.CALL:
@@ -83,28 +82,31 @@ class MessagesWriter(BlockWriter):
     def _block_event(self, stage: str, **fields: Any) -> str:
         return _event(f"content_block_{stage}", index=len(self._finished), **fields)
 
-    def _message(self, stop: dict[str, Any], output_tokens: int) -> dict[str, Any]:
+    def _message(self, stop: dict[str, Any], result: Result | None) -> dict[str, Any]:
         identity = {"id": self.id, "type": "message", "role": "assistant", "model": self._model}
-        return identity | stop | {"usage": self._totals(output_tokens)}
+        return identity | stop | {"usage": self._totals(result)}
 
-    def _totals(self, output_tokens: int) -> dict[str, int]:
+    def _stop(self, result: Result) -> dict[str, Any]:
+        if result.truncated:
+            is_at_limit = self._max_tokens is not None and result.tokens >= self._max_tokens
+            reason = "max_tokens" if is_at_limit else "model_context_window_exceeded"
+        else:
+            reason = "tool_use" if result.calls else "end_turn" if result.stop_string is None else "stop_sequence"
+        return {"stop_reason": reason, "stop_sequence": result.stop_string if reason == "stop_sequence" else None}
+
+    def _totals(self, result: Result | None) -> dict[str, Any]:
         cached = min(self._usage.cached_tokens, self._usage.prompt_tokens)
         return {
             "input_tokens": self._usage.prompt_tokens - cached,  # Anthropic counts the two apart
             "cache_read_input_tokens": cached,
             "cache_creation_input_tokens": 0,
-            "output_tokens": output_tokens,
+            "output_tokens": result.tokens if result else 0,
+            "output_tokens_details": {"thinking_tokens": result.reasoning_tokens if result else 0},
         }
 
 
 def _as_answer(event: Event) -> Event:
     return (Kind.ANSWER, event[1]) if isinstance(event, tuple) and event[0] is Kind.PREAMBLE else event
-
-
-def _stop(result: Result) -> dict[str, Any]:
-    is_by_string = result.stop_string is not None and not result.calls
-    reason = "stop_sequence" if is_by_string else _STOP_REASONS[result.finish_reason]
-    return {"stop_reason": reason, "stop_sequence": result.stop_string if is_by_string else None}
 
 
 def _with_raw(fields: dict[str, Any], name: str, json_text: str) -> str:

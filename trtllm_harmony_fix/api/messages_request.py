@@ -13,7 +13,7 @@ from ..turn.options import TurnOptions
 from .body import Model, validated
 from .content import arguments_text, reasoning_in, text_of
 from .errors import BadRequest
-from .fields import Body, Budget, Effort, Strings, TokenLimit
+from .fields import Body, Budget, Effort, Strings
 from .history import split_prefill
 from .messages_reply import MessagesWriter
 from .request import Parsed
@@ -31,11 +31,6 @@ def _as_blocks(given: Any) -> Any:
 _Blocks = Annotated[list[dict[str, Any]], BeforeValidator(_as_blocks)]
 
 
-class _Message(Model):
-    role: Literal["user", "assistant", "system"]
-    content: _Blocks
-
-
 class _Text(Model):
     text: str
 
@@ -50,6 +45,7 @@ class _ToolResult(Model):
     tool_use_id: str
     content: Any = None
     is_error: bool = False
+    status: str = ""
 
 
 class _Tool(Model):
@@ -57,6 +53,7 @@ class _Tool(Model):
     name: str = ""
     description: str = ""
     input_schema: dict[str, Any] | None = None
+    input_examples: list[Any] | None = None
     strict: StrictBool = False
 
 
@@ -84,11 +81,24 @@ class _OutputConfig(Model):
     format: _Format | None = None
 
 
+class _Message(Model):
+    role: Literal["user", "assistant", "system"]
+    content: _Blocks | None = None  # a system message may do no more than change the effort
+    output_config: _OutputConfig = _OutputConfig()
+    clear_at: str = "never"
+
+
+class _Thread(Model):
+    previous_message_id: str = ""
+
+
 class MessagesBody(Body):
-    WITHOUT_EFFECT = frozenset({"cache_control", "context_management", "metadata", "service_tier"})
+    WITHOUT_EFFECT = frozenset(
+        {"cache_control", "context_management", "diagnostics", "inference_geo", "metadata", "service_tier", "speed"}
+    )
 
     messages: Annotated[list[_Message], Field(min_length=1)]
-    max_tokens: TokenLimit = None
+    max_tokens: Budget = None
     system: _Blocks | None = None
     tools: list[_Tool] | None = None
     tool_choice: _ToolChoice = _ToolChoice()
@@ -96,15 +106,18 @@ class MessagesBody(Body):
     stop_sequences: Strings | None = None
     output_config: _OutputConfig = _OutputConfig()
     output_format: _Format | None = None  # its name in the beta
+    thread: _Thread = _Thread()
 
 
 def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: bool = False) -> Parsed:
     body = validated(MessagesBody, given)
     if "max_tokens" not in body.model_fields_set and not only_counts:
         raise BadRequest("max_tokens", "is missing.")
+    if body.thread.previous_message_id:
+        raise BadRequest("thread", "is kept on Anthropic's servers. Send the whole conversation in `messages`.")
+    max_tokens = 1 if body.max_tokens == 0 else body.max_tokens  # 0 asks to fill the cache, and the engine needs 1
     system = [text for block in body.system or () if (text := _BILLING_LINE.sub("", text_of(block)))]
-    said = [entry for i, message in enumerate(body.messages) for entry in _entries(message, f"messages[{i}].content")]
-    entries, prefill = split_prefill([Entry(Role.DEVELOPER, "\n".join(system)), *said])
+    entries, prefill = split_prefill([Entry(Role.DEVELOPER, "\n".join(system)), *_history(body.messages)])
     declared, choice = _declarations(body.tools or []), body.tool_choice
     as_openai = {"tool": {"name": choice.name}, "any": "required"}.get(choice.type, choice.type)
     tools = tool_set(declared.tools, as_openai, parallel=not choice.disable_parallel_tool_use)
@@ -114,7 +127,7 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
         tools=tools,
         answer_format=wanted,
         stop=tuple(filter(None, body.stop_sequences or ())),
-        max_tokens=body.max_tokens,
+        max_tokens=max_tokens,
         reasoning_budget=body.thinking.budget if body.thinking else None,
         streamed=body.stream,
         prefill=prefill,
@@ -122,16 +135,17 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
     )
     # Without `thinking`, Anthropic's effort buys no reasoning. Claude Code asks for mere titles so, at high effort.
     is_quick = not (body.thinking or declared.functions)
-    effort = "low" if is_quick and body.output_config.effort else body.output_config.effort
+    configs = [body.output_config, *(message.output_config for message in body.messages)]
+    effort = next((config.effort for config in reversed(configs) if config.effort), None)
     request = body.request(
-        Conversation(entries, declared.tools if tools else (), wanted, effort),
+        Conversation(entries, declared.tools if tools else (), wanted, "low" if is_quick and effort else effort),
         options,
         default_effort="low" if is_quick else "medium",
         format_field="output_config.format",
         hosted_tools=declared.hosted,
         mentions_tools=body.tools is not None or choice.type != "auto",
     )
-    return Parsed(request, functools.partial(MessagesWriter, body.model or served_model))
+    return Parsed(request, functools.partial(MessagesWriter, body.model or served_model, max_tokens))
 
 
 def _declarations(tools: list[_Tool]) -> Declarations:
@@ -142,15 +156,25 @@ def _declarations(tools: list[_Tool]) -> Declarations:
         elif not tool.name:
             raise BadRequest(f"tools[{index}].name", "is missing.")
         else:
-            schema = tool.input_schema or {}
-            declared.add(Function(name=tool.name, description=tool.description, parameters=schema, strict=tool.strict))
+            examples = (f"Example: {arguments_text(example)}" for example in tool.input_examples or ())
+            description, schema = "\n".join(filter(None, [tool.description, *examples])), tool.input_schema or {}
+            declared.add(Function(name=tool.name, description=description, parameters=schema, strict=tool.strict))
     return declared
+
+
+def _history(messages: list[_Message]) -> Iterator[Entry]:
+    last_user = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+    for index, message in enumerate(messages):
+        if message.content is None and message.role != "system":
+            raise BadRequest(f"messages[{index}].content", "is missing.")
+        if message.clear_at != "next_user_message" or index >= last_user:
+            yield from _entries(message, f"messages[{index}].content")
 
 
 def _entries(message: _Message, within: str) -> Iterator[Entry]:
     """Text blocks that follow each other are one message."""
     role = _ROLES[message.role]
-    blocks = (_entry(block, role, f"{within}[{index}]") for index, block in enumerate(message.content))
+    blocks = (_entry(block, role, f"{within}[{index}]") for index, block in enumerate(message.content or ()))
     for is_text, run in itertools.groupby(blocks, lambda entry: entry.role is role):
         entries = list(run)
         yield from [Entry(role, "\n".join(entry.text for entry in entries))] if is_text else entries
@@ -165,10 +189,28 @@ def _entry(block: dict[str, Any], role: Role, within: str) -> Entry:
         return Entry(Role.CALL, arguments_text(use.input), use.id, use.name)
     if kind == "tool_result":
         result = validated(_ToolResult, block, within)
-        return Entry(Role.RESULT, "Error: " * result.is_error + text_of(result.content), result.tool_use_id)
+        has_failed = result.is_error or result.status == "failed"
+        return Entry(Role.RESULT, "Error: " * has_failed + _shown(result.content), result.tool_use_id)
     if (reasoning := reasoning_in(block)) is not None:
         return Entry(Role.REASONING, reasoning)
     if not isinstance(kind, str):
         raise BadRequest(f"{within}.type", "is missing.")
+    if kind == "compaction":  # a summary, in place of the messages before it
+        return Entry(role, text_of(block.get("content")))
     # The rest of what an assistant can hold is the work of Anthropic's own tools, much of it encrypted.
-    return Entry(Role.REASONING, f"[{kind} omitted]") if role is Role.ASSISTANT else Entry(role, text_of(block))
+    return Entry(Role.REASONING, f"[{kind} omitted]") if role is Role.ASSISTANT else Entry(role, _shown(block))
+
+
+def _shown(content: Any) -> str:
+    return text_of([_readable(block) for block in content] if isinstance(content, list) else _readable(content))
+
+
+def _readable(block: Any) -> Any:
+    """A document of plain text becomes that text. `cache_control` moves at every step, so it is never shown."""
+    if not isinstance(block, dict):
+        return block
+    source = block.get("source")
+    if block.get("type") == "document" and isinstance(source, dict) and source.get("type") in ("text", "content"):
+        lines = [block.get("title"), block.get("context"), source.get("data") or source.get("content")]
+        return {"text": "\n".join(["[document]", *map(text_of, filter(None, lines))])}
+    return {key: value for key, value in block.items() if key != "cache_control"}
