@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from ..harmony.prompt import Entry, Role
+from ..harmony.prompt import Entry, JsonFormat, Role
 from .body import Model, validated
 from .content import text_of
 from .errors import BadRequest
@@ -69,7 +69,8 @@ def parse_responses(given: dict[str, Any], served_model: str, store: Store | Non
     )
     style = ResponsesStyle(
         id=body.request_id or new_id("resp_"),
-        echo=_echo(given, body) | {"model": served_model or body.model, "store": bool(store and body.store)},
+        echo=_echo(given, body, request.options.answer_format)
+        | {"model": served_model or body.model, "store": bool(store and body.store)},
         declared=declared.functions,
         has_summary=body.reasoning.summary not in (None, "none"),
         packs_reasoning="reasoning.encrypted_content" in (body.include or ()),
@@ -79,18 +80,14 @@ def parse_responses(given: dict[str, Any], served_model: str, store: Store | Non
     return Parsed(request, functools.partial(ResponsesWriter, style))
 
 
-def _echo(given: dict[str, Any], body: ResponsesBody) -> dict[str, Any]:
+def _echo(given: dict[str, Any], body: ResponsesBody, wanted: JsonFormat | None) -> dict[str, Any]:
     """With every field that OpenAI's and the Open Responses schemas require."""
     echo = {name: default if given.get(name) is None else given[name] for name, default in _ECHOED.items()}
-    if isinstance(choice := echo["tool_choice"], dict) and choice.get("type") == "allowed_tools":
-        echo["tool_choice"] = {"mode": "auto"} | choice
-    answer = body.text.format or {"type": "text"}
-    if answer.get("type") == "json_schema":
-        answer = {"name": "response", "description": None, "strict": False} | answer
     summary = body.reasoning.summary
     echo |= {
         "tools": [_echoed_tool(tool) for tool in body.tools or ()],
-        "text": body.text.model_dump(exclude_none=True) | {"format": answer},
+        "tool_choice": _echoed_choice(echo["tool_choice"]),
+        "text": body.text.model_dump(exclude_none=True) | {"format": _echoed_format(body.text.format or {}, wanted)},
         "reasoning": {"effort": body.effort(), "summary": None if summary == "none" else summary},
         "parallel_tool_calls": body.parallel_tool_calls,
         "max_output_tokens": body.max_output_tokens,
@@ -101,6 +98,27 @@ def _echo(given: dict[str, Any], body: ResponsesBody) -> dict[str, Any]:
         "frequency_penalty": body.frequency_penalty or 0.0,
     }
     return dict(json.loads(json.dumps(echo), parse_constant=lambda _: None))  # Python's clients can send NaN
+
+
+def _echoed_choice(choice: Any) -> Any:
+    """In this API's form, though chat's is taken too."""
+    if not isinstance(choice, dict):
+        return choice
+    kind = choice.get("type") or "function"
+    if kind in ("none", "auto", "required"):
+        return kind
+    fields = nested if isinstance(nested := choice.get(kind), dict) else choice
+    if kind == "allowed_tools":
+        tools = [_echoed_choice(tool) for tool in fields.get("tools") or ()]
+        return {"type": kind, "mode": fields.get("mode") or "auto", "tools": tools}
+    return {"type": kind} | {key: fields[key] for key in ("name", "namespace") if fields.get(key)}
+
+
+def _echoed_format(given: dict[str, Any], wanted: JsonFormat | None) -> dict[str, Any]:
+    if not wanted or (given["type"] == "json_object" and not given.get("schema")):
+        return given | {"type": given.get("type") or "text"}
+    named = {"type": "json_schema", "name": wanted.name or "response", "description": wanted.description or None}
+    return named | {"schema": wanted.schema, "strict": wanted.strict}
 
 
 def _echoed_tool(tool: dict[str, Any]) -> dict[str, Any]:
