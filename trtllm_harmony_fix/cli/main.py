@@ -5,6 +5,7 @@ import click
 from .. import __version__
 from .check import check
 from .compare import compare
+from .connect import connect
 from .decode import decode
 from .demo import demo
 from .doctor import doctor
@@ -14,7 +15,7 @@ from .report import report
 
 
 @click.group(
-    commands=[check, compare, decode, demo, doctor, recipe, replay, report],
+    commands=[check, compare, connect, decode, demo, doctor, recipe, replay, report],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -1,0 +1,115 @@
+import contextlib
+import http.server
+import json
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from support import hosts
+from support.commands import harmony
+from trtllm_harmony_fix.base.terminal import shown
+from trtllm_harmony_fix.cli.client_settings import CLIENTS
+
+HOOKS = [{"name": name, "state": "applied"} for name in ("chat", "responses", "messages")]
+STATUS = {"hooks": HOOKS, "context": {"tokens": 100_000, "set_by": "max_seq_len"}}
+NAMES = [
+    "openai/gpt-oss-120b",
+    'it\'s "a" $(echo b) `c` \\ #d; !e',
+    "{env:HOME}\\{file:a}",
+    "模型😀\n\x1b[2J\x7f\u2028",
+]
+
+
+@contextlib.contextmanager
+def serving(status=STATUS, model="m"):
+    pages = {"/harmony/status": status, "/v1/models": {"data": [{"id": model}] if model else []}}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if pages[self.path] else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps(pages[self.path]).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+def printed(client, name):
+    with serving(model=name) as url:
+        text = harmony("connect", client, url).stdout
+    assert text.replace("\n", "").isprintable()
+    return text
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_every_client_gets_the_servers_own_address_model_and_limit(host, tmp_path, monkeypatch):
+    with hosts.serve(host, "--max_num_tokens", "9000") as server:
+        monkeypatch.chdir(tmp_path), monkeypatch.setenv("HOME", str(tmp_path))
+        for client, kind in CLIENTS.items():
+            result = harmony("connect", client, f"{server.url}/v1/")
+            facts = json.loads(harmony("connect", client, server.url, "--json").stdout)
+            assert (result.exit_code, result.stdout) == (0, facts["text"] + "\n") and server.url in result.stdout
+            assert (facts["model"], facts["context"]["tokens"]) == ("model", 9000)
+            assert "serves model, with a context of 9000 tokens" in result.stderr
+            assert ("max_num_tokens" in result.stderr) == bool(facts["warning"]) == kind.has_long_prompt
+            assert not kind.has_long_prompt or "9000" in result.stdout.replace(server.url, "")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_shell_reads_any_name_back(name):
+    script = printed("claude-code", name) + "printenv ANTHROPIC_MODEL CLAUDE_CODE_MAX_CONTEXT_TOKENS"
+    assert subprocess.check_output(["sh", "-c", script], text=True) == f"{shown(name)}\n100000\n"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs tomllib")
+@pytest.mark.parametrize("name", NAMES)
+def test_codex_reads_any_name_back_above_the_users_own_settings(name):
+    import tomllib
+
+    config = tomllib.loads(printed("codex", name) + 'mine = 1\n[model_providers.other]\nname = "Other"\n')
+    assert (config["model"], config["model_context_window"], config["mine"]) == (shown(name), 100_000, 1)
+    assert config["model_providers"].keys() == {"trtllm", "other"}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_opencode_reads_any_name_back_and_finds_nothing_to_expand(name):
+    text = printed("opencode", name)
+    assert "{env:" not in text and "{file:" not in text
+    assert json.loads(text)["provider"]["trtllm"]["models"][shown(name)]["limit"]["context"] == 100_000
+
+
+@pytest.mark.parametrize(
+    ("server", "cause"),
+    [
+        ({"status": None}, "Only a server that trtllm-harmony-serve started"),
+        ({"status": "<html>\x1b"}, "Only a server that trtllm-harmony-serve started"),
+        ({"status": STATUS | {"context": None}}, "must serve gpt-oss"),
+        ({"status": STATUS | {"hooks": HOOKS[:2]}}, "needs the `messages` hook"),
+        ({"model": None}, "should list the model"),
+    ],
+)
+def test_a_server_that_will_not_do(server, cause):
+    with serving(**server) as url:
+        result = harmony("connect", "claude", url)
+    assert (result.exit_code, result.stdout) == (2, "") and cause in result.stderr
+
+
+def test_bad_usage_and_no_server():
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        url = f"127.0.0.1:{unanswered.getsockname()[1]}"
+        causes = {("claude", url): "Cannot connect", ("emacs", url): "'opencode'", ("codex", "a b"): "not a server's"}
+        for arguments, cause in causes.items():
+            result = harmony("connect", *arguments)
+            assert (result.exit_code, result.stdout) == (2, "") and cause in result.stderr

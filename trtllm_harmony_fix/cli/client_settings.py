@@ -1,0 +1,118 @@
+"""What each client must be told to use this server, in the form that it reads."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+_KEY = "none"  # the server needs none, but clients insist
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_SHELL = "Paste this into the shell (bash or zsh) where you start"
+
+
+class Served(NamedTuple):
+    url: str
+    model: str  # printable
+    context: int
+
+    @property
+    def longest_reply(self) -> int:
+        """Agents keep this much of the context free."""
+        return min(self.context // 4, 32_000)
+
+
+class Settings(NamedTuple):
+    format: str
+    text: str
+    variables: Mapping[str, str] = {}
+
+
+class ClientKind(NamedTuple):
+    hook: str  # that answers its route
+    settings: Callable[[Served], Settings]
+    advice: str
+    has_long_prompt: bool = False
+
+
+def _exports(**variables: str) -> Settings:
+    lines = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+    return Settings("shell", "\n".join(lines), variables)
+
+
+def _claude(served: Served) -> Settings:
+    return _exports(
+        ANTHROPIC_BASE_URL=served.url,
+        ANTHROPIC_AUTH_TOKEN=_KEY,
+        ANTHROPIC_MODEL=served.model,
+        **{f"ANTHROPIC_DEFAULT_{size}_MODEL": served.model for size in ("OPUS", "SONNET", "HAIKU")},
+        CLAUDE_CODE_MAX_CONTEXT_TOKENS=str(served.context),
+        CLAUDE_CODE_MAX_OUTPUT_TOKENS=str(served.longest_reply),
+        # Each of these three would change the start of the prompt in mid-conversation, or needs Anthropic's servers.
+        CLAUDE_CODE_ATTRIBUTION_HEADER="0",
+        CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS="1",
+        ENABLE_TOOL_SEARCH="false",
+    )
+
+
+def _codex(served: Served) -> Settings:
+    """Printable text is quoted in TOML as in JSON. With dotted keys, no table takes in the lines that follow."""
+    values = {
+        "model": served.model,
+        "model_provider": "trtllm",
+        "model_context_window": served.context,
+        "web_search": "disabled",
+        "model_providers.trtllm.name": "TensorRT-LLM",
+        "model_providers.trtllm.base_url": f"{served.url}/v1",
+        "model_providers.trtllm.wire_api": "responses",
+    }
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
+    return Settings("toml", "\n".join(lines))
+
+
+def _opencode(served: Served) -> Settings:
+    model = {
+        "reasoning": True,
+        "limit": {"context": served.context, "output": served.longest_reply},
+        "options": {"reasoningSummary": "auto", "include": ["reasoning.encrypted_content"]},
+    }
+    provider = {
+        "npm": "@ai-sdk/openai",
+        "name": "TensorRT-LLM",
+        "options": {"baseURL": f"{served.url}/v1", "apiKey": _KEY},
+        "models": {served.model: model},
+    }
+    text = json.dumps({"model": f"trtllm/{served.model}", "provider": {"trtllm": provider}}, indent=2)
+    # opencode would put a file's or a variable's content in place of {file:...} and {env:...}.
+    return Settings("json", _JSON_STRING.sub(lambda string: string[0].replace("{", r"\u007b"), text))
+
+
+def _anthropic(served: Served) -> Settings:
+    return _exports(ANTHROPIC_BASE_URL=served.url, ANTHROPIC_API_KEY=_KEY)
+
+
+def _openai(served: Served, **more: str) -> Settings:
+    return _exports(OPENAI_BASE_URL=f"{served.url}/v1", OPENAI_API_KEY=_KEY, **more)
+
+
+def _openai_agents(served: Served) -> Settings:
+    return _openai(served, OPENAI_DEFAULT_MODEL=served.model, OPENAI_AGENTS_DISABLE_TRACING="1")
+
+
+_CLAUDE = ClientKind("messages", _claude, f"{_SHELL} `claude`.", has_long_prompt=True)
+_PROGRAM = f"{_SHELL} your program."
+CLIENTS: Mapping[str, ClientKind] = {
+    "claude": _CLAUDE,
+    "claude-code": _CLAUDE,
+    "codex": ClientKind("responses", _codex, "Put this at the top of ~/.codex/config.toml.", has_long_prompt=True),
+    "opencode": ClientKind(
+        "responses", _opencode, "Save this as opencode.json, in your project or in ~/.config/opencode.", True
+    ),
+    "anthropic": ClientKind("messages", _anthropic, _PROGRAM),
+    "openai": ClientKind("chat", _openai, _PROGRAM),
+    "openai-agents": ClientKind("responses", _openai_agents, _PROGRAM),
+    "ai-sdk": ClientKind("responses", _openai, _PROGRAM),
+    "langchain": ClientKind("chat", _openai, _PROGRAM),
+    "litellm": ClientKind("chat", _openai, f"{_PROGRAM} There, put `openai/` before the model's name."),
+    "pydantic-ai": ClientKind("responses", _openai, f"{_PROGRAM} There, put `openai:` before the model's name."),
+}

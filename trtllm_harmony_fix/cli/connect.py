@@ -1,0 +1,91 @@
+"""`trtllm-harmony connect`"""
+
+import json
+from typing import TypeVar
+
+import click
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
+
+from ..base.files import BadInput
+from ..base.terminal import shown
+from ..check.client import Client, Unreachable, server_url
+from .client_settings import CLIENTS, Served
+
+M = TypeVar("M", bound=BaseModel)
+_SECONDS = 10.0
+_ROOM_FOR_AN_AGENT = 65_536  # tokens; its instructions and tools alone can take a third of that
+
+
+class _Context(BaseModel):
+    tokens: PositiveInt
+    set_by: str
+
+
+class _Hook(BaseModel):
+    name: str
+    state: str
+
+
+class _Status(BaseModel):
+    hooks: list[_Hook]
+    context: _Context | None = None
+
+
+class _Model(BaseModel):
+    id: str = Field(min_length=1)
+
+
+class _Models(BaseModel):
+    data: list[_Model] = Field(min_length=1)
+
+
+@click.command(epilog=f"\b\nCLIENT is one of:\n{', '.join(list(CLIENTS)[:6])},\n{', '.join(list(CLIENTS)[6:])}.")
+@click.argument("client", type=click.Choice(list(CLIENTS), case_sensitive=False), metavar="CLIENT")
+@click.argument("url", default="localhost:8000")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def connect(client: str, url: str, as_json: bool) -> None:
+    """Print the settings that point an agent or an SDK at a running server.
+
+    URL is localhost:8000 unless given; give the address by which the client will reach the server. The settings alone
+    go to standard output. No file is written.
+    """
+    kind, url = CLIENTS[client], server_url(url)
+    status = _get(url, "/harmony/status", _Status, "Only a server that trtllm-harmony-serve started has that page.")
+    if not (context := status.context):
+        raise BadInput(
+            f"{url} gives no context length. It must serve gpt-oss, with this release of trtllm-harmony-fix."
+        )
+    if _Hook(name=kind.hook, state="applied") not in status.hooks:
+        raise BadInput(
+            f"{client} needs the `{kind.hook}` hook, which is not in place. See {url}/harmony/status for why."
+        )
+    model = _get(url, "/v1/models", _Models, "It should list the model.").data[0].id
+    served = Served(url, shown(model), context.tokens)  # the server answers to any name
+    settings, warning = kind.settings(served), None
+    if kind.has_long_prompt and context.tokens < _ROOM_FOR_AN_AGENT:
+        warning = (
+            f"{client} needs a context of about {_ROOM_FOR_AN_AGENT} tokens or more, but the server's "
+            f"{shown(context.set_by)} allows {context.tokens}. Change that, and run this again."
+        )
+    if as_json:
+        facts = {"client": client, "url": url, "model": served.model, "context": context.model_dump()}
+        click.echo(json.dumps(facts | settings._asdict() | {"next": kind.advice, "warning": warning}))
+        return
+    click.echo(f"# {url} serves {served.model}, with a context of {context.tokens} tokens.\n# {kind.advice}", err=True)
+    click.echo(settings.text)
+    if warning:
+        click.secho(f"Warning: {warning}", fg="yellow", err=True)
+
+
+def _get(url: str, path: str, shape: type[M], advice: str) -> M:
+    try:
+        exchange = Client(url, timeout=_SECONDS).get(path)
+    except Unreachable as error:
+        raise BadInput(f"{error} Start trtllm-harmony-serve and wait until it is ready, or give its URL.") from error
+    if exchange.broken:
+        raise BadInput(f"{url}{path}: {exchange.broken}. If the server is still starting, wait until it is ready.")
+    try:
+        return shape.model_validate_json(exchange.text)
+    except ValidationError as error:
+        cause = f"HTTP {exchange.status}, {exchange.text[:80]!a}"
+        raise BadInput(f"{url}{path} did not answer as expected ({cause}). {advice}") from error
