@@ -1,15 +1,17 @@
-"""drive.py CLIENT URL stream|whole PROMPT RESULT...: runs a real client's tool loop, and prints its end."""
+"""drive.py RUNS: runs real clients' tool loops, given in JSON as [client, prompt, streamed], and prints each end.
+
+The server's address and the key come from the environment.
+"""
 
 import asyncio
+import inspect
 import json
 import sys
+from functools import partial
 
-client_name, url, way, prompt, *tool_results = sys.argv[1:]
-streamed, calls = way == "stream", []
-CONNECTION = {"base_url": url, "api_key": "none", "max_retries": 0}
+calls = []
 FUNCTION = {
     "name": "get_weather",
-    "strict": True,
     "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
 }
 
@@ -17,13 +19,13 @@ FUNCTION = {
 def get_weather(city: str) -> str:
     """Get the weather in a city."""
     calls.append(city)
-    return tool_results[len(calls) - 1]
+    return f"Forecast {len(calls)}"
 
 
-def openai_chat():
+def openai_chat(prompt, streamed):
     import openai
 
-    api, messages = openai.OpenAI(**CONNECTION).chat.completions, [{"role": "user", "content": prompt}]
+    api, messages = openai.OpenAI(max_retries=0).chat.completions, [{"role": "user", "content": prompt}]
     while True:
         request = {"model": "gpt-oss", "messages": messages, "tools": [{"type": "function", "function": FUNCTION}]}
         if streamed:
@@ -39,12 +41,12 @@ def openai_chat():
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
 
-def openai_responses():
+def openai_responses(prompt, streamed):
     import openai
     from openai.types.responses import ResponseStreamEvent
     from pydantic import TypeAdapter
 
-    api, items = openai.OpenAI(**CONNECTION).responses, [{"role": "user", "content": prompt}]
+    api, items = openai.OpenAI(max_retries=0).responses, [{"role": "user", "content": prompt}]
     while True:
         request = {"model": "gpt-oss", "input": items, "tools": [{"type": "function", **FUNCTION}]}
         if streamed:
@@ -60,13 +62,11 @@ def openai_responses():
             items.append({"type": "function_call_output", "call_id": call.call_id, "output": result})
 
 
-async def agents(model_class):
+async def agents(prompt, streamed, on_chat=False):
     import agents
-    import openai
 
-    agents.set_tracing_disabled(True)
-    model = getattr(agents, model_class)("gpt-oss", openai.AsyncOpenAI(**CONNECTION))
-    agent = agents.Agent(name="Forecaster", model=model, tools=[agents.function_tool(get_weather)])
+    agents.set_default_openai_api("chat_completions" if on_chat else "responses")
+    agent = agents.Agent(name="Forecaster", tools=[agents.function_tool(get_weather, strict_mode=False)])
     if not streamed:
         return (await agents.Runner.run(agent, prompt)).final_output
     run = agents.Runner.run_streamed(agent, prompt)
@@ -75,23 +75,88 @@ async def agents(model_class):
     return run.final_output
 
 
-def langchain(**options):
+def langchain(prompt, streamed, **options):
     from langchain_core.tools import tool
     from langchain_openai import ChatOpenAI
 
     weather, messages = tool(get_weather), [prompt]
-    model = ChatOpenAI(model="gpt-oss", streaming=streamed, **CONNECTION, **options).bind_tools([weather])
+    model = ChatOpenAI(model="gpt-oss", streaming=streamed, max_retries=0, **options).bind_tools([weather])
     while (message := model.invoke(messages)).tool_calls:
         messages += [message, *map(weather.invoke, message.tool_calls)]
     return message.text
 
 
+def anthropic_messages(prompt, streamed):
+    import anthropic
+
+    api, messages = anthropic.Anthropic(max_retries=0).messages, [{"role": "user", "content": prompt}]
+    tools = [{"name": FUNCTION["name"], "input_schema": FUNCTION["parameters"]}]
+    while True:
+        request = {"model": "gpt-oss", "max_tokens": 4000, "messages": messages, "tools": tools}
+        if streamed:
+            with api.stream(**request) as stream:
+                message = stream.get_final_message()
+        else:
+            message = api.create(**request)
+        if message.stop_reason != "tool_use":
+            return message.content[-1].text
+        uses = [block for block in message.content if block.type == "tool_use"]
+        results = [{"type": "tool_result", "tool_use_id": use.id, "content": get_weather(**use.input)} for use in uses]
+        messages += [{"role": "assistant", "content": message.content}, {"role": "user", "content": results}]
+
+
+def litellm_chat(prompt, streamed):
+    import litellm
+
+    litellm.suppress_debug_info = True
+    messages, tools = [{"role": "user", "content": prompt}], [{"type": "function", "function": FUNCTION}]
+    while True:
+        reply = litellm.completion("openai/gpt-oss", messages, tools=tools, stream=streamed, max_retries=0)
+        message = (litellm.stream_chunk_builder(list(reply)) if streamed else reply).choices[0].message
+        if not message.tool_calls:
+            return message.content
+        messages.append(message)
+        for call in message.tool_calls:
+            result = get_weather(**json.loads(call.function.arguments))
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+
+async def pydantic_ai_agent(prompt, streamed, provider):
+    from pydantic import BaseModel
+    from pydantic_ai import Agent, Tool
+
+    class Sky(BaseModel):
+        in_words: str
+
+    class Report(BaseModel):
+        skies: list[Sky]
+
+    agent = Agent(f"{provider}:gpt-oss", tools=[Tool(get_weather, strict=False)], output_type=Report, retries=0)
+    if not streamed:
+        return (await agent.run(prompt)).output.skies[0].in_words
+    async with agent.run_stream(prompt) as run:
+        return (await run.get_output()).skies[0].in_words
+
+
 CLIENTS = {
     "openai-chat": openai_chat,
     "openai-responses": openai_responses,
-    "agents-responses": lambda: asyncio.run(agents("OpenAIResponsesModel")),
-    "agents-chat": lambda: asyncio.run(agents("OpenAIChatCompletionsModel")),
+    "openai-agents-responses": agents,
+    "openai-agents-chat": partial(agents, on_chat=True),
     "langchain-chat": langchain,
-    "langchain-responses": lambda: langchain(use_responses_api=True),
+    "langchain-responses": partial(langchain, use_responses_api=True),
+    "anthropic-messages": anthropic_messages,
+    "litellm-chat": litellm_chat,
+    "pydantic-ai-chat": partial(pydantic_ai_agent, provider="openai-chat"),
+    "pydantic-ai-responses": partial(pydantic_ai_agent, provider="openai"),
 }
-print(json.dumps({"answer": CLIENTS[client_name](), "calls": calls}))
+
+
+async def main(runs):
+    for client, prompt, streamed in runs:
+        answer = CLIENTS[client](prompt, streamed)
+        print(json.dumps({"answer": await answer if inspect.isawaitable(answer) else answer, "calls": calls}))
+        calls.clear()
+
+
+asyncio.run(main(json.loads(sys.argv[1])))

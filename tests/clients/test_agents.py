@@ -1,0 +1,129 @@
+"""Coding agents, unmodified and set up by `connect`, work on files while the scripted model damages its calls."""
+
+import json
+import shlex
+
+import pytest
+
+from support.agents import (
+    ANSWER,
+    LONG_TEXT,
+    NEEDS_CLIENTS,
+    NPM,
+    assert_each_extends_the_last,
+    damaged_loop,
+    step_prompts,
+)
+
+pytestmark = [pytest.mark.slow, NEEDS_CLIENTS]
+# More tokens than the context holds, in so few characters that no agent's own estimate sees it coming.
+TOO_LONG = "1 " * 66_000
+
+
+def events(printed):
+    return [json.loads(line) for line in printed.splitlines()]
+
+
+@pytest.fixture
+def note(desk):
+    (desk.work / "note.txt").write_text("The sky is green.\n")
+    return desk.work / "note.txt"
+
+
+def assert_the_work_is_done(server, marker, note):
+    prompts = step_prompts(server, marker)
+    assert "The sky is green." in prompts[1]
+    assert (note.read_text(), note.with_name("long.txt").read_text()) == ("The sky is blue.\n", LONG_TEXT)
+    assert_each_extends_the_last(prompts)
+
+
+@pytest.fixture
+def claude(desk):
+    desk.connect("claude")
+    desk.env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    return [
+        NPM / ".bin" / "claude",
+        "--print",
+        "--permission-mode=acceptEdits",
+        "--output-format=stream-json",
+        "--verbose",
+    ]
+
+
+def test_claude_code(server, desk, claude, note):
+    marker = damaged_loop(
+        server,
+        ("Read", {"file_path": str(note)}),
+        ("Edit", {"file_path": str(note), "old_string": "green", "new_string": "blue"}),
+        ("Write", {"file_path": str(note.with_name("long.txt")), "content": LONG_TEXT}),
+    )
+    *_, result = printed = events(desk.run(*claude, "--include-partial-messages", input=marker))
+    assert (result["result"], result["modelUsage"]["model"]["contextWindow"]) == (ANSWER, 131_072)
+    assert json.dumps(printed).count("input_json_delta") > 20
+    assert_the_work_is_done(server, marker, note)
+
+
+def test_claude_code_sees_a_full_context(server, desk, claude):
+    result = events(desk.run(*claude, input=TOO_LONG, fails=True))[-1]
+    assert result["result"].startswith("Prompt is too long") and "(limit 131072)" in result["result"]
+
+
+@pytest.fixture
+def codex(desk):
+    desk.connect("codex", ".codex/config.toml")
+    quiet = [
+        "check_for_update_on_startup",
+        "analytics.enabled",
+        "feedback.enabled",
+        "features.apps",
+        "features.plugins",
+    ]
+    options = [*(f"{name}=false" for name in quiet), "otel.exporter=none", "otel.metrics_exporter=none"]
+    command = [NPM / ".bin" / "codex", "exec", "--json", "--skip-git-repo-check", "--sandbox=workspace-write"]
+    return command + [f"--config={option}" for option in options]
+
+
+def codex_loop(server, **more):
+    commands = ["cat note.txt", "sed -i s/green/blue/ note.txt", f"printf %s {shlex.quote(LONG_TEXT)} > long.txt"]
+    return damaged_loop(server, *(("exec_command", {"cmd": command}) for command in commands), **more)
+
+
+def test_codex(server, desk, codex, note):
+    # Nothing is sent while a short call is being written. Slowly, that is over 15 s, against a timeout of 13 s.
+    marker = codex_loop(server, accepted=[0], step_seconds=0.6)
+    impatient = ["stream_idle_timeout_ms=13000", "stream_max_retries=0"]
+    printed = events(desk.run(*codex, *(f"--config=model_providers.trtllm.{one}" for one in impatient), input=marker))
+    assert printed[-2]["item"]["text"] == ANSWER
+    assert_the_work_is_done(server, marker, note)
+    _, damaged, resumed, *_ = server.engine_requests(marker)
+    assert (damaged["steps"] + resumed["steps"] - 12) * 0.6 > 15  # the first 12 are reasoning
+
+
+def test_codex_sees_a_full_context(server, desk, codex):
+    last = events(desk.run(*codex, input=TOO_LONG, fails=True))[-1]
+    assert "ran out of room in the model's context window" in last["error"]["message"]
+
+
+@pytest.fixture
+def opencode(desk):
+    desk.connect("opencode", ".config/opencode/opencode.json")
+    switches = ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE"]
+    desk.env |= {f"OPENCODE_DISABLE_{name}": "1" for name in switches} | {"npm_config_offline": "true"}
+    return [NPM / ".bin" / "opencode", "run", "--format=json", "--thinking"]
+
+
+def test_opencode(server, desk, opencode, note):
+    marker = damaged_loop(
+        server,
+        ("read", {"filePath": str(note)}),
+        ("edit", {"filePath": str(note), "oldString": "green", "newString": "blue"}),
+        ("write", {"filePath": str(note.with_name("long.txt")), "content": LONG_TEXT}),
+    )
+    shown = [event["part"]["text"] for event in events(desk.run(*opencode, input=marker)) if "text" in event["part"]]
+    assert shown == [*(f"This is the plan for step {turn}." for turn in range(3)), ANSWER]
+    assert_the_work_is_done(server, marker, note)
+
+
+def test_opencode_sees_a_full_context(server, desk, opencode):
+    printed = events(desk.run(*opencode, input=TOO_LONG, fails=True))
+    assert {event["error"]["name"] for event in printed if "error" in event} == {"ContextOverflowError"}
