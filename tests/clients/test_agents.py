@@ -14,6 +14,7 @@ from support.agents import (
     damaged_loop,
     step_prompts,
 )
+from support.harmony import header
 
 pytestmark = [pytest.mark.slow, NEEDS_CLIENTS]
 # More tokens than the context holds, in so few characters that no agent's own estimate sees it coming.
@@ -66,6 +67,18 @@ def test_claude_code(server, desk, claude, note):
 def test_claude_code_sees_a_full_context(server, desk, claude):
     result = events(desk.run(*claude, input=TOO_LONG, fails=True))[-1]
     assert result["result"].startswith("Prompt is too long") and "(limit 131072)" in result["result"]
+
+
+def test_claude_code_compacts_when_the_server_says_so(server, desk, claude):
+    desk.exports += "unset CLAUDE_CODE_MAX_CONTEXT_TOKENS\nexport ANTHROPIC_MODEL='any[1m]'\n"  # or it would be in time
+    turns = []
+    for number in range(10):
+        (path := desk.work / f"{number}.txt").write_text(("1 " * 200 + "\n") * 35)
+        call = f"{header('Read')}{json.dumps({'file_path': str(path)})}<|call|>"
+        turns.append({"first": call, "answer": "<summary>I read files.</summary>"})  # it is asked again, to summarise
+    printed = events(desk.run(*claude, input=server.script(turns=turns)))
+    (compaction,) = [event["compact_metadata"] for event in printed if "compact_metadata" in event]
+    assert (compaction["trigger"], printed[-1]["result"]) == ("auto", "Done.")
 
 
 @pytest.fixture

@@ -177,12 +177,16 @@ def test_stop_sequences_apply_to_the_answer_alone(main_server, stream):
 
 
 @pytest.mark.parametrize("first", [SOUND_CALL, NAMELESS_CALL], ids=["sound", "resumed"])
-def test_a_turn_cut_at_any_token_holds_no_call(main_server, stream, first):
-    for limit in range(len(model.encode(SOUND_CALL)) - 2):
+def test_a_turn_cut_at_any_token_holds_no_part_of_a_call(main_server, stream, first):
+    for limit in range(len(model.encode(SOUND_CALL)) + 1):
         marker = main_server.script(first=first, **WANTS_ROME)
         message = ask(main_server, marker, tools=OFFERED, max_tokens=limit, stream=stream)
+        assert message["usage"]["output_tokens"] <= max(limit, 1)
+        if message["stop_reason"] == "tool_use":
+            break
         assert (message["stop_reason"], message["stop_sequence"]) == ("max_tokens", None), limit
         assert {block["type"] for block in message["content"]} <= {"thinking"}
+    assert outline(message) == ROME_TURN and limit > len(model.encode(THOUGHT + ROME))
 
 
 def test_a_long_call_that_is_cut_never_becomes_whole_json(main_server, stream):
