@@ -11,7 +11,7 @@ from trtllm_harmony_fix.cli.main import main
 from trtllm_harmony_fix.harmony.faults import Fault
 from trtllm_harmony_fix.launch.settings import OPTIONS, Settings
 
-COMMANDS = "demo decode replay doctor recipe report check compare kernel-check"
+COMMANDS = "demo decode replay doctor recipe report check compare kernel-check connect"
 FLAGS = "unfixed skip engine resumes reasoning-effort capture recipe dry-run hold-arguments keep-loops per-request"
 SERVER_HOOKS = """chat responses request-fields history other-models prometheus stream-adapter output-adapter self-test
     worker-entry messages"""
