@@ -9,6 +9,8 @@ import pytest
 from support import hosts
 from support.harmony import RECOVERABLE_CALL, TOOLS
 
+pytestmark = pytest.mark.slow
+
 ROOT = hosts.TESTS.parent
 
 

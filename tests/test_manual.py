@@ -42,14 +42,14 @@ def server():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_each_command_that_needs_no_gpu_works(page, server, tmp_path):
     (tmp_path / "trtllm_harmony_fix").symlink_to(ROOT / "trtllm_harmony_fix")
     (tmp_path / "captures").mkdir()
     shutil.copy(hosts.TESTS / "stored" / "capture-v1.json", tmp_path / "captures" / "capture-20260101T000000Z-0.json")
-    for name in ("plain.json", "eagle3.json"):
-        shutil.copy(hosts.TESTS / "stored" / "check-v1.json", tmp_path / name)
     script = ["set -o pipefail"]
+    if "plain.json" in page.read_text(encoding="utf-8"):
+        script += [f"trtllm-harmony check {server.url} --out plain.json && cp plain.json eagle3.json"]
     for number, command in enumerate(commands(page)):
         wanted = next((status for start, status in EXIT_STATUS.items() if command.startswith(start)), 0)
         script += [against(server.url, command), f"[ $? = {wanted} ] || exit {100 + number}"]

@@ -199,6 +199,7 @@ def test_stock_fails_for_the_right_reasons_and_ours_passes(host, tmp_path):
     assert [one["token"] for one in json.loads(compared.stdout)["divergences"]] == [None] * 5
 
 
+@pytest.mark.slow
 def test_damage_behind_clean_replies_is_shown(tmp_path):
     with hosts.serve("B") as ours:
         requests = [
@@ -238,6 +239,7 @@ def on_each_route(text, **more):
     return [MAY_CALL | user | more, CODEX | {"input": text} | more, CLAUDE | user | {"max_tokens": 4096} | more]
 
 
+@pytest.mark.slow
 def test_a_long_call_is_read_whole_from_its_pieces(switchable, tmp_path):
     arguments = {"city": 'Rome, "東京" 🦩 {}\n' * 40}
     marker = switchable.script(call={"name": "get_weather", "arguments": arguments})
@@ -294,6 +296,7 @@ def test_a_fault_with_speculation_off_alone_fails_the_check(tmp_path):
     ],
     ids=["no-flag", "stock", "no-speculation"],
 )
+@pytest.mark.slow
 def test_a_server_that_cannot_turn_it_off_is_named_before_any_request(start, says):
     with start() as server:
         results = [harmony("check", server.url, "--speculation", way) for way in ("off", "both")]
@@ -309,6 +312,7 @@ def test_the_key_comes_from_the_usual_variable(tmp_path, monkeypatch):
     assert "HTTP 500" in saved and "sesame" not in saved
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_slow_or_nonsense(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -377,6 +381,7 @@ def test_compare_explains_a_bad_file(tmp_path, change, says):
 @pytest.mark.parametrize(
     ("more", "runs"), [([], 3), pytest.param(["--harmony-per-request"], 5, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_the_script_makes_the_three_runs(tmp_path, more, runs):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         env = kernels.host_with_kernel(tmp_path, kernels.mha(), PORT=str(probe.getsockname()[1]), REPEAT="1")

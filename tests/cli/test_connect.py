@@ -52,6 +52,7 @@ def printed(client, name):
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_every_client_gets_the_servers_own_address_model_and_limit(host, tmp_path, monkeypatch):
     with hosts.serve(host, "--max_num_tokens", "9000") as server:
         monkeypatch.chdir(tmp_path), monkeypatch.setenv("HOME", str(tmp_path))

@@ -64,6 +64,7 @@ def test_model_text_cannot_drive_the_terminal(tmp_path):
     assert "\\x1b[2J" in decode(tmp_path, "turn.txt", f"{FINAL}\x1b[2J<|return|>").output
 
 
+@pytest.mark.slow
 def test_a_stored_capture_opens_with_no_vocabulary(tmp_path):
     command = [Path(hosts.OURS[0]).with_name("trtllm-harmony"), "decode", "--json"]
     env = {"TIKTOKEN_ENCODINGS_BASE": str(tmp_path)}

@@ -24,6 +24,7 @@ def asking(text="Anything.", **more):
     return {"model": "m", "max_tokens": 500, "messages": [{"role": "user", "content": text}], "tools": tools} | more
 
 
+@pytest.mark.slow
 def test_replay_plays_each_capture_streamed_and_whole(tmp_path):
     (tmp_path / "requests.json").write_text(json.dumps([asking(model=path.stem) for path in CAPTURES]))
     with subprocess.Popen([COMMAND, "replay", *CAPTURES, "--port", "0"], stdout=subprocess.PIPE, text=True) as process:
@@ -39,6 +40,7 @@ def test_replay_plays_each_capture_streamed_and_whole(tmp_path):
 
 
 @pytest.mark.parametrize("host", ["D", pytest.param("real", marks=[hosts.NEEDS_SOURCE, pytest.mark.slow])])
+@pytest.mark.slow
 def test_without_its_hook_the_guard_refuses_tools_in_anthropics_shape(host):
     with hosts.serve(host, "--harmony-skip", "messages") as server:
         for stream in (False, True):
@@ -48,6 +50,7 @@ def test_without_its_hook_the_guard_refuses_tools_in_anthropics_shape(host):
         assert hosts.status(server)["counters"]["guard_rejections"] == 2
 
 
+@pytest.mark.slow
 def test_with_its_hook_the_guard_leaves_it_alone_even_if_chat_is_unfixed():
     with hosts.serve("B", "--harmony-skip", "chat,responses") as server:
         reply = server.http.post("/v1/messages", json=asking(server.script(first=RECOVERABLE_CALL))).json()

@@ -54,6 +54,7 @@ def test_a_port_in_use_is_a_clear_error():
     assert result.exit_code == 2 and "Cannot listen" in result.stderr
 
 
+@pytest.mark.slow
 def test_demo_needs_no_vocabulary_and_says_what_it_is(tmp_path):
     done = hosts.run(None, [COMMAND, "demo"], {"TIKTOKEN_ENCODINGS_BASE": str(tmp_path), "http_proxy": "none"})
     assert (done.returncode, done.stderr) == (0, "") and "constructed replay, not a model" in done.stdout

@@ -1,5 +1,7 @@
 """Code that calls upstream's adapter itself. Each test runs in a process that imports the host."""
 
+import pytest
+
 from support import hosts
 
 SET_UP = """
@@ -52,6 +54,7 @@ assert calls(streamed(SOUND_CALL, None, 6)) == [{"name": "get_weather", "argumen
     )
 
 
+@pytest.mark.slow
 def test_hooks_can_be_applied_twice_and_undone(host):
     hosts.python(
         host,

@@ -5,6 +5,8 @@ import pytest
 from support import hosts
 from support.harmony import NAMELESS_CALL, RECOVERABLE_CALL, ROME, SOUND_CALL, TOOLS, WANTS_ROME
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 def test_upstreams_request_metrics_are_fed(host, stream):

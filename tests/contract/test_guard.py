@@ -58,6 +58,7 @@ from trtllm_harmony_fix.cli.serve import main; main()
     ],
     ids=["seen-before-loading", "seen-after"],
 )
+@pytest.mark.slow
 def test_a_release_that_the_hooks_do_not_fit_is_left_to_the_guard(program, detail):
     with hosts.serve("B", command=[sys.executable, "-c", program]) as server:
         status = hosts.status(server)
@@ -69,6 +70,7 @@ def test_a_release_that_the_hooks_do_not_fit_is_left_to_the_guard(program, detai
 
 
 @pytest.mark.parametrize("host", ["C", "D"])
+@pytest.mark.slow
 def test_any_route_that_we_do_not_answer_is_refused_by_itself(host):
     with hosts.serve(host, "--harmony-skip", "messages") as server:
         for path in ("/v1/messages", "/v1/completions", "/v2/anything"):
@@ -77,6 +79,7 @@ def test_any_route_that_we_do_not_answer_is_refused_by_itself(host):
         assert server.chat(server.script(first=RECOVERABLE_CALL), tools=TOOLS).calls
 
 
+@pytest.mark.slow
 def test_warn_serves_and_says_so():
     with hosts.serve("B", "--harmony-skip=all", env={"TRTLLM_HARMONY_UNFIXED": "warn"}) as server:
         assert server.chat(server.script(first=SOUND_CALL), tools=TOOLS).calls
@@ -84,6 +87,7 @@ def test_warn_serves_and_says_so():
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_exit_stops_before_the_weights_load(host):
     flags = ("--harmony-skip", "chat", "--harmony-unfixed", "exit")
     with pytest.raises(RuntimeError, match="exit status 1") as raised, hosts.serve(host, *flags):
@@ -91,17 +95,20 @@ def test_exit_stops_before_the_weights_load(host):
     assert "Not starting" in str(raised.value) and "Loading weights" not in str(raised.value)
 
 
+@pytest.mark.slow
 def test_without_speculation_nothing_is_refused():
     with hosts.serve("B", "--harmony-skip", "all", "--harmony-unfixed", "exit", speculation=False) as server:
         assert server.chat(server.script(first=SOUND_CALL), tools=TOOLS).calls
 
 
+@pytest.mark.slow
 def test_other_models_are_not_guarded(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "qwen3"}))
     with hosts.serve("B", "--harmony-skip", "all", "--harmony-unfixed", "exit", model=tmp_path) as server:
         assert server.chat(server.script(first="Plain text."), tools=TOOLS).content == "Plain text."
 
 
+@pytest.mark.slow
 def test_launcher_exits_if_even_the_guard_does_not_fit(tmp_path):
     (tmp_path / "tensorrt_llm").mkdir()
     (tmp_path / "tensorrt_llm" / "__init__.py").touch()

@@ -16,6 +16,7 @@ FROM_PYTHON = "import trtllm_harmony_fix as fix; fix.apply(); from tensorrt_llm.
     [([*hosts.OURS, "serve"], {}), (hosts.STOCK, {"TRTLLM_HARMONY": "1"}), ([sys.executable, "-c", FROM_PYTHON], {})],
     ids=["launcher", "variable", "apply"],
 )
+@pytest.mark.slow
 def test_each_way_in_gives_the_same_protection(host, command, env):
     with hosts.serve(host, command=command, env=env) as server:
         assert server.chat(server.script(first=RECOVERABLE_CALL), tools=TOOLS).calls == [["get_weather", ROME]]
@@ -25,6 +26,7 @@ def test_each_way_in_gives_the_same_protection(host, command, env):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_signals_end_it_as_they_end_stock(number):
     statuses = []
     for command in (hosts.STOCK, hosts.OURS):
@@ -34,6 +36,7 @@ def test_signals_end_it_as_they_end_stock(number):
     assert statuses[0] == statuses[1]
 
 
+@pytest.mark.slow
 def test_subcommands_and_their_exit_status_pass_through():
     done = hosts.run("B", [*hosts.OURS, "disaggregated", "--harmony-resumes", "1", "-c", "a b.yml"])
     assert (done.returncode, done.stdout) == (7, "routing with a b.yml\n")

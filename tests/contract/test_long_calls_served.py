@@ -55,6 +55,7 @@ def test_a_strict_tools_call_is_sent_whole(server):
     assert len(pieces(server.chat(server.script(first=SOUND), tools=[tool(strict=True)], stream=True))) == 1
 
 
+@pytest.mark.slow
 def test_the_flags_for_holding_calls_and_keeping_loops():
     with hosts.serve("B", "--harmony-hold-arguments", "all", "--harmony-keep-loops") as server:
         assert len(pieces(server.chat(server.script(first=SOUND), tools=TOOLS, stream=True))) == 1

@@ -400,6 +400,7 @@ def test_disconnect_aborts_the_engine_request(main_server):
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_for_another_model_the_route_stays_as_upstream_has_it(host, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"]}))
     with hosts.serve(host, model=tmp_path) as server:

@@ -10,6 +10,7 @@ LOST = '<tool_call>\n{"name": "get_weather", "arguments": {}}\n</tool_call>'
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_a_call_left_as_text_is_counted_and_passed_on_unchanged(host, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"]}))
     with hosts.serve(host, model=tmp_path) as server:

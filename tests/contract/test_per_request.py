@@ -8,6 +8,8 @@ import pytest
 from support import hosts
 from support.harmony import NAMELESS_CALL, SOUND_CALL, TOOLS, WANTS_ROME
 
+pytestmark = pytest.mark.slow
+
 FLAG, OFF = "--harmony-per-request", {"speculation": False}
 CHAT, RESPONSES, MESSAGES, COMPLETIONS = ROUTES = [
     "/v1/chat/completions",

@@ -116,6 +116,7 @@ def test_a_prompt_that_does_not_fit_never_reaches_the_engine(server, route, text
 
 
 @pytest.mark.parametrize("host", ["D", hosts.REAL])
+@pytest.mark.slow
 def test_the_limits_with_chunked_prefill(host):
     yaml = "enable_chunked_prefill: true\nmax_seq_len: 3000\nkv_cache_config: {max_tokens: 2000}\n"
     with hosts.serve(host, yaml=yaml) as server:
@@ -152,6 +153,7 @@ def test_logprobs_never_reach_the_engine(server):
 
 
 @pytest.mark.parametrize("host", ["B"])
+@pytest.mark.slow
 def test_the_switches_that_hooks_have_become(host):
     env = {"TRTLLM_RESPONSES_API_DISABLE_STORE": "1"}
     with hosts.serve(host, "--harmony-skip", "request-fields,history", env=env, speculation=False) as server:
@@ -197,6 +199,7 @@ def test_items_can_be_referred_to_until_their_response_is_deleted(server, stream
 
 
 @pytest.mark.parametrize("host", ["C", "D"])
+@pytest.mark.slow
 def test_what_later_releases_add_is_kept(host):
     yaml = "internal_request_auth_key: key\ncache_transceiver_config: {backend: DEFAULT}\n"
     with hosts.serve(host, yaml=yaml) as server:
@@ -216,6 +219,7 @@ def test_what_later_releases_add_is_kept(host):
         assert hosts.status(server)["guard"]["passed_to_upstream"] == 1
 
 
+@pytest.mark.slow
 def test_the_users_own_middleware_runs_first(tmp_path):
     (tmp_path / "door.py").write_text(
         "from fastapi import Response\n"

@@ -170,6 +170,7 @@ def test_limits_on_the_body(server, body, code):
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_flags_for_resumes_and_effort(host):
     with hosts.serve(host, "--harmony-resumes", "0", "--harmony-reasoning-effort", "high") as server:
         assert "missing_recipient" in server.chat(server.script(first=NAMELESS_CALL, **WANTS_ROME), tools=TOOLS).error

@@ -12,6 +12,8 @@ from cpu_rig.server import Server
 from support import hosts
 from support.harmony import SOUND_CALL, TOOLS
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 9000
 SETTINGS = f"""max_seq_len: {LIMIT}
 enable_chunked_prefill: true

@@ -34,6 +34,7 @@ def test_self_test_runs_at_start_up(server):
         ({"first": THINK + " ".join(map(str, range(5000))), **WANTS_ROME}, "clean", "sound framing"),
     ],
 )
+@pytest.mark.slow
 def test_self_test_gives_a_verdict_at_any_effort_and_only_warns(script, result, says):
     program = PLAYING.format(script=script, limit=0.05 if "step_seconds" in script else 60)
     with hosts.serve("B", "--harmony-reasoning-effort", "high", command=[sys.executable, "-c", program]) as server:
@@ -45,6 +46,7 @@ def test_self_test_gives_a_verdict_at_any_effort_and_only_warns(script, result, 
 @pytest.mark.parametrize(
     "options", [{"yaml": "cache_transceiver_config: {backend: UCX}\n"}, {"env": {"TRTLLM_HARMONY_SKIP": "self-test"}}]
 )
+@pytest.mark.slow
 def test_self_test_is_left_out(options):
     with hosts.serve("B", **options) as server:
         assert hosts.status(server)["self_test"]["result"] == "skipped"
@@ -64,6 +66,7 @@ def test_audit_finds_the_real_sampler_sound(server):
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_no_speculation_drops_the_setting(host):
     with hosts.serve(host, "--harmony-engine", "no-speculation") as server:
         server.chat(marker := server.script(first=SOUND_CALL), tools=TOOLS)

@@ -101,6 +101,7 @@ def test_a_shared_mapping_is_never_written(tmp_path):
 
 @needs(paths=[nvrtc.CUDA / "include" / "nvrtc.h"])
 @pytest.mark.parametrize(("multi_token", "changes"), [(True, True), (False, False)])
+@pytest.mark.slow
 def test_nvrtc_compiles_another_multi_token_kernel_and_the_same_single_token_one(load, multi_token, changes):
     library, patcher = load(kernels.mha()), Patcher()
 

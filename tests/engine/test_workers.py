@@ -13,7 +13,7 @@ from support import hosts, kernels
 from support.harmony import NAMELESS_CALL, SOUND_CALL, TOOLS, WANTS_ROME
 from support.needs import needs
 
-pytestmark = needs(programs=["gcc"])
+pytestmark = [pytest.mark.slow, needs(programs=["gcc"])]
 real_mpi = needs(modules=["mpi4py"], programs=["mpirun"])
 
 

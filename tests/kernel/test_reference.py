@@ -49,6 +49,7 @@ def test_the_cases_have_every_length_of_step_and_their_own_names():
     assert {case.tokens for case in CASES} == set(range(2, 9)) and len(set(map(str, CASES))) == len(CASES)
 
 
+@pytest.mark.slow
 def test_the_commands_start_without_numpy():
     code = (
         "import sys; sys.modules['numpy'] = sys.modules['cuda'] = None; from trtllm_harmony_fix.cli import main, serve"

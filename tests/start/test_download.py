@@ -49,6 +49,7 @@ def model_finding(model=MODEL):
     return next(str(found) for found in check_start(make_plan([model, "--port", "0"], {})) if found.check == "model")
 
 
+@pytest.mark.slow
 def test_only_what_is_loaded_is_fetched_and_only_once(hub):
     assert "It takes about 13 GiB" in model_finding()
     first = download(hub, "download._PROGRESS_EVERY = 0.001")
@@ -65,6 +66,7 @@ def test_a_disk_that_is_too_small_stops_it_before_the_first_byte(hub):
     assert done.returncode == 1 and f"{MODEL} needs 0.2 MiB more on" in done.stderr and hub.sent == []
 
 
+@pytest.mark.slow
 def test_a_download_that_broke_off_is_never_taken_for_whole_and_goes_on(hub):
     hub.refused = {SHARDS[1]}
     assert f"{MODEL} broke off: 403" in download(hub).stderr and "only partly downloaded" in model_finding()

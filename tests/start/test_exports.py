@@ -107,6 +107,7 @@ def test_dockerfile():
     assert instructions == ["ARG", "FROM", "COPY", "RUN", "ENV"]
 
 
+@pytest.mark.slow
 def test_the_images_steps_move_nothing_and_fail_where_the_hooks_do_not_fit(tmp_path):
     def install(era):
         env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "PYTHONPATH": str(tmp_path / era)}

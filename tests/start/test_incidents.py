@@ -95,6 +95,7 @@ def test_redaction(words, expected):
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_counters_appear_on_upstreams_prometheus_route(host):
     with hosts.serve(host, yaml="return_perf_metrics: true\n") as server:
         server.chat("Hi")
@@ -113,6 +114,7 @@ def test_a_report_keeps_our_own_names_counts_and_words(tmp_path, monkeypatch):
     assert "Write `key: value` lines" in result.stdout and "hunter2222" not in result.stdout
 
 
+@pytest.mark.slow
 def test_a_burst_of_captures_is_all_written_before_sigterm_ends_the_server(tmp_path):
     slow_disk = (
         "import os, time; os.fsync = lambda _: time.sleep(0.01); from trtllm_harmony_fix.cli.serve import main; main()"

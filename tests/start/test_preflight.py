@@ -89,6 +89,7 @@ def test_warnings_go_when_their_cause_does(tmp_path):
 
 
 @pytest.mark.parametrize(("command", "env"), [(hosts.OURS, {}), (hosts.STOCK, {"TRTLLM_HARMONY": "1"})])
+@pytest.mark.slow
 def test_a_port_in_use_stops_the_start_before_anything_loads(command, env):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = hosts.run("B", [*command, MODEL, "--host", "127.0.0.1", "--port", taken.getsockname()[1]], env)
@@ -96,6 +97,7 @@ def test_a_port_in_use_stops_the_start_before_anything_loads(command, env):
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_dry_run_and_doctor_agree_and_start_nothing(host, tmp_path):
     (tmp_path / "o.yml").write_text(EAGLE + "env_overrides: {HF_TOKEN: hunter2222}\n")
     arguments = [MODEL, "--port", "0", "--config", tmp_path / "o.yml"]
@@ -117,6 +119,7 @@ def test_dry_run_and_doctor_agree_and_start_nothing(host, tmp_path):
         (None, [], "do what the tensorrt-llm error says"),
     ],
 )
+@pytest.mark.slow
 def test_doctor_ends_with_the_next_step(host, arguments, step):
     said = hosts.run(host, [Path(hosts.OURS[0]).with_name("trtllm-harmony"), "doctor", *arguments]).stdout
     assert said.splitlines()[-1].startswith("Next: ") and step in said.splitlines()[-1]
@@ -161,6 +164,7 @@ def tokenizer_json():
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_the_vocabulary_is_rebuilt_from_the_checkpoint_for_upstream_too(host, tmp_path, cached, tokenizer_json):
     (checkpoint := cached("openai/gpt-oss-20b")).joinpath("tokenizer.json").write_text(tokenizer_json)
     with hosts.serve(host, model=checkpoint, env={vocabulary.VARIABLE: ""}) as server:

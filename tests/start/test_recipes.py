@@ -23,6 +23,7 @@ def with_yaml(tmp_path, text, *arguments):
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 @pytest.mark.parametrize("name", [name for name in bundled_names() if load_recipe(name).nodes == 1])
+@pytest.mark.slow
 def test_each_single_machine_recipe_starts_and_serves(host, name, cached):
     cached(DRAFT)
     with hosts.serve(host, "--harmony-recipe", name, speculation=False) as server:
@@ -41,6 +42,7 @@ def test_stock_takes_a_recipes_options_as_they_are(host, name):
         assert server.chat("Hi").content == "Done."
 
 
+@pytest.mark.slow
 def test_the_variable_works_with_the_stock_command_too():
     env = {"TRTLLM_HARMONY": "1", "TRTLLM_HARMONY_RECIPE": AGENTS}
     with hosts.serve("B", command=hosts.STOCK, env=env, speculation=False) as server:
@@ -169,6 +171,7 @@ def test_only_a_whole_draft_on_one_machine_is_pinned_to_its_folder(cached):
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.slow
 def test_the_merged_options_are_never_a_file_that_could_be_left_behind(host, tmp_path):
     (folder := tmp_path / "tmp").mkdir()
     with hosts.serve(host, "--harmony-recipe", "gpt-oss-20b", speculation=False, env={"TMPDIR": str(folder)}) as server:
