@@ -1,4 +1,4 @@
-"""Many streams at once, a third of them damaged and a tenth disconnected. Exits 1 if anything is wrong."""
+"""Many streams at once, a third damaged, a seventh with a long call, a tenth disconnected. Exits 1 on any fault."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support import hosts
 from support.harmony import NEXT, THINK, TOOLS, header
 from trtllm_harmony_fix.check.client import Client
+from trtllm_harmony_fix.check.messages_replies import read_messages
 from trtllm_harmony_fix.check.replies import read_chat
 from trtllm_harmony_fix.check.responses_replies import read_responses
 
@@ -23,22 +24,26 @@ def one_turn(server, number):
     """Returns what was wrong, if anything."""
     chance = random.Random(number)
     reasoning, arguments = f"Turn {number} needs the weather.", f'{{"city":"City {number}"}}'
+    damage = DAMAGE
+    if number % 7 == 0:
+        arguments = arguments[:-1] + "".join(f',"day_{day}":true' for day in range(25)) + "}"
+        damage = [*DAMAGE, ('20":true', '20":]'), ('20":true', '20":' + "!" * 99)]
     output = f"{THINK}{reasoning}{NEXT}{header()}{arguments}<|call|>"
-    output = output.replace(*chance.choice(DAMAGE)) if number % 3 == 0 else output
+    output = output.replace(*chance.choice(damage)) if number % 3 == 0 else output
     leaves = number % 10 == 0
     if leaves:
         output = THINK + " ".join(map(str, range(2000)))
     call = {"name": "get_weather", "arguments": json.loads(arguments)}
     marker = server.script(first=output, reasoning=reasoning, call=call, step_seconds=0.2 if leaves else 0.002)
-    if chance.random() < 0.75:
-        path, read, body = (
-            "/v1/chat/completions",
-            read_chat,
-            {"messages": [{"role": "user", "content": marker}], "tools": TOOLS},
-        )
-    else:
-        tools = [{"type": "function", **tool["function"]} for tool in TOOLS]
-        path, read, body = "/v1/responses", read_responses, {"input": marker, "tools": tools, "store": False}
+    said, functions = [{"role": "user", "content": marker}], [tool["function"] for tool in TOOLS]
+    as_anthropics = [{"name": function["name"], "input_schema": function["parameters"]} for function in functions]
+    path, read, body = chance.choice(
+        [
+            *[("/v1/chat/completions", read_chat, {"messages": said, "tools": TOOLS})] * 2,
+            ("/v1/responses", read_responses, {"input": marker, "tools": functions, "store": False}),
+            ("/v1/messages", read_messages, {"messages": said, "tools": as_anthropics, "max_tokens": 9000}),
+        ]
+    )
     body |= {"model": "m", "stream": True}
     if leaves:
         with server.http.stream("POST", path, json=body) as response:
