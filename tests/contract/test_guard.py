@@ -25,7 +25,8 @@ def test_without_hooks_only_requests_with_tools_are_refused(host):
         assert is_refused(server, "/v1/responses", RESPONSES | {"tools": RESPONSES_TOOLS})
         assert is_refused(server, "/v1/messages/batches", {"requests": [{"params": {"tools": TOOLS}}]})
         assert server.chat('Say "tools"').content == "Done."
-        assert server.http.post("/v1/responses", json=RESPONSES | {"tools": []}).status_code == 200
+        # Upstream's default of 0 there asks the engine for log probabilities.
+        assert server.http.post("/v1/responses", json=RESPONSES | {"tools": [], "top_logprobs": None}).status_code == 200
         assert server.http.post("/v1/chat/completions", content=b"{broken").status_code == 400
         status = hosts.status(server)
         assert {hook["state"] for hook in status["hooks"]} == {"skipped"}
