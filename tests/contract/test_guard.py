@@ -25,8 +25,11 @@ def test_without_hooks_only_requests_with_tools_are_refused(host):
         assert is_refused(server, "/v1/responses", RESPONSES | {"tools": RESPONSES_TOOLS})
         assert is_refused(server, "/v1/messages/batches", {"requests": [{"params": {"tools": TOOLS}}]})
         assert server.chat('Say "tools"').content == "Done."
-        # Upstream's default of 0 there asks the engine for log probabilities.
-        assert server.http.post("/v1/responses", json=RESPONSES | {"tools": [], "top_logprobs": None}).status_code == 200
+        passed_on = server.http.post("/v1/responses", json=RESPONSES | {"tools": []})
+        if host == "real":  # upstream's own handler always asks for log probabilities, which Eagle3's sampler refuses
+            assert passed_on.status_code == 400 and "return_log_probs" in passed_on.text
+        else:
+            assert passed_on.status_code == 200
         assert server.http.post("/v1/chat/completions", content=b"{broken").status_code == 400
         status = hosts.status(server)
         assert {hook["state"] for hook in status["hooks"]} == {"skipped"}
