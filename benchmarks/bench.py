@@ -145,7 +145,7 @@ def microseconds_a_token(works, kind, count, step_size, loop=asyncio.new_event_l
     kind, options = UNDER_OPTIONS.get(kind, (kind, OPTIONS))
     tokens = turn_of(kind, count) if kind not in WORDS else whole_characters(turn_of(kind, count))
     steps, best = [tokens[i : i + step_size] for i in range(0, len(tokens), step_size)], [float("inf")] * len(works)
-    for _ in range(max(2, 50_000 // count)):
+    for _ in range(max(5, 50_000 // count)):
         for index, work in enumerate(works):
             started = time.perf_counter()
             loop.run_until_complete(work(steps, options)) if asyncio.iscoroutinefunction(work) else work(steps, options)

@@ -1,5 +1,6 @@
 """The incremental Harmony parser: token ids in, events out. docs/decoding.md states the rules that it follows."""
 
+import functools
 import sys
 from codecs import utf_8_decode
 from collections.abc import Sequence
@@ -21,6 +22,15 @@ _REASONING, _CALL = Kind.REASONING, Kind.CALL  # looking a member up on its enum
 _CALL_LIKE = ("{", "=", "functions")  # arguments, or the rest of a header that <|message|> broke into
 _UNDECODABLE = dict.fromkeys(range(0xDC80, 0xDD00), "\ufffd")
 _NOTHING_YET = Progress()
+
+
+def _characters(begun: bytes, more: bytes) -> tuple[str, bytes]:
+    """The whole characters in these bytes, and the start of the next."""
+    text, used = utf_8_decode(raw := begun + more)
+    return text, raw[used:]
+
+
+_remembered_characters = functools.lru_cache(4096)(_characters)  # an emoji takes the same few tokens each time
 
 
 class Parser:
@@ -92,11 +102,12 @@ class Parser:
         rest = self._part_of_character
         if count > 1 or rest or (text := self._plain.get(tokens[0])) is None:
             try:
-                rest += b"".join(itemgetter(*tokens)(self._bytes)) if count > 1 else self._bytes[tokens[0]]
-                text, used = utf_8_decode(rest)
+                if count == 1:
+                    text, rest = _remembered_characters(rest, self._bytes[tokens[0]])
+                else:
+                    text, rest = _characters(rest, b"".join(itemgetter(*tokens)(self._bytes)))
             except (KeyError, UnicodeDecodeError):  # one is special, `!`, not yet seen, or makes no character
                 return None
-            rest = rest[used:]
         kind = self.streaming_as
         if kind is _REASONING:
             self.reasoning_tokens += count
