@@ -261,3 +261,9 @@ def test_the_default_script_fills_the_first_tools_required_arguments(signature, 
     tools = f"namespace functions {{\n// type no = () => any\ntype first = {signature} => any;\ntype b = () => any;\n}}"
     script, _, _ = model.plan(f"{tools}<|end|><|start|>user<|message|>Hi<|end|><|start|>assistant")
     assert script["call"] == {"name": "first", "arguments": arguments}
+
+
+def test_the_default_script_reads_a_list_of_types_and_a_boolean_schema():
+    schema = '{"properties":{"city":{"type":["null","string"]},"days":{"type":"integer"},"more":true}}'
+    script, _, _ = model.plan(f"# Response Formats\n\n## trip\n\n{schema}<|end|>{model.START}")
+    assert script["answer"] == '{"city": "Rome", "days": 1, "more": []}'

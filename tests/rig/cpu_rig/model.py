@@ -68,13 +68,20 @@ def _default_script(prompt: str) -> dict:
     """With no script named: call the first tool, giving each required argument a plain value, or else answer."""
     tool = _first_tool(prompt)
     if shown := re.search(r"# Response Formats\n.*?^(\{.*?\})(?:$|<\|end\|>)", prompt, re.S | re.M):
-        answer = {
-            key: _VALUES.get(value.get("type"), []) for key, value in json.loads(shown[1]).get("properties", {}).items()
-        }
+        fields = json.loads(shown[1]).get("properties")
+        answer = {key: _value_for(schema) for key, schema in fields.items()} if isinstance(fields, dict) else {}
         return {"name": None, "reasoning": "Answer in that format.", "answer": json.dumps(answer)}
     if not tool or "<|start|>functions." in prompt:
         return {"name": None, "reasoning": "Answer directly.", "answer": "Done."}
     return {"name": None, "reasoning": "Use the tool.", "call": tool}
+
+
+def _value_for(schema: object) -> object:
+    """A schema may be a boolean, and its type a list."""
+    types = schema.get("type") if isinstance(schema, dict) else None
+    return next(
+        (value for name, value in _VALUES.items() if name in (types if isinstance(types, list) else [types])), []
+    )
 
 
 def _first_tool(prompt: str) -> dict | None:
