@@ -1,5 +1,6 @@
 """A spoilt capture is refused with a reason, or read and played to an end."""
 
+import copy
 import json
 
 from hypothesis import given
@@ -30,7 +31,7 @@ def spoilt(draw):
                 holder = holder[key]
                 continue
             if draw(st.integers(0, 3)):
-                holder[key] = draw(hints | values)
+                holder[key] = copy.deepcopy(draw(hints | values))  # a later round may spoil it too
             else:
                 del holder[key]
             break
