@@ -45,10 +45,14 @@ def validated(model: type[M], given: Any, within: str = "") -> M:
     raise BadRequest(path.lstrip(".") or None, f"{problem}.")
 
 
+def load_json(raw: bytes) -> Any:
+    return json.loads(raw, object_hook=lambda parsed: parsed)  # running Python lets other threads have a turn
+
+
 def parse_object(raw: bytes) -> dict[str, Any]:
     too_deep = BadRequest(None, f"The body is nested more than {MAX_DEPTH} deep.", code="request_too_deep")
     try:
-        body = json.loads(raw, object_hook=lambda parsed: parsed)  # running Python lets other threads have a turn
+        body = load_json(raw)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:

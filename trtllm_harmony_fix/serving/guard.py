@@ -1,11 +1,11 @@
 """Where the fix is not in place, warns, and refuses requests that speculation could fail in silence."""
 
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..api.body import load_json
 from ..api.errors import BadRequest
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Guard:
 
     def refusal(self, path: str, raw: bytes) -> BadRequest | None:
         try:
-            request = json.loads(raw, object_hook=lambda parsed: parsed)  # which lets other threads have a turn
+            request = load_json(raw)
         except (ValueError, RecursionError):
             return None  # the route will refuse it
         if self.action != "warn" and not path.endswith("/count_tokens") and _carries_tools(request):

@@ -1,7 +1,6 @@
 """The field `speculation` on the routes that upstream answers, which would refuse it as unknown."""
 
 import asyncio
-import json
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -9,7 +8,7 @@ from contextvars import ContextVar
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..api.body import compact
+from ..api.body import compact, load_json
 from ..api.errors import BadRequest
 from . import asgi
 
@@ -46,7 +45,7 @@ def _may_hold_it(scope: Scope) -> bool:
 def _take(raw: bytes) -> tuple[bool, bytes] | None:
     """The field's value, and the body without it."""
     try:
-        body = json.loads(raw, object_hook=lambda parsed: parsed)  # which lets other threads have a turn
+        body = load_json(raw)
         if not isinstance(body, dict) or "speculation" not in body:
             return None
         value, rest = body.pop("speculation"), compact(body).encode()
