@@ -1,5 +1,4 @@
 import contextlib
-import http.server
 import json
 import signal
 import socket
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import hosts, kernels
+from support import hosts, kernels, loopback
 from support.commands import harmony
 from support.harmony import CITY, NAMELESS_CALL, RECOVERABLE_CALL, ROME, TOOLS, WANTS_ROME, json_schema
 from support.needs import needs
@@ -26,7 +25,7 @@ MAY_CALL, MUST_CALL = ASK | {"tools": TOOLS}, ASK | {"tools": TOOLS, "tool_choic
 def mock_server(answer, models=b'{"data": [{"id": "m"}]}', key=None):
     """`answer(request)` gives the status and the body; a list is a stream of events, named by `name` or `type`."""
 
-    class Handler(http.server.BaseHTTPRequestHandler):
+    class Handler(loopback.QuietHandler):
         def do_GET(self):
             self.reply(*((200, models) if self.path == "/v1/models" else (404, b"")))
 
@@ -42,15 +41,8 @@ def mock_server(answer, models=b'{"data": [{"id": "m"}]}', key=None):
                 self.end_headers()
                 self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with loopback.address_of(Handler) as address:
+        yield f"http://{address}"
 
 
 def name_line(event):

@@ -1,14 +1,12 @@
 import contextlib
-import http.server
 import json
 import socket
 import subprocess
 import sys
-import threading
 
 import pytest
 
-from support import hosts
+from support import hosts, loopback
 from support.commands import harmony
 from trtllm_harmony_fix.base.terminal import shown
 from trtllm_harmony_fix.cli.client_settings import CLIENTS
@@ -27,21 +25,14 @@ NAMES = [
 def serving(status=STATUS, model="m"):
     pages = {"/harmony/status": status, "/v1/models": {"data": [{"id": model}] if model else []}}
 
-    class Handler(http.server.BaseHTTPRequestHandler):
+    class Handler(loopback.QuietHandler):
         def do_GET(self):
             self.send_response(200 if pages[self.path] else 404)
             self.end_headers()
             self.wfile.write(json.dumps(pages[self.path]).encode())
 
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
+    with loopback.address_of(Handler) as address:
+        yield address
 
 
 def printed(client, name):

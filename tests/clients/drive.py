@@ -22,6 +22,10 @@ def get_weather(city: str) -> str:
     return f"Forecast {len(calls)}"
 
 
+def tool_message(call):
+    return {"role": "tool", "tool_call_id": call.id, "content": get_weather(**json.loads(call.function.arguments))}
+
+
 def openai_chat(prompt, streamed):
     import openai
 
@@ -35,10 +39,7 @@ def openai_chat(prompt, streamed):
             message = api.create(**request).choices[0].message
         if not message.tool_calls:
             return message.content
-        messages.append(message)
-        for call in message.tool_calls:
-            result = get_weather(**json.loads(call.function.arguments))
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+        messages += [message, *map(tool_message, message.tool_calls)]
 
 
 def openai_responses(prompt, streamed):
@@ -115,10 +116,7 @@ def litellm_chat(prompt, streamed):
         message = (litellm.stream_chunk_builder(list(reply)) if streamed else reply).choices[0].message
         if not message.tool_calls:
             return message.content
-        messages.append(message)
-        for call in message.tool_calls:
-            result = get_weather(**json.loads(call.function.arguments))
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+        messages += [message, *map(tool_message, message.tool_calls)]
 
 
 async def pydantic_ai_agent(prompt, streamed, provider):

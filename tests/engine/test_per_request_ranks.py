@@ -1,27 +1,11 @@
 """`"speculation": false` is allowed only once every rank, in a process of its own, has reported the hook."""
 
-import contextlib
-import os
-import subprocess
-import sys
-
 import pytest
 
 from support import hosts, kernels
 from support.needs import needs
 
 pytestmark = [needs(modules=["mpi4py"], programs=["gcc", "mpirun"]), pytest.mark.slow]
-
-
-@contextlib.contextmanager
-def two_ranks(folder, env):
-    command = ["mpirun", "-n", "2", sys.executable, "-m", "tensorrt_llm.llmapi.sibling"]
-    with subprocess.Popen(command, env=os.environ | hosts.environment("B", **env)) as ranks:
-        try:
-            yield
-        finally:
-            (folder / "task").unlink(missing_ok=True)
-            ranks.terminate()
 
 
 @pytest.mark.parametrize(
@@ -36,7 +20,7 @@ def two_ranks(folder, env):
 def test_every_rank_must_have_the_hook(tmp_path, second_rank, reason):
     env = kernels.host_with_kernel(tmp_path, kernels.mha(), STANDIN_LAUNCH="siblings")
     flags = ("--tp_size", "2", "--harmony-per-request")
-    with two_ranks(tmp_path, env | second_rank), hosts.serve("B", *flags, env=env) as server:
+    with hosts.siblings(tmp_path, env | second_rank), hosts.serve("B", *flags, env=env) as server:
         assert hosts.status(server)["per_request"] == {"available": reason is None, "reason": reason}
         assert server.chat("Hi", speculation=False).status == (400 if reason else 200)
         assert server.chat("Hi").content == "Done."

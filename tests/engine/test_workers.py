@@ -1,10 +1,7 @@
 """From the launcher's flags to the source that each rank would compile."""
 
 import contextlib
-import os
 import socket
-import subprocess
-import sys
 
 import psutil
 import pytest
@@ -33,17 +30,6 @@ def salts_of_a_resume(server):
     return {entry["salt"] is not None for entry in server.engine_requests(marker) if entry["prefix"]}
 
 
-@contextlib.contextmanager
-def siblings(folder, env, **more):
-    command = ["mpirun", "-n", "2", sys.executable, "-m", "tensorrt_llm.llmapi.sibling"]
-    with subprocess.Popen(command, env={**os.environ, **hosts.environment("B", **env, **more)}) as ranks:
-        try:
-            yield
-        finally:
-            (folder / "task").unlink(missing_ok=True)
-            ranks.terminate()
-
-
 @pytest.mark.parametrize(
     ("launch", "ranks"),
     [
@@ -53,7 +39,7 @@ def siblings(folder, env, **more):
 )
 def test_every_rank_edits_its_kernel_and_reports(tmp_path, launch, ranks):
     env = kernels.host_with_kernel(tmp_path, kernels.mha(), STANDIN_LAUNCH=launch)
-    beside = siblings(tmp_path, env) if launch == "siblings" else contextlib.nullcontext()
+    beside = hosts.siblings(tmp_path, env) if launch == "siblings" else contextlib.nullcontext()
     with beside, hosts.serve("B", "--tp_size", str(ranks), "--harmony-skip", "sampler-audit", env=env) as server:
         status = hosts.status(server)
         assert edited_ranks(tmp_path) == [worker["rank"] for worker in status["workers"]] == list(range(ranks))
@@ -68,7 +54,7 @@ def test_every_rank_edits_its_kernel_and_reports(tmp_path, launch, ranks):
 @real_mpi
 def test_a_rank_without_the_package_still_starts_and_is_named(tmp_path):
     env = kernels.host_with_kernel(tmp_path, kernels.mha(), STANDIN_LAUNCH="siblings")
-    with siblings(tmp_path, env, STANDIN_BARE_RANK="1"), hosts.serve("B", "--tp_size", "2", env=env) as server:
+    with hosts.siblings(tmp_path, env, STANDIN_BARE_RANK="1"), hosts.serve("B", "--tp_size", "2", env=env) as server:
         status = hosts.status(server)
         assert (edited_ranks(tmp_path), status["silent_ranks"], status["kernel"]["sinks"]) == ([0], [1], "defective")
         assert "Engine rank 1 never reported" in server.log() and "on every node" in server.log()
@@ -79,7 +65,7 @@ def test_a_rank_without_the_package_still_starts_and_is_named(tmp_path):
 @real_mpi
 def test_a_rank_on_another_machine_reports_over_mpi_and_no_port_is_opened(tmp_path):
     env = kernels.host_with_kernel(tmp_path, kernels.mha(), STANDIN_LAUNCH="siblings")
-    with siblings(tmp_path, env, STANDIN_FAR_RANK="1"), hosts.serve("B", "--tp_size", "2", env=env) as server:
+    with hosts.siblings(tmp_path, env, STANDIN_FAR_RANK="1"), hosts.serve("B", "--tp_size", "2", env=env) as server:
         status = hosts.status(server)
         assert (edited_ranks(tmp_path), status["silent_ranks"], status["kernel"]["sinks"]) == ([0, 1], [], "edited")
         assert [worker["audit"] is None for worker in status["workers"]] == [False, True]

@@ -1,6 +1,7 @@
 """The TensorRT-LLMs that tests serve through: our stand-in in each era's shape, and the real source if it is here."""
 
 import atexit
+import contextlib
 import functools
 import os
 import shutil
@@ -59,6 +60,18 @@ def environment(host, **more):
 
 def serve(host, *flags, command=OURS, env=None, **options):
     return server.serve(command, *flags, env=environment(host, **env or {}), **options)
+
+
+@contextlib.contextmanager
+def siblings(folder, env, **more):
+    """Two ranks of the stand-in, started beside the server as trtllm-llmapi-launch starts them."""
+    command = ["mpirun", "-n", "2", sys.executable, "-m", "tensorrt_llm.llmapi.sibling"]
+    with subprocess.Popen(command, env=os.environ | environment("B", **env, **more)) as ranks:
+        try:
+            yield
+        finally:
+            (folder / "task").unlink(missing_ok=True)
+            ranks.terminate()
 
 
 def run(host, command, env=None, **options):
