@@ -2,6 +2,7 @@ import base64
 import json
 import os
 import socket
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -180,6 +181,22 @@ def test_a_spoilt_cache_is_rebuilt_and_a_wrong_tokenizer_is_not_used(tmp_path, c
     assert "wrong hash" in vocabulary.provide_vocabulary("a/b").message and vocabulary.VARIABLE not in os.environ
     (checkpoint / "tokenizer.json").write_text(tokenizer_json)
     assert vocabulary.provide_vocabulary("a/b").level == "ok" and os.environ[vocabulary.VARIABLE] == str(folder)
+
+
+def test_starts_with_a_cache_that_cannot_be_written_share_one_copy(tmp_path, monkeypatch, cached, tokenizer_json):
+    cached("a/b").joinpath("tokenizer.json").write_text(tokenizer_json)
+    (tmp_path / "hf" / "trtllm-harmony").touch()  # a file in the folder's place stops root too
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    for _ in range(2):
+        del os.environ[vocabulary.VARIABLE]
+        assert vocabulary.provide_vocabulary("a/b").level == "ok"
+    (copy,) = temporary.glob("*/*")
+    assert copy.read_bytes() == VOCABULARY.read_bytes() and os.environ[vocabulary.VARIABLE] == str(copy.parent)
+
+    monkeypatch.setattr(os, "getuid", lambda: copy.stat().st_uid + 1)
+    del os.environ[vocabulary.VARIABLE]
+    assert "belongs to another user" in vocabulary.provide_vocabulary("a/b").message
 
 
 @pytest.mark.parametrize(("content", "says"), [(None, "No such file"), ("<html>", "wrong hash")])

@@ -68,6 +68,9 @@ def _store(content: bytes, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / FILE_NAME, content, mode=0o644)
     except OSError:  # the cache is mounted read-only
-        folder = Path(tempfile.mkdtemp(prefix="trtllm-harmony-"))
+        folder = Path(tempfile.gettempdir(), f"trtllm-harmony-{os.getuid()}")  # one for all starts, as none removes it
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.lstat().st_uid != os.getuid():
+            raise PermissionError(f"{folder} belongs to another user") from None
         write_atomically(folder / FILE_NAME, content)
     return folder
