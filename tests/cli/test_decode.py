@@ -16,7 +16,6 @@ SAVED_AS = {
     "bom-crlf-blank-lines": lambda text: (
         ("\ufeff\n" + text.replace("\n", "\n\n") + "\n\n").replace("\n", "\r\n").encode()
     ),
-    "utf-16": lambda text: text.encode("utf-16"),
 }
 
 
@@ -83,6 +82,7 @@ def capture_with(**changes):
     [
         ("", "line 1: the file is empty"),
         (b'{"output":"a"}\n\xff', "line 2: not UTF-8"),
+        (CASE_LINES.encode("utf-16"), "line 1: not UTF-8 text. Save the file as UTF-8."),
         ('{"output":"a"}\n\n{"output":\n{"output":"b"}\n', "line 3: not valid JSON"),
         ('{"output":"a"}\n{"id":"x"}', "line 2: `output` is missing"),
         ('{"output":"a","tools":[{"name":3}]}', "line 1: `tools[0].function.name` must be a string"),

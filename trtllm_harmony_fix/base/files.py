@@ -1,15 +1,16 @@
-"""Reads the files that users hand us. Whatever cannot be read is named by file, line and cause."""
+"""Reads and writes files. Whatever cannot be read is named by file, line and cause."""
 
-import codecs
 import json
-import sys
+import os
+import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from .atomic import write_atomically
+_JSON_VALUE_START = re.compile(r"[^ \t\n\ufeff]")  # files joined with `cat` each bring their byte-order mark
 
 
 class BadInput(click.ClickException):
@@ -23,34 +24,33 @@ class BadInput(click.ClickException):
 def read_text(path: Path) -> str:
     """The file's text, with no byte-order mark and with plain newlines. `-` is standard input."""
     try:
-        raw = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        with click.open_file(str(path), encoding="utf-8-sig") as file:
+            text: str = file.read()
     except OSError as error:
         raise BadInput.at(path, None, error.strerror or str(error)) from error
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
-    try:
-        text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        raise BadInput.at(path, raw.count(b"\n", 0, error.start) + 1, f"not {encoding.upper()} text") from error
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if not text.strip():
+        raise BadInput.at(path, line_of(error), "not UTF-8 text. Save the file as UTF-8.") from error
+    if not text.replace("\ufeff", "").strip():
         raise BadInput.at(path, 1, "the file is empty")
     return text
 
 
+def line_of(error: UnicodeDecodeError) -> int:
+    return error.object.count(b"\n", 0, error.start) + 1
+
+
 def json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Each JSON value in the text, with the line that it starts on. They may span lines or stand one to a line."""
-    decoder, position, line, counted = json.JSONDecoder(), 0, 1, 0
-    while True:
-        while text[position : position + 1] in (" ", "\t", "\n", "\ufeff"):
-            position += 1
-        if position == len(text):
-            return
-        line, counted = line + text.count("\n", counted, position), position
+    decoder = json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while found := _JSON_VALUE_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
         try:
-            value, position = decoder.raw_decode(text, position)
+            value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             # A line that was cut short fails only where the next one begins.
-            spans_lines = text[position:].partition("\n")[0].strip() in ("{", "[") or text[position] == "["
+            spans_lines = text[start] == "[" or text[start:].partition("\n")[0].strip() == "{"
             raise BadInput.at(path, error.lineno if spans_lines else line, f"not valid JSON: {error.msg}") from error
         except (RecursionError, ValueError) as error:
             raise BadInput.at(path, line, "the JSON is nested too deeply, or holds too long a number") from error
@@ -58,7 +58,7 @@ def json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 
 
 def read_json(path: Path) -> tuple[int, Any]:
-    first, *more = list(json_values(path, read_text(path))) or [(1, None)]
+    first, *more = json_values(path, read_text(path))
     if more:
         raise BadInput.at(path, more[0][0], "there is more after the first JSON value")
     return first
@@ -72,3 +72,17 @@ def write_file(path: Path, text: str) -> None:
             write_atomically(path.resolve(), text.encode(errors="backslashreplace"))
     except OSError as error:
         raise BadInput.at(path, None, f"cannot be written: {error.strerror}") from error
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Writes the file whole or not at all."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
+    try:
+        with open(descriptor, "wb") as file:
+            os.fchmod(descriptor, mode)
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)

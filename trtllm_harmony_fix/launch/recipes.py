@@ -4,24 +4,59 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import pydantic
 
 from ..base.data import data_folder
+from ..base.stored import BadStoredFile, StoredFile
 from ..base.terminal import shown
 from .command_line import canonical
 from .findings import CannotStart
 from .settings import OPTIONS, nearest
 from .yaml_file import YamlFile, read_yaml
 
-FORMAT, VERSION = "trtllm-harmony-recipe", 1
 DRAFT_KEYS = ("speculative_model_dir", "speculative_model")
 RECOMMENDED = "gpt-oss-120b"
 DEFAULT_IMAGE = "nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc13"
-_TYPES = {
-    **{"format": str, "version": int, "summary": str, "model": str, "image": str},
-    **{"nodes": int, "ran_on_gpu": bool, "options": str, "flags": dict, "settings": dict},
-}
-_TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false", dict: "a mapping"}
+
+
+def _one_line(text: str) -> str:
+    if not (text.strip() and text.isprintable()):
+        raise ValueError("must be one line of text, with no control character")
+    return text
+
+
+def _flag_name(name: object) -> str:
+    if not re.fullmatch(r"-*\w[\w-]*", str(name)):
+        raise ValueError("not the name of a flag. Write it as in `max_batch_size: 4`")
+    return str(name).lstrip("-")
+
+
+def _flag_value(value: object) -> object:
+    if not isinstance(value, str | int | float) or "\0" in str(value):
+        raise ValueError("must be text, a number, or true")
+    return value
+
+
+OneLine = Annotated[str, pydantic.AfterValidator(_one_line)]
+FlagName = Annotated[str, pydantic.BeforeValidator(_flag_name)]
+FlagValue = Annotated[Any, pydantic.AfterValidator(_flag_value)]
+
+
+class RecipeFile(StoredFile, extra="forbid"):
+    KIND = "a recipe"
+    FORMAT = "trtllm-harmony-recipe"
+    VERSION = 1
+
+    model: OneLine
+    summary: str = ""
+    image: OneLine = DEFAULT_IMAGE
+    nodes: pydantic.PositiveInt = 1
+    ran_on_gpu: bool = False
+    options: OneLine | None = None
+    flags: dict[FlagName, FlagValue] = pydantic.Field({})
+    settings: dict[str, Annotated[str, pydantic.BeforeValidator(str)]] = pydantic.Field({})
 
 
 @dataclass(frozen=True)
@@ -65,72 +100,49 @@ def load_recipe(name_or_file: str) -> Recipe:
             "recipe", f"There is no recipe or file {name_or_file!r}.", nearest(name_or_file, bundled_names())
         )
     file = read_yaml(path / "recipe.yml" if path.is_dir() else path, "recipe")
-    file.values = _as_meant(file.values)
-    _validate(file)
-    values = file.values
+    try:
+        keys = _checked_keys(file)
+    except BadStoredFile as error:
+        place = file.place(*map(str, error.keys[:2]))
+        raise CannotStart("recipe", f"{place}: {error}.", _advice_on(str(error.keys[0]))) from error
     return Recipe(
+        **keys.model_dump(exclude={"options"}),
         name=file.path.resolve().parent.name if file.path.stem == "recipe" else file.path.stem,
         is_bundled=is_bundled,
         file=file,
-        options=read_yaml(file.path.parent / values["options"], "recipe") if "options" in values else None,
-        model=values["model"],
-        summary=values.get("summary", ""),
-        image=values.get("image", DEFAULT_IMAGE),
-        nodes=values.get("nodes", 1),
-        ran_on_gpu=values.get("ran_on_gpu", False),
-        flags={str(flag).lstrip("-"): value for flag, value in values.get("flags", {}).items()},
-        settings={name: str(value) for name, value in values.get("settings", {}).items()},
+        options=read_yaml(file.path.parent / keys.options, "recipe") if keys.options else None,
     )
 
 
-def _as_meant(values: dict[str, Any]) -> dict[str, Any]:
-    """A key with nothing under it is left out, and a quoted number is a number."""
-    return {
-        key: int(value) if _TYPES.get(key) is int and re.fullmatch(r"[0-9]{1,9}", str(value)) else value
-        for key, value in values.items()
-        if value is not None or key not in ("summary", "flags", "settings")
-    }
-
-
-def _validate(file: YamlFile) -> None:
-    def refuse(key: tuple[str, ...], problem: str, advice: str = "See docs/recipes.md.") -> CannotStart:
-        return CannotStart("recipe", f"{file.place(*key)}: {problem}.", advice)
-
-    values, settings = file.values, {option.name: option for option in OPTIONS if option.in_recipes}
-    if values.get("format") != FORMAT:
-        advice = (
-            "LLM-API options go in --extra_llm_api_options. `trtllm-harmony recipe show gpt-oss-120b` shows a recipe."
-        )
-        raise refuse(("format",), f"not a recipe, which has the line `format: {FORMAT}`", advice)
-    if type(version := values.get("version")) is int and version != VERSION:
-        raise refuse(("version",), f"recipe version {version} is not {VERSION}", "Upgrade trtllm-harmony-fix.")
-    for path, line in file.repeats():
-        raise CannotStart("recipe", f"{file.path}, line {line}: {shown(path[-1])} is given twice.", "Keep one.")
-    for key, value in values.items():
-        if key not in _TYPES:
-            raise refuse((str(key),), f"a recipe has no key {key!r}", nearest(str(key), _TYPES))
-        if type(value) is not _TYPES[key]:
-            raise refuse((key,), f"{key} must be {_TYPE_NAMES[_TYPES[key]]}")
-        if isinstance(value, str) and key != "summary" and not value.isprintable():
-            raise refuse((key,), f"{key} holds a line break or another control character", "Write it on one line.")
-    for key in ("version", "model", *values.keys() & {"options", "image"}):
-        if not str(values.get(key, "")).strip():
-            raise refuse((key,), f"{key} is missing or empty")
-    if values.get("nodes", 1) < 1:
-        raise refuse(("nodes",), "nodes must be 1 or more")
-    flags: dict[str, object] = {}
-    for flag, value in values.get("flags", {}).items():
-        place = ("flags", str(flag))
-        if not re.fullmatch(r"-*\w[\w-]*", str(flag)):
-            raise refuse(place, f"{flag!r} is not the name of a flag", "Write it as in `max_batch_size: 4`.")
-        if not isinstance(value, str | int | float) or "\0" in str(value):
-            raise refuse(place, f"the flag {flag} must be text, a number, or true")
-        if (earlier := flags.setdefault(canonical(str(flag).lstrip("-")), flag)) != flag:
-            raise refuse(place, f"{flag} and {earlier} are the same flag", "Keep one.")
-    for name, value in values.get("settings", {}).items():
-        if name not in settings:
-            raise refuse(("settings", str(name)), f"there is no setting {name!r}", nearest(str(name), settings))
+def _checked_keys(file: YamlFile) -> RecipeFile:
+    # A key with nothing under it counts as left out.
+    keys = RecipeFile.from_json({key: value for key, value in file.values.items() if value is not None})
+    for path, _ in file.repeats():
+        raise BadStoredFile(path, f"{shown(path[-1])} is given twice")
+    spellings: dict[str, object] = {}
+    for flag in file.values.get("flags") or ():
+        if (earlier := spellings.setdefault(canonical(_flag_name(flag)), flag)) != flag:
+            raise BadStoredFile(("flags", flag), f"{flag} and {earlier} are the same flag")
+    for name, value in keys.settings.items():
         try:
-            settings[name].parse(str(value))
+            _check_setting(name, value)
         except ValueError as error:
-            raise refuse(("settings", name), f"{name} {error}".rstrip(".")) from error
+            raise BadStoredFile(("settings", name), str(error).rstrip(".")) from error
+    return keys
+
+
+def _advice_on(key: str) -> str:
+    if key == "format":
+        return "LLM-API options go in --extra_llm_api_options."
+    known = ["version", *RecipeFile.model_fields]
+    return "See docs/recipes.md." if key in known else nearest(key, known)
+
+
+def _check_setting(name: str, value: str) -> None:
+    settings = {option.name: option for option in OPTIONS if option.in_recipes}
+    if name not in settings:
+        raise ValueError(f"there is no setting {name!r}. {nearest(name, settings)}")
+    try:
+        settings[name].parse(value)
+    except ValueError as error:
+        raise ValueError(f"{name} {error}") from error

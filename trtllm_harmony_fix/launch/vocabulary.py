@@ -7,8 +7,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from ..base.atomic import write_atomically
 from ..base.checkpoint import huggingface_home, local_folder
+from ..base.files import write_atomically
 from .findings import Finding
 
 VARIABLE, FILE_NAME = "TIKTOKEN_ENCODINGS_BASE", "o200k_base.tiktoken"

@@ -1,7 +1,6 @@
 """Reads a YAML file as upstream does, and explains the usual mistakes by their line."""
 
 import ast
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import Any
 import yaml
 
 from ..base import installed
+from ..base.files import line_of
 from ..base.terminal import shown
 from .findings import CannotStart, Finding
 from .settings import nearest
 
-_NO_BREAK_SPACE, _PASTED = "\xa0", "a no-break space, as in text copied from a web page"
 _SPECULATION = "speculative_config"
 _SPECULATION_KEYS = {"decoding_type", "max_draft_len", "speculative_model_dir", "speculative_model", "eagle3_one_model"}
 
@@ -32,8 +31,12 @@ class YamlFile:
 
     def repeats(self) -> list[tuple[tuple[str, ...], int]]:
         """Each key that has been given before, with its line."""
-        first = dict(reversed([(path, index) for index, (path, _) in enumerate(self.keys)]))
-        return [key for index, key in enumerate(self.keys) if first[key[0]] != index and key[0][-1] != "<<"]
+        seen, repeats = set(), []
+        for path, line in self.keys:
+            if path in seen and path[-1] != "<<":
+                repeats.append((path, line))
+            seen.add(path)
+        return repeats
 
 
 class _Loader(yaml.SafeLoader):
@@ -47,16 +50,14 @@ class _Loader(yaml.SafeLoader):
 
 def read_yaml(path: Path, check: str = "yaml") -> YamlFile:
     try:
-        raw = path.read_bytes()
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CannotStart(check, f"{path}, line {line_of(error)}: not UTF-8 text.", "Save it as UTF-8.") from error
     except (OSError, ValueError) as error:
         message = f"{shown(path)}: {getattr(error, 'strerror', None) or error}."
         raise CannotStart(check, message, "Check the path, as the container sees it.") from error
     try:
-        text = raw.decode()
         values, root = yaml.load(text, _Loader), yaml.compose(text, _Loader)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise CannotStart(check, f"{path}, line {line}: not UTF-8 text.", "Save the file as UTF-8.") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise _syntax_error(check, path, text, error) from error
     if not isinstance(values, dict | None):
@@ -66,20 +67,9 @@ def read_yaml(path: Path, check: str = "yaml") -> YamlFile:
 
 def _syntax_error(check: str, path: Path, text: str, error: Exception) -> CannotStart:
     mark = getattr(error, "problem_mark", None)
-    position = mark.index if mark else getattr(error, "position", 0)
-    line = mark.line + 1 if mark else text.count("\n", 0, position) + 1
-    if "\t" in "".join(text.split("\n")[line - 1 : line]):
-        return CannotStart(check, f"{path}, line {line}: a tab, which YAML does not allow there.", "Use spaces.")
-    if fence := re.search(r"^ *```", text, re.MULTILINE):
-        line = text.count("\n", 0, fence.start()) + 1
-        return CannotStart(check, f"{path}, line {line}: ``` from a Markdown page.", "Remove the lines with ```.")
-    if (index := text.find(_NO_BREAK_SPACE, 0, position)) >= 0:
-        line = text.count("\n", 0, index) + 1
-        return CannotStart(check, f"{path}, line {line}: {_PASTED}.", "Use plain spaces.")
+    line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
     cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-    return CannotStart(
-        check, f"{path}, line {line}: {cause}.", "Check the indentation and quotes there and just above."
-    )
+    return CannotStart(check, f"{path}, line {line}: {cause}.", "Check the spaces and quotes there and just above.")
 
 
 def _keys(node: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], int]]:
@@ -99,8 +89,8 @@ def check_options(file: YamlFile) -> Iterator[Finding]:
     yield from _check_kind_of_speculation(file)
     for path, line in file.keys:
         place, key = f"{file.path}, line {line}", path[-1]
-        if _NO_BREAK_SPACE in key:
-            yield Finding("yaml", "error", f"{place}: {_PASTED}.", "Use plain spaces.")
+        if "\xa0" in key:  # PyYAML takes it for a part of the key, and says nothing
+            yield Finding("yaml", "error", f"{place}: a no-break space, as from a web page.", "Use plain spaces.")
         elif key == _SPECULATION and len(path) > 1:
             yield Finding("yaml", "error", f"{place}: {key} is inside {path[0]}.", "Remove its indentation.")
         elif key in _SPECULATION_KEYS and len(path) == 1:

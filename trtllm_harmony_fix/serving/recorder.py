@@ -9,7 +9,7 @@ import time
 import uuid
 from pathlib import Path
 
-from ..base.atomic import write_atomically
+from ..base.files import write_atomically
 from ..turn.runner import Turn
 from .capture import Capture
 

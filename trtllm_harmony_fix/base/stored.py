@@ -1,0 +1,41 @@
+"""What captures, check results and recipes share: each names its format and version, and pydantic checks the rest."""
+
+from typing import Any, ClassVar, TypeVar
+
+import pydantic
+
+from .terminal import clipped
+
+Stored = TypeVar("Stored", bound="StoredFile")
+
+
+class BadStoredFile(ValueError):
+    def __init__(self, keys: tuple[int | str, ...], problem: str) -> None:
+        super().__init__(problem)
+        self.keys = keys  # the way from the top of the file to the mistake
+
+
+class StoredFile(pydantic.BaseModel):
+    KIND: ClassVar[str]  # as in "not a capture"
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int]
+
+    @classmethod
+    def from_json(cls: type[Stored], data: Any) -> Stored:
+        if not isinstance(data, dict) or data.get("format") != cls.FORMAT:
+            raise BadStoredFile(("format",), f"not {cls.KIND}, whose `format` is {cls.FORMAT}")
+        if "version" not in data:
+            raise BadStoredFile(("version",), "version is missing")
+        if str(version := data["version"]) != str(cls.VERSION):
+            problem = f"version {version!r:.20} is not {cls.VERSION}. Upgrade trtllm-harmony-fix"
+            raise BadStoredFile(("version",), problem)
+        try:
+            return cls.model_validate({key: data[key] for key in data if key not in ("format", "version")})
+        except pydantic.ValidationError as error:
+            mistake = error.errors()[0]
+            place = ".".join(map(str, mistake["loc"])).removesuffix(".[key]")
+            problem = mistake["msg"].removeprefix("Value error, ")
+            raise BadStoredFile(mistake["loc"], clipped(f"{place}: {problem}" if place else problem, 200)) from error
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": self.FORMAT, "version": self.VERSION, **self.model_dump(by_alias=True)}
