@@ -12,8 +12,8 @@ from support import hosts, kernels, loopback
 from support.commands import harmony
 from support.harmony import CITY, NAMELESS_CALL, RECOVERABLE_CALL, ROME, TOOLS, WANTS_ROME, json_schema
 from support.needs import needs
-from trtllm_harmony_fix.check.battery import users_probes
-from trtllm_harmony_fix.check.results import Results, wilson
+from trtllm_harmony_fix.check.own_requests import read_own_requests
+from trtllm_harmony_fix.check.results import CheckResults, wilson
 
 COMMAND = Path(hosts.OURS[0]).with_name("trtllm-harmony")
 STORED = hosts.TESTS / "stored" / "check-v1.json"
@@ -217,7 +217,7 @@ def test_damage_behind_clean_replies_is_shown(tmp_path):
 )
 def test_a_users_request_goes_to_the_route_of_its_dialect(tmp_path, body, api):
     (tmp_path / "requests.json").write_text(json.dumps(body))
-    assert [probe.api for probe in users_probes(tmp_path / "requests.json")] == [api]
+    assert [probe.api for probe in read_own_requests(tmp_path / "requests.json")] == [api]
 
 
 @pytest.fixture(scope="module", params=["B", pytest.param("real", marks=[hosts.NEEDS_SOURCE, pytest.mark.slow])])
@@ -273,7 +273,7 @@ def test_a_fault_with_speculation_off_alone_fails_the_check(tmp_path):
     faulty = json.loads(STORED.read_text())
     clean = faulty | {"replies": [row for row in faulty["replies"] if row["class"] == "clean"]}
     (tmp_path / "r.json").write_text(json.dumps(clean | {"baseline": faulty}))
-    assert Results.read(tmp_path / "r.json").failure == "with speculation off, 2 of 4 replies have a fault"
+    assert CheckResults.read(tmp_path / "r.json").failure == "with speculation off, 2 of 4 replies have a fault"
 
 
 @pytest.mark.parametrize(
@@ -342,6 +342,24 @@ def test_ctrl_c_keeps_the_results_so_far(tmp_path):
     )
 
 
+def test_a_stored_result_opens_whole():
+    stored, read = json.loads(STORED.read_text()), CheckResults.read(STORED).to_json()
+    assert read.pop("summary").items() >= stored.pop("summary").items()
+    assert all(
+        now.items() >= then.items() for now, then in zip(read.pop("replies"), stored.pop("replies"), strict=True)
+    )
+    assert read.items() >= stored.items()
+
+
+@pytest.mark.parametrize("tokens", [7, -1, 1e400, "many"])
+def test_whatever_a_server_says_is_saved_and_opens(tmp_path, tokens):
+    status, body = said(finish=["odd"], content="half a pair: \ud800")
+    with mock_server(lambda _: (status, body | {"usage": {"completion_tokens": tokens}})) as url:
+        check(tmp_path, url, MUST_CALL, "--out", tmp_path / "r.json")
+    reply = CheckResults.read(tmp_path / "r.json").replies[0]
+    assert (reply.content, reply.reply_class) == ("half a pair: \ud800", "prose" if tokens == 7 else "error")
+
+
 def test_wilson_interval():
     assert wilson(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
     assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
@@ -361,7 +379,7 @@ def test_compare_finds_the_first_divergence_and_keeps_text_as_text(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "says"),
-    [({"format": "x"}, "not a result"), ({"version": 2}, "upgrade"), ({"replies": [{}]}, "$.replies[0]")],
+    [({"format": "x"}, "not a result"), ({"version": 2}, "Upgrade"), ({"replies": [{}]}, "replies.0.probe")],
 )
 def test_compare_explains_a_bad_file(tmp_path, change, says):
     (tmp_path / "b.json").write_text(json.dumps(json.loads(STORED.read_text()) | change))

@@ -92,10 +92,10 @@ def capture_with(**changes):
         ("[" * 100_000, "nested too deeply"),
         ("# My cases\n" + CASE_LINES, "line 1: not valid JSON"),
         ("Just some prose.", "line 1: not a capture"),
-        (capture_with(version=2), "upgrade"),
+        (capture_with(version=2), "Upgrade"),
         (capture_with(bytes={}), "nothing for token"),
-        (capture_with(attempts=[{"steps": [["a"]]}]), "not a token id"),
-        (capture_with(rules={"tools": [{}]}), "$.rules.tools[0]"),
+        (capture_with(attempts=[{"steps": [["a"]]}]), "attempts.0.steps.0.0: Input should be a valid integer"),
+        (capture_with(rules={"tools": [{}]}), "rules.tools.0.name: Field required"),
     ],
     ids=lambda value: str(value)[:24],
 )

@@ -7,7 +7,7 @@ import pytest
 
 from support.ptx import Interpreter, PtxError
 from trtllm_harmony_fix.kernel.check.formats import to_bf16
-from trtllm_harmony_fix.kernel.check.launch import Launch
+from trtllm_harmony_fix.kernel.check.launch import KernelLaunch
 
 LANE = np.arange(32)
 GROUP, IN_GROUP = LANE // 4, LANE % 4
@@ -49,7 +49,7 @@ def run(body, *columns, threads=32, blocks=1):
     ptx = KERNEL.replace("LOADS", "".join(f"ld.global.v4.u32 {names}, {at};" for names, at in QUADS))
     ptx = ptx.replace("STORES", "".join(f"st.global.v4.u32 {at}, {names};" for names, at in QUADS))
     address = (device := Interpreter()).upload(rows.tobytes())
-    launch = Launch("test", (1, blocks, 1), (threads, 1, 1), 1024, [struct.pack("<Q", address)])
+    launch = KernelLaunch("test", (1, blocks, 1), (threads, 1, 1), 1024, [struct.pack("<Q", address)])
     device.run(ptx.replace("BODY", body), launch)
     return np.frombuffer(device.download(address, rows.nbytes), np.uint32).reshape(rows.shape).T
 

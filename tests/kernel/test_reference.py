@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from support.needs import needs
-from trtllm_harmony_fix.kernel.check.cases import CASES, Case, errors_by_token, inputs_of, plain_attention
+from trtllm_harmony_fix.kernel.check.cases import CASES, AttentionCase, errors_by_token, inputs_of, plain_attention
 from trtllm_harmony_fix.kernel.check.formats import from_bf16, from_fp8, to_bf16, to_fp8
 
 
 @pytest.mark.parametrize(("window", "sinks"), [(True, True), (True, False), (False, True)])
 def test_with_equal_scores_it_is_the_mean_of_the_window_and_a_sink_of_nothing(window, sinks):
-    inputs = inputs_of(case := Case(3, (5, 127), window, sinks))
+    inputs = inputs_of(case := AttentionCase(3, (5, 127), window, sinks))
     inputs.queries[:], inputs.sinks[:] = 0, np.log(np.arange(1, 17)).reshape(2, 8)
     for pages in inputs.pages[:, 1]:  # each value is its position
         inputs.pool[pages] = to_bf16(np.arange(32 * len(pages))).reshape(-1, 1, 32, 1)

@@ -6,7 +6,7 @@ pytest.importorskip("cuda.bindings", reason="needs cuda-bindings; see scripts/te
 
 from support import kernels, nvrtc
 from support.ptx import Interpreter
-from trtllm_harmony_fix.kernel.check.cases import EACH_DEFECT, NEITHER_DEFECT, Case
+from trtllm_harmony_fix.kernel.check.cases import EACH_DEFECT, NEITHER_DEFECT, AttentionCase
 from trtllm_harmony_fix.kernel.check.result import TOLERANCE
 from trtllm_harmony_fix.kernel.check.run import check, measure
 from trtllm_harmony_fix.kernel.edits import changed, changes_for
@@ -42,7 +42,7 @@ def test_each_edit_cures_its_own_defect(edits, wrong_tokens):
 
 
 def test_the_edited_kernel_is_right_for_15_drafts_and_no_more():
-    cases = [Case(tokens, (176,), kv_heads=1) for tokens in (16, 17)]
+    cases = [AttentionCase(tokens, (176,), kv_heads=1) for tokens in (16, 17)]
     fifteen, sixteen = measured(with_edits("sinks", "window"), cases).errors.values()
     assert max(fifteen) < TOLERANCE < sixteen[-1]
 
@@ -57,6 +57,6 @@ def test_the_edited_kernel_is_right_for_15_drafts_and_no_more():
 )
 def test_a_kernel_spoiled_in_another_way_does_not_agree_once_edited(old, new):
     source = kernels.upstream_mha().replace(old, new).encode()
-    result = check(Interpreter(), source, nvrtc.headers_for(kernels.UPSTREAM_XQA), [Case(2, (200,))])
+    result = check(Interpreter(), source, nvrtc.headers_for(kernels.UPSTREAM_XQA), [AttentionCase(2, (200,))])
     assert result.edits == ("sinks", "window") and not result.edited.agrees
     assert list(result.lines())[-1].endswith("edited kernel is wrong. Start with --harmony-engine no-speculation.")

@@ -8,13 +8,17 @@ import click
 
 from support.nvrtc import headers_for
 from support.ptx import Interpreter, PtxError
-from trtllm_harmony_fix.kernel.check.cases import CASES, EACH_DEFECT, Case
+from trtllm_harmony_fix.kernel.check.cases import CASES, EACH_DEFECT, AttentionCase
 from trtllm_harmony_fix.kernel.check.result import NotChecked
 from trtllm_harmony_fix.kernel.check.run import check, measure
 from trtllm_harmony_fix.kernel.edits import changed, changes_for
 
 _NEAR_EDGES = [context for edge in (64, 128, 192, 256, 384, 512) for context in range(edge - 7, edge + 2)]
-SWEEP = [Case(6, (context,), window, kv_heads=1) for context in (*_NEAR_EDGES, 1021, 4093) for window in (True, False)]
+SWEEP = [
+    AttentionCase(6, (context,), window, kv_heads=1)
+    for context in (*_NEAR_EDGES, 1021, 4093)
+    for window in (True, False)
+]
 
 
 @click.command()

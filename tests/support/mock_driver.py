@@ -9,7 +9,7 @@ import subprocess
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 from support.ptx import Interpreter, PtxError
-from trtllm_harmony_fix.kernel.check.launch import Launch
+from trtllm_harmony_fix.kernel.check.launch import KernelLaunch
 
 ERRORS = {
     "INVALID_VALUE": 1,
@@ -185,7 +185,7 @@ class MockDriver:
         sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
         arguments = list(map(ctypes.string_at, parameters[: len(sizes)], sizes))
         try:
-            self._interpreter.run(ptx, Launch(entry, (gx, gy, gz), (bx, by, bz), shared_bytes, arguments))
+            self._interpreter.run(ptx, KernelLaunch(entry, (gx, gy, gz), (bx, by, bz), shared_bytes, arguments))
         except PtxError as error:
             if "outside" not in str(error):
                 raise

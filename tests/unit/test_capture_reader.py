@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from support import hosts
 from support.harmony import CITY, json_schema, tool
 from support.turns import play
+from trtllm_harmony_fix.base.stored import BadStoredFile
 from trtllm_harmony_fix.cli.explain import explain
-from trtllm_harmony_fix.serving.capture import BadCapture, Capture
+from trtllm_harmony_fix.serving.capture import Capture
 
 STORED = (hosts.TESTS / "stored" / "capture-v1.json").read_text()
 scalars = st.none() | st.booleans() | st.integers(-1, 10**30) | st.floats() | st.text(max_size=4)
@@ -42,7 +43,7 @@ def spoilt(draw):
 def test_any_spoilt_capture(data):
     try:
         capture = Capture.from_json(data)
-    except BadCapture as refusal:
+    except BadStoredFile as refusal:
         assert str(refusal)
         return
     explanation = explain(capture)

@@ -3,13 +3,10 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
-from ..base.files import BadInput, json_values, read_text
 from ..serving.rome import ROME_QUESTION, WEATHER_TOOL
-from .messages_requests import in_chats_terms, is_anthropic
-from .replies import Received
+from .replies import FoldedReply
 
 Api = Literal["chat", "responses", "messages"]
 Body = dict[str, Any]
@@ -18,13 +15,13 @@ CHAIN_TURNS = 5
 
 
 @dataclass(frozen=True)
-class Probe:
+class Scenario:
     name: str
     api: Api
     body: Body
     call_due: bool = False
     turns: int = 1  # over 1, each call is answered and the conversation goes on
-    is_users: bool = False
+    may_be_cut: bool = False  # reaching the token limit is no fault
 
 
 def _tool(name: str, description: str, **properties: Any) -> Body:
@@ -33,7 +30,7 @@ def _tool(name: str, description: str, **properties: Any) -> Body:
 
 
 _TEXT = {"type": "string"}
-_STOP = _tool("", "", city=_TEXT, nights={"type": "integer"})["parameters"]
+_STAY = _tool("", "", city=_TEXT, nights={"type": "integer"})["parameters"]
 _SAVE = _tool("save_file", "Save text to a file.", path=_TEXT, text=_TEXT)
 _SUBJECTS = ("invoice", "ticket", "order", "branch", "issue", "contact", "booking", "parcel", "report", "note")
 _OTHER_TOOLS = [
@@ -45,12 +42,12 @@ _LONG_SYSTEM = "You are a careful assistant. Always use a tool for live data.\n"
     f"Rule {number}: when a {_SUBJECTS[number % 10]} is over {number * 3} days old, say so before you act on it."
     for number in range(1, 181)
 )
-_PLACE = {"name": "place", "strict": True, "schema": _STOP | {"additionalProperties": False}}
+_PLACE = {"name": "place", "strict": True, "schema": _STAY | {"additionalProperties": False}}
 
 
-def battery() -> Iterator[Probe]:
+def battery() -> Iterator[Scenario]:
     weather = [WEATHER_TOOL]
-    trip = _tool("plan_trip", "Store a trip.", title=_TEXT, stops={"type": "array", "items": _STOP})
+    trip = _tool("plan_trip", "Store a trip.", title=_TEXT, stops={"type": "array", "items": _STAY})
     yield from _on_each_api("rome", ROME_QUESTION, weather, call_due=True)
     yield from _on_each_api("no-arguments", "What time is it now?", [_tool("get_time", "Get the time.")], call_due=True)
     yield from _on_each_api(
@@ -82,7 +79,7 @@ def _on_each_api(
     call_due: bool = False,
     turns: int = 1,
     budget: int | None = None,
-) -> Iterator[Probe]:
+) -> Iterator[Scenario]:
     user = {"role": "user", "content": question}
     chat = {
         "messages": [{"role": "system", "content": system}, user] if system else [user],
@@ -110,37 +107,16 @@ def _on_each_api(
         "max_tokens": MAX_TOKENS,
         "thinking": budget and {"type": "enabled", "budget_tokens": budget},
     }
-    yield Probe(name, "chat", _given(chat), call_due, turns)
-    yield Probe(name, "responses", _given(responses) | {"store": False}, call_due, turns)
-    yield Probe(name, "messages", _given(messages), call_due, turns)
+    yield Scenario(name, "chat", _without_empty(chat), call_due, turns)
+    yield Scenario(name, "responses", _without_empty(responses) | {"store": False}, call_due, turns)
+    yield Scenario(name, "messages", _without_empty(messages), call_due, turns)
 
 
-def _given(body: Body) -> Body:
+def _without_empty(body: Body) -> Body:
     return {key: value for key, value in body.items() if value}
 
 
-def users_probes(path: Path) -> list[Probe]:
-    """Request bodies, one to a line or in an array."""
-    probes = []
-    for line, value in json_values(path, read_text(path)):
-        for number, body in enumerate(value if isinstance(value, list) else [value], 1):
-            if not isinstance(body, dict) or not body.keys() & {"messages", "input"}:
-                raise BadInput.at(path, line, "a request body is an object with `messages` or `input`")
-            name = f"line {line}, item {number}" if isinstance(value, list) else f"line {line}"
-            api: Api = "responses" if "messages" not in body else "messages" if is_anthropic(body) else "chat"
-            choice = as_judged(api, body).get("tool_choice")
-            is_forced = choice == "required" or (isinstance(choice, dict) and choice.get("mode") != "auto")
-            probes.append(Probe(name, api, body, is_forced, is_users=True))
-    if not probes:
-        raise BadInput.at(path, 1, "the file holds no request")
-    return probes
-
-
-def as_judged(api: Api, body: Body) -> Body:
-    return in_chats_terms(body) if api == "messages" else body
-
-
-def with_results(api: Api, body: Body, reply: Received) -> Body:
+def with_results(api: Api, body: Body, reply: FoldedReply) -> Body:
     """The next request of a chain."""
     said: list[Body] = []
     results: list[Body] = []  # on Messages, they follow all the calls

@@ -6,40 +6,42 @@ from typing import Any, NamedTuple
 
 import click
 
+from ..base.terminal import WIDTH, clipped, wrapped
 from ..harmony.tokens import MARKERS
+from .classify import FAULTS, UNSUPPORTED
 from .greedy import first_difference
-from .results import Results, summarise
-from .tables import WIDTH, amount, clipped, rate, way, wrapped
-from .verdict import FAULTS, UNSUPPORTED
+from .results import CheckResults, summarise
+from .tables import amount, rate
 
-Runs = Mapping[str, Results]
-_BAR, _LABEL = 24, 24
-_CONTEXT = 3
+Runs = Mapping[str, CheckResults]
+_BAR_WIDTH = 24
+_LABEL_WIDTH = 24
+_CONTEXT = 3  # tokens shown on each side of a divergence
 
 
-class Measure(NamedTuple):
+class BarChart(NamedTuple):
     title: str
     cells: list[tuple[float | None, str]]  # for each run, a bar's length and the text beside it
 
 
-def measures(runs: Runs) -> Iterator[Measure]:
+def charts(runs: Runs) -> Iterator[BarChart]:
     summaries = [summarise(run.replies) for run in runs.values()]
 
-    def rates(title: str, counts: Sequence[int]) -> Measure:
+    def rates(title: str, counts: Sequence[int]) -> BarChart:
         pairs = zip(counts, (summary["judged"] for summary in summaries), strict=True)
-        return Measure(title, [(count / total if total else None, rate(count, total)) for count, total in pairs])
+        return BarChart(title, [(count / total if total else None, rate(count, total)) for count, total in pairs])
 
     yield rates("All faults (95% interval)", [summary["faults"] for summary in summaries])
     for name, label in FAULTS.items():
         if any(counts := [summary["classes"].get(name, 0) for summary in summaries]):
             yield rates(label[0].upper() + label[1:], counts)
     repairs = [sum(run.repairs.values()) if run.repairs else None for run in runs.values()]
-    yield Measure("Turns recovered or resumed", [(count, "-" if count is None else str(count)) for count in repairs])
+    yield BarChart("Turns recovered or resumed", [(count, "-" if count is None else str(count)) for count in repairs])
     for title, key, unit in [
         ("Time to first token", "first_token_seconds", " s"),
         ("Tokens per second", "tokens_per_second", ""),
     ]:
-        yield Measure(title, [(summary[key], amount(summary[key], unit)) for summary in summaries])
+        yield BarChart(title, [(summary[key], amount(summary[key], unit)) for summary in summaries])
 
 
 def divergences(runs: Runs) -> Iterator[dict[str, Any]]:
@@ -62,7 +64,7 @@ def _notes(runs: Runs) -> Iterator[str]:
             yield f"{label} has no greedy tokens: its /v1/completions gave no token ids, or was not asked."
     if len({(run.model, run.concurrency) for run in runs.values()}) > 1:
         yield "The runs differ in model or concurrency, so their speeds cannot be compared."
-    apis = {label: {row["api"] for row in run.replies if row["class"] != UNSUPPORTED} for label, run in runs.items()}
+    apis = {label: {row.api for row in run.replies if row.reply_class != UNSUPPORTED} for label, run in runs.items()}
     for label, judged in apis.items():
         if lacking := sorted(set().union(*apis.values()) - judged):
             yield f"{label} has no judged reply on {' or '.join(lacking)}, so its rates cover fewer routes."
@@ -76,12 +78,13 @@ def _notes(runs: Runs) -> Iterator[str]:
 
 
 def terminal(runs: Runs) -> Iterator[str]:
-    for title, cells in measures(runs):
+    for title, cells in charts(runs):
         yield click.style(title, bold=True)
         longest = max((value or 0 for value, _ in cells), default=0) or 1
         for label, (value, text) in zip(runs, cells, strict=True):
-            name = clipped(label if len(label) <= _LABEL else "…" + label[1 - _LABEL :], _LABEL)
-            yield f"  {name:<{_LABEL}} {'█' * round(_BAR * (value or 0) / longest):<{_BAR}} {text}"[:WIDTH]
+            name = clipped(label if len(label) <= _LABEL_WIDTH else "…" + label[1 - _LABEL_WIDTH :], _LABEL_WIDTH)
+            bar = "█" * round(_BAR_WIDTH * (value or 0) / longest)
+            yield f"  {name:<{_LABEL_WIDTH}} {bar:<{_BAR_WIDTH}} {text}"[:WIDTH]
     yield ""
     yield from map(wrapped, _notes(runs))
 
@@ -90,13 +93,13 @@ def markdown(runs: Runs) -> Iterator[str]:
     yield "| | " + " | ".join(map(_plain, runs)) + " |"
     yield "| --- " * (len(runs) + 1) + "|"
     yield "| Model | " + " | ".join(_plain(run.model) for run in runs.values()) + " |"
-    for title, cells in measures(runs):
+    for title, cells in charts(runs):
         yield f"| {title} | " + " | ".join(text for _, text in cells) + " |"
     lines = list(_notes(runs))
     for label, run in runs.items():
-        examples = {row["class"]: row for row in reversed(run.replies) if row["class"] in FAULTS}
+        examples = {row.reply_class: row for row in reversed(run.replies) if row.reply_class in FAULTS}
         lines += [
-            f"{label}, {FAULTS[name]} ({row['probe']}, {way(row)}): {row['detail']}" for name, row in examples.items()
+            f"{label}, {FAULTS[name]} ({row.scenario}, {row.route}): {row.detail}" for name, row in examples.items()
         ]
     block = "\n".join(clipped(line, 300) for line in lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block))])

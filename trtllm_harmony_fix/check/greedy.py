@@ -29,9 +29,20 @@ QUESTIONS = {
 }
 
 
-def greedy_tokens(client: Client, model: str, question: str, more: dict[str, Any]) -> list[int] | None:
-    """None from a server that does not give token ids."""
-    request = {
+def greedy_tokens(client: Client, model: str, extra_fields: dict[str, Any]) -> dict[str, list[int]]:
+    """By question. Empty from a server that does not give token ids."""
+    found = {}
+    for name, question in QUESTIONS.items():
+        try:
+            reply = json.loads(client.post("/v1/completions", _request(model, question) | extra_fields).text)
+            found[name] = [int(token) for token in reply["choices"][0]["token_ids"]]
+        except (ValueError, LookupError, TypeError):
+            break
+    return {name: tokens for name, tokens in found.items() if tokens}
+
+
+def _request(model: str, question: str) -> dict[str, Any]:
+    return {
         "model": model,
         "prompt": f"{_PREFACE}<|start|>user<|message|>{question}<|end|><|start|>assistant",
         "temperature": 0,
@@ -39,14 +50,7 @@ def greedy_tokens(client: Client, model: str, question: str, more: dict[str, Any
         "detokenize": False,
         "stop_token_ids": [RETURN, CALL],
         "include_stop_str_in_output": True,
-        **more,
     }
-    try:
-        return [
-            int(token) for token in json.loads(client.post("/v1/completions", request).text)["choices"][0]["token_ids"]
-        ]
-    except (ValueError, LookupError, TypeError):
-        return None
 
 
 def first_difference(one: Sequence[int], other: Sequence[int]) -> int | None:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from .client import Exchange
-from .replies import Received, fold, read_usage
+from .replies import FoldedReply, fold, read_usage
 
 _FINISHES = {"tool_use": "tool_calls", "max_tokens": "length", "model_context_window_exceeded": "length"}
 _BLOCK_OF_DELTA = {
@@ -15,15 +15,15 @@ _BLOCK_OF_DELTA = {
 }
 
 
-def read_messages(exchange: Exchange) -> Received:
-    stream = _Stream(exchange.event_names)
+def read_messages(exchange: Exchange) -> FoldedReply:
+    stream = _MessagesEvents(exchange.event_names)
     reply = fold(exchange, _body, stream.read, api="Anthropic")
     if exchange.events is not None and not reply.error:
         stream.end(reply)
     return reply
 
 
-def _body(reply: Received, body: Any) -> None:
+def _body(reply: FoldedReply, body: Any) -> None:
     if body.get("error"):
         reply.error = json.dumps(body["error"])
         return
@@ -32,7 +32,7 @@ def _body(reply: Received, body: Any) -> None:
     _add_ending(reply, body, body.get("usage"))
 
 
-def _add_block(reply: Received, block: Any) -> None:
+def _add_block(reply: FoldedReply, block: Any) -> None:
     if block["type"] == "tool_use":
         arguments = json.dumps(block["input"], ensure_ascii=False)
         reply.calls.append({"id": block.get("id"), "name": block["name"], "arguments": arguments})
@@ -43,13 +43,13 @@ def _add_block(reply: Received, block: Any) -> None:
         reply.signature = block.get("signature") or reply.signature
 
 
-def _add_ending(reply: Received, holder: Any, usage: Any) -> None:
+def _add_ending(reply: FoldedReply, holder: Any, usage: Any) -> None:
     if reason := holder.get("stop_reason"):
         reply.finish = _FINISHES.get(reason, "stop")
     read_usage(reply, usage, "output_tokens")
 
 
-class _Stream:
+class _MessagesEvents:
     def __init__(self, event_names: list[str]) -> None:
         self._names = iter(event_names)
         self._last: str | None = None
@@ -57,7 +57,7 @@ class _Stream:
         self._open: dict[int, str] = {}  # each block's type, by index
         self._calls: dict[int, tuple[dict[str, Any], list[str]]] = {}  # with the pieces of their arguments
 
-    def read(self, reply: Received, event: Any) -> None:
+    def read(self, reply: FoldedReply, event: Any) -> None:
         kind, name = "error" if event.get("error") else event["type"], next(self._names)
         if kind == "error":
             reply.error = json.dumps(event.get("error") or event)
@@ -80,7 +80,7 @@ class _Stream:
         elif kind == "message_delta":
             _add_ending(reply, event["delta"], event.get("usage"))
 
-    def end(self, reply: Received) -> None:
+    def end(self, reply: FoldedReply) -> None:
         for call, pieces in self._calls.values():
             call["arguments"] = "".join(pieces) or call["arguments"]
         if self._open and reply.finish != "length":
@@ -88,7 +88,7 @@ class _Stream:
         if self._last != "message_stop":
             reply.breach("the events do not run from message_start to message_stop")
 
-    def _start(self, reply: Received, index: int, block: Any) -> None:
+    def _start(self, reply: FoldedReply, index: int, block: Any) -> None:
         if index != self._blocks:
             reply.breach("the blocks are not numbered in order")
         self._blocks += 1
@@ -97,7 +97,7 @@ class _Stream:
         if block["type"] == "tool_use":
             self._calls[index] = reply.calls[-1], []
 
-    def _add(self, reply: Received, index: int, delta: Any) -> None:
+    def _add(self, reply: FoldedReply, index: int, delta: Any) -> None:
         kind = delta["type"]
         if self._open[index] != _BLOCK_OF_DELTA.get(kind):
             # Anthropic's own tools stream their input too, and newer kinds of delta are no fault.

@@ -7,9 +7,11 @@ from typing import Any
 
 from .client import Exchange
 
+MAX_TOKEN_COUNT = 10**15
+
 
 @dataclass
-class Received:
+class FoldedReply:
     status: int = 0
     error: str | None = None
     reasoning: str = ""
@@ -28,15 +30,16 @@ class Received:
             self.breaches.append(rule)
 
 
-Reader = Callable[[Received, Any], bool | None]  # true if tokens have come that the reply does not show yet
+# Adds a body or an event to a reply. It returns true if tokens have come that the reply does not show yet.
+FoldStep = Callable[[FoldedReply, Any], bool | None]
 
 
-def read_chat(exchange: Exchange) -> Received:
+def read_chat(exchange: Exchange) -> FoldedReply:
     return fold(exchange, _chat_body, _chat_chunk)
 
 
-def fold(exchange: Exchange, body: Reader, event: Reader, api: str = "OpenAI") -> Received:
-    reply = Received(exchange.status, exchange.broken, seconds=exchange.seconds)
+def fold(exchange: Exchange, body: FoldStep, event: FoldStep, api: str = "OpenAI") -> FoldedReply:
+    reply = FoldedReply(exchange.status, exchange.broken, seconds=exchange.seconds)
     if exchange.status != 200:
         reply.error = reply.error or f"HTTP {exchange.status}: {exchange.text[:500]}"
         return reply
@@ -47,21 +50,30 @@ def fold(exchange: Exchange, body: Reader, event: Reader, api: str = "OpenAI") -
             has_more = data != "[DONE]" and event(reply, json.loads(data))
             if reply.first_token_seconds is None and (has_more or reply.reasoning or reply.content or reply.calls):
                 reply.first_token_seconds = seconds
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         reply.error = f"the reply is not in {api}'s format ({type(error).__name__}: {error})"
     if not (reply.error or reply.finish):
         reply.breach("no finish reason")
     return reply
 
 
-def read_usage(reply: Received, usage: Any, total: str) -> None:
+def field_at(holder: Any, *keys: str) -> Any:
+    """None where JSON from outside has another shape."""
+    for key in keys:
+        holder = holder.get(key) if isinstance(holder, dict) else None
+    return holder
+
+
+def read_usage(reply: FoldedReply, usage: Any, total: str) -> None:
     if usage and usage.get(total) is not None:
+        if not 0 <= float(usage[total]) <= MAX_TOKEN_COUNT:
+            raise ValueError(f"{total} is no count of tokens")
         reply.output_tokens = int(usage[total])
         reasoning = (usage.get(f"{total}_details") or {}).get("reasoning_tokens")
         reply.reasoning_tokens = None if reasoning is None else int(reasoning)
 
 
-def _chat_body(reply: Received, body: Any) -> None:
+def _chat_body(reply: FoldedReply, body: Any) -> None:
     if body.get("error"):
         reply.error = json.dumps(body["error"])
         return
@@ -73,7 +85,7 @@ def _chat_body(reply: Received, body: Any) -> None:
     read_usage(reply, body.get("usage"), "completion_tokens")
 
 
-def _chat_chunk(reply: Received, chunk: Any) -> None:
+def _chat_chunk(reply: FoldedReply, chunk: Any) -> None:
     if chunk.get("error"):
         reply.error = json.dumps(chunk["error"])
         return
@@ -88,12 +100,12 @@ def _chat_chunk(reply: Received, chunk: Any) -> None:
         reply.finish = choice.get("finish_reason") or reply.finish
 
 
-def _add_text(reply: Received, message: Any) -> None:
+def _add_text(reply: FoldedReply, message: Any) -> None:
     reply.reasoning += message.get("reasoning_content") or message.get("reasoning") or ""
     reply.content += message.get("content") or ""
 
 
-def _add_call_part(reply: Received, part: Any) -> None:
+def _add_call_part(reply: FoldedReply, part: Any) -> None:
     index, function = part.get("index"), part.get("function") or {}
     if type(index) is not int:
         reply.breach("a call's delta has no integer index")

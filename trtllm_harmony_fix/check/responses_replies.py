@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from .client import Exchange
-from .replies import Received, fold, read_usage
+from .replies import FoldedReply, fold, read_usage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _DELTAS = {
@@ -14,11 +14,11 @@ _DELTAS = {
 }
 
 
-def read_responses(exchange: Exchange) -> Received:
-    return fold(exchange, _body, _Stream().read)
+def read_responses(exchange: Exchange) -> FoldedReply:
+    return fold(exchange, _body, _ResponsesEvents().read)
 
 
-def _body(reply: Received, body: Any) -> None:
+def _body(reply: FoldedReply, body: Any) -> None:
     if body.get("error") or body.get("status") == "failed":
         reply.error = json.dumps(body.get("error") or "the response failed")
         return
@@ -40,11 +40,11 @@ def _call(item: Any) -> dict[str, Any]:
     return {"id": item["call_id"], "name": item.get("name", item["type"]), "arguments": arguments}
 
 
-class _Stream:
+class _ResponsesEvents:
     def __init__(self) -> None:
         self._pieces: dict[Any, list[str]] = {}  # of each call's arguments, by its place in the output
 
-    def read(self, reply: Received, event: Any) -> bool:
+    def read(self, reply: FoldedReply, event: Any) -> bool:
         kind = event.get("type")
         if kind == "error" or event.get("error"):
             reply.error = json.dumps(event.get("error") or event)
@@ -61,7 +61,7 @@ class _Stream:
             self._end(reply, event["response"])
         return bool(self._pieces)
 
-    def _end(self, reply: Received, response: Any) -> None:
+    def _end(self, reply: FoldedReply, response: Any) -> None:
         streamed_content, streamed_calls = reply.content, len(reply.calls)
         _body(reply, response)
         if reply.finish != "length":  # a call that is cut short is rightly never finished

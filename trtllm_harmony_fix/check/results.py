@@ -1,63 +1,76 @@
 """The results of a check, as they are saved and summed up. See docs/checking.md."""
 
 import collections
-import dataclasses
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import jsonschema
+from pydantic import AfterValidator, BaseModel, Field
 
 from ..base.files import BadInput, read_json
-from .verdict import CLEAN, FAULTS, UNSUPPORTED
+from ..base.stored import BadStoredFile, StoredFile
+from .classify import CLEAN, FAULTS, UNSUPPORTED
+from .replies import MAX_TOKEN_COUNT
 
-FORMAT, VERSION = "trtllm-harmony-check", 1
-Row = dict[str, Any]  # one reply: what was asked, its class, and the fields of a Received
 _Z = 1.96
-_TEXT, _AMOUNT = {"type": "string"}, {"type": ["number", "null"], "minimum": 0, "maximum": 1e15}
-_ROW = {
-    **dict.fromkeys(["probe", "api", "detail"], _TEXT),
-    **dict.fromkeys(["seconds", "first_token_seconds", "output_tokens"], _AMOUNT),
-    "class": {"enum": [CLEAN, UNSUPPORTED, *FAULTS]},
-    "stream": {"type": "boolean"},
-    "calls": {"type": "array"},
-}
-_FILE = {
-    **dict.fromkeys(["url", "model", "started"], _TEXT),
-    "concurrency": {"type": "integer"},
-    "stopped_early": {"type": ["string", "null"]},
-    "repairs": {"type": ["object", "null"], "additionalProperties": {"type": "integer"}},
-    "greedy": {"type": "object", "additionalProperties": {"type": "array", "items": {"type": "integer"}}},
-    "replies": {"type": "array", "items": {"type": "object", "properties": _ROW, "required": list(_ROW)}},
-}
-_OPTIONAL = {
-    "speculation_off": {"type": "boolean"},
-    "baseline": {"type": ["object", "null"], "properties": _FILE, "required": list(_FILE)},
-}
 
 
-@dataclass
-class Results:
+def _known_class(name: str) -> str:
+    if name not in (CLEAN, UNSUPPORTED, *FAULTS):
+        raise ValueError(f"there is no class {name!r}")
+    return name
+
+
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+TokenCount = Annotated[int, Field(ge=0, le=MAX_TOKEN_COUNT)]
+
+
+class JudgedReply(BaseModel, extra="allow", populate_by_name=True):
+    """What was asked, and the reply's class. The other fields of the FoldedReply are kept as they came."""
+
+    scenario: str = Field(validation_alias="probe", serialization_alias="probe")
+    api: str
+    stream: bool
+    turn: int = 1
+    offers_tools: bool = False
+    reply_class: Annotated[str, AfterValidator(_known_class)] = Field(
+        validation_alias="class", serialization_alias="class"
+    )
+    detail: str
+    timed_out: bool = False
+    output_tokens: TokenCount | None
+    first_token_seconds: Seconds | None
+    seconds: Seconds | None
+
+    @property
+    def route(self) -> str:
+        return f"{self.api}, streamed" if self.stream else self.api
+
+
+class CheckResults(StoredFile):
+    KIND = "a result of `trtllm-harmony check --out`"
+    FORMAT = "trtllm-harmony-check"
+    VERSION = 1
+
     url: str
     model: str
     started: str
     concurrency: int
     stopped_early: str | None = None  # why
     repairs: dict[str, int] | None = None  # turns that our own server recovered or resumed meanwhile
-    greedy: dict[str, list[int]] = field(default_factory=dict)
-    replies: list[Row] = field(default_factory=list)
+    greedy: dict[str, list[int]] = Field(default={})
+    replies: list[JudgedReply]
     speculation_off: bool = False  # every request said `"speculation": false`
-    baseline: "Results | None" = None  # the same check of the same server, with speculation off
+    baseline: "CheckResults | None" = None  # the same check of the same server, with speculation off
 
-    def runs(self, label: str = "") -> dict[str, "Results"]:
+    def runs(self, label: str = "") -> dict[str, "CheckResults"]:
         """For a comparison. The baseline comes first, since the others are held against the first."""
         if not self.baseline:
             return {label: self}
         off, on = (f"{label}, {side}" if label else f"speculation {side}" for side in ("off", "on"))
-        return {off: self.baseline, on: dataclasses.replace(self, baseline=None)}
+        return {off: self.baseline, on: self.model_copy(update={"baseline": None})}
 
     @property
     def failure(self) -> str | None:
@@ -67,8 +80,8 @@ class Results:
             return f"{summary['faults']} of {summary['judged']} replies have a fault"
         if not summary["judged"]:
             return "no reply could be judged"
-        with_tools = [row for row in self.replies if row.get("offers_tools")]
-        if with_tools and all(row["class"] == UNSUPPORTED for row in with_tools):
+        with_tools = [row for row in self.replies if row.offers_tools]
+        if with_tools and all(row.reply_class == UNSUPPORTED for row in with_tools):
             return "the server refused every request with tools"
         if self.baseline and self.baseline.failure and not self.stopped_early:
             return f"with speculation off, {self.baseline.failure}"
@@ -76,40 +89,30 @@ class Results:
 
     def to_json(self) -> dict[str, Any]:
         verdict = {"passed": self.failure is None, "summary": summarise(self.replies)}
-        fields = vars(self) | {"baseline": self.baseline and self.baseline.to_json()}
-        return {"format": FORMAT, "version": VERSION, **verdict, **fields}
+        return super().to_json() | verdict | {"baseline": self.baseline and self.baseline.to_json()}
 
     @classmethod
-    def read(cls, path: Path) -> "Results":
+    def read(cls, path: Path) -> "CheckResults":
         line, data = read_json(path)
-        if not isinstance(data, dict) or data.get("format") != FORMAT:
-            raise BadInput.at(path, line, "not a result of `trtllm-harmony check --out`")
-        if data.get("version") != VERSION:
-            raise BadInput.at(
-                path, line, f"version {data.get('version')!r} is not {VERSION}; upgrade trtllm-harmony-fix"
-            )
-        validator = jsonschema.Draft202012Validator({"properties": _FILE | _OPTIONAL, "required": list(_FILE)})
-        if error := jsonschema.exceptions.best_match(validator.iter_errors(data)):
-            raise BadInput.at(path, line, f"{error.json_path}: {error.message[:200]}")
-        results = cls(**{key: data[key] for key in _FILE}, speculation_off=data.get("speculation_off", False))
-        if baseline := data.get("baseline"):
-            results.baseline = cls(**{key: baseline[key] for key in _FILE}, speculation_off=True)
-        return results
+        try:
+            return cls.from_json(data)
+        except BadStoredFile as error:
+            raise BadInput.at(path, line, str(error)) from error
 
 
-def summarise(rows: Sequence[Row]) -> dict[str, Any]:
+def summarise(rows: Sequence[JudgedReply]) -> dict[str, Any]:
     """Rates leave out what the server refused. Speed is the median over the replies that arrived."""
-    classes = collections.Counter(row["class"] for row in rows)
+    classes = collections.Counter(row.reply_class for row in rows)
     judged = len(rows) - classes[UNSUPPORTED]
-    arrived = [row for row in rows if row["class"] not in (UNSUPPORTED, "error")]
+    arrived = [row for row in rows if row.reply_class not in (UNSUPPORTED, "error")]
     return {
         "judged": judged,
         "faults": judged - classes[CLEAN],
         "classes": dict(classes),
         "fault_rate_interval": wilson(judged - classes[CLEAN], judged),
-        "first_token_seconds": _median(row["first_token_seconds"] for row in arrived),
+        "first_token_seconds": _median(row.first_token_seconds for row in arrived),
         "tokens_per_second": _median(
-            r["output_tokens"] / r["seconds"] for r in arrived if r["output_tokens"] and r["seconds"]
+            row.output_tokens / row.seconds for row in arrived if row.output_tokens and row.seconds
         ),
     }
 

@@ -1,4 +1,4 @@
-"""Sends the probes to a server, and collects the results."""
+"""Sends the scenarios to a server, and collects the results."""
 
 import dataclasses
 import datetime
@@ -14,14 +14,15 @@ import click
 
 from ..base.files import BadInput
 from ..base.terminal import shown
-from . import greedy
-from .battery import Body, Probe, as_judged, with_results
+from .battery import Body, Scenario, with_results
+from .classify import CLEAN, classify
 from .client import Client, Exchange, Unreachable, server_url
+from .greedy import greedy_tokens
 from .messages_replies import read_messages
+from .own_requests import in_chats_terms
 from .replies import read_chat
 from .responses_replies import read_responses
-from .results import Results, Row
-from .verdict import CLEAN, classify
+from .results import CheckResults, JudgedReply
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 INTERRUPTED = "it was interrupted"
@@ -35,29 +36,36 @@ _QUICK_SECONDS = 10.0
 _STATUS = "/harmony/status"
 
 
-class Check:
+class Checker:
     def __init__(
         self, url: str, *, model: str | None, timeout: float, concurrency: int, speculation: bool = True
     ) -> None:
-        self._more = {} if speculation else {"speculation": False}
+        self._extra_fields = {} if speculation else {"speculation": False}
         key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (key.isascii() and key.isprintable()):
             raise BadInput(f"{KEY_VARIABLE} holds characters that cannot go in an HTTP header.")
         self._client = Client(server_url(url), key or None, timeout)
-        self._quick = dataclasses.replace(self._client, timeout=min(timeout, _QUICK_SECONDS))
+        self._impatient_client = dataclasses.replace(self._client, timeout=min(timeout, _QUICK_SECONDS))
         try:
             self._models = [model] if model else self._find_models()
-            status = self._quick.get(_STATUS)
+            status = self._impatient_client.get(_STATUS)
             if not speculation:
                 self._require_per_request(status)
         except Unreachable as error:
             raise BadInput(f"{error} Is the server up? A large model takes minutes to load.") from error
         started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
-        self.results = Results(self._client.url, self._models[0], started, concurrency, speculation_off=not speculation)
+        self.results = CheckResults(
+            url=self._client.url,
+            model=self._models[0],
+            started=started,
+            concurrency=concurrency,
+            replies=[],
+            speculation_off=not speculation,
+        )
 
-    def run(self, probes: Sequence[Probe], repeat: int, *, with_greedy: bool) -> Results:
+    def run(self, scenarios: Sequence[Scenario], repeat: int, *, with_greedy: bool) -> CheckResults:
         """Whatever stops it early, it returns the results so far."""
-        jobs = [(probe, stream) for _ in range(repeat) for probe in probes for stream in (False, True)]
+        jobs = [(scenario, stream) for _ in range(repeat) for scenario in scenarios for stream in (False, True)]
         try:
             before = self._turn_counts()
             try:
@@ -66,25 +74,25 @@ class Check:
                 self.results.stopped_early = INTERRUPTED
             if before and (after := self._turn_counts()):
                 self.results.repairs = {name: after[name] - before[name] for name in after}
-            for name, question in greedy.QUESTIONS.items() if with_greedy and not self.results.stopped_early else ():
-                if not (tokens := greedy.greedy_tokens(self._client, self.results.model, question, self._more)):
-                    break
-                self.results.greedy[name] = tokens
+            if with_greedy and not self.results.stopped_early:
+                self.results.greedy = greedy_tokens(self._client, self.results.model, self._extra_fields)
         except KeyboardInterrupt:
             self.results.stopped_early = INTERRUPTED
         except Unreachable as error:
             self.results.stopped_early = self.results.stopped_early or f"the server went away: {error}"
         return self.results
 
-    def _run_jobs(self, jobs: list[tuple[Probe, bool]]) -> None:
+    def _run_jobs(self, jobs: list[tuple[Scenario, bool]]) -> None:
         waiting, stop = iter(jobs), threading.Event()
-        rows: list[Row] = []  # filled by the threads themselves, so that Ctrl-C cannot catch one in transit
+        rows: list[JudgedReply] = []  # filled by the threads themselves, so that Ctrl-C cannot catch one in transit
         finished: queue.Queue[Exception | None] = queue.Queue()  # one for each job
 
         def work() -> None:
             for job in waiting:
+                if stop.is_set():
+                    return
                 try:
-                    for row in () if stop.is_set() else self._converse(*job):
+                    for row in self._converse(*job):
                         rows.append(row)
                     finished.put(None)
                 except Exception as error:
@@ -98,49 +106,50 @@ class Check:
                 for _ in bar:
                     if error := finished.get():
                         raise error
-                    if sum(row["timed_out"] for row in rows[-_MAX_TIMEOUTS_IN_A_ROW:]) == _MAX_TIMEOUTS_IN_A_ROW:
+                    if sum(row.timed_out for row in rows[-_MAX_TIMEOUTS_IN_A_ROW:]) == _MAX_TIMEOUTS_IN_A_ROW:
                         self.results.stopped_early = "the server is too slow for this --timeout"
                         return
         finally:
             stop.set()
             self.results.replies = list(rows)
 
-    def _converse(self, probe: Probe, stream: bool) -> Iterator[Row]:
-        (path, read), body = _ROUTES[probe.api], self._request(probe, stream)
-        for turn in range(1, probe.turns + 1):
+    def _converse(self, scenario: Scenario, stream: bool) -> Iterator[JudgedReply]:
+        (path, read), body = _ROUTES[scenario.api], self._request(scenario, stream)
+        for turn in range(1, scenario.turns + 1):
             exchange = self._client.post(path, body)
             reply = read(exchange)
             if reply.error and self._client.api_key:
                 reply.error = reply.error.replace(self._client.api_key, f"${KEY_VARIABLE}")
-            verdict, detail = classify(
-                as_judged(probe.api, body), reply, call_due=probe.call_due and turn == 1, may_be_cut=probe.is_users
+            reply_class, detail = classify(
+                in_chats_terms(scenario.api, body),
+                reply,
+                call_due=scenario.call_due and turn == 1,
+                may_be_cut=scenario.may_be_cut,
             )
-            asked = {
-                "probe": probe.name,
-                "api": probe.api,
-                "stream": stream,
-                "turn": turn,
-                "offers_tools": bool(body.get("tools")),
-            }
-            yield asked | {
-                "class": verdict,
-                "detail": detail,
-                "timed_out": exchange.timed_out,
-                **dataclasses.asdict(reply),
-            }
-            if verdict != CLEAN or not reply.calls or turn == probe.turns:
+            yield JudgedReply(
+                scenario=scenario.name,
+                api=scenario.api,
+                stream=stream,
+                turn=turn,
+                offers_tools=bool(body.get("tools")),
+                reply_class=reply_class,
+                detail=detail,
+                timed_out=exchange.timed_out,
+                **vars(reply),
+            )
+            if reply_class != CLEAN or not reply.calls or turn == scenario.turns:
                 return
-            body = with_results(probe.api, body, reply)
+            body = with_results(scenario.api, body, reply)
 
-    def _request(self, probe: Probe, stream: bool) -> Body:
-        body = {key: value for key, value in probe.body.items() if key != "stream_options"} | {"stream": stream}
-        body |= self._more
-        if stream and probe.api == "chat":
+    def _request(self, scenario: Scenario, stream: bool) -> Body:
+        body = {key: value for key, value in scenario.body.items() if key != "stream_options"} | {"stream": stream}
+        body |= self._extra_fields
+        if stream and scenario.api == "chat":
             body["stream_options"] = {"include_usage": True}
         return body if body.get("model") in self._models else body | {"model": self._models[0]}
 
     def _find_models(self) -> list[str]:
-        exchange, where = self._quick.get("/v1/models"), f"{self._client.url}/v1/models"
+        exchange, where = self._impatient_client.get("/v1/models"), f"{self._client.url}/v1/models"
         if exchange.status in (401, 403):
             raise BadInput(f"{where} gave HTTP {exchange.status}. Put the server's key in {KEY_VARIABLE}.")
         try:
@@ -166,7 +175,7 @@ class Check:
     def _turn_counts(self) -> dict[str, int] | None:
         """None unless the server is ours."""
         try:
-            turns = _parsed(self._quick.get(_STATUS))["counters"]["turns"]
+            turns = _parsed(self._impatient_client.get(_STATUS))["counters"]["turns"]
             return {outcome: int(turns[outcome]) for outcome in ("recovered", "resumed")}
         except (ValueError, LookupError, TypeError):
             return None

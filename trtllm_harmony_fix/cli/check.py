@@ -11,9 +11,10 @@ import click
 
 from ..base.files import BadInput, write_file
 from ..check import comparison
-from ..check.battery import Probe, battery, users_probes
-from ..check.results import Results
-from ..check.run import INTERRUPTED, Check
+from ..check.battery import Scenario, battery
+from ..check.own_requests import read_own_requests
+from ..check.results import CheckResults
+from ..check.run import INTERRUPTED, Checker
 from ..check.tables import check_table
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -37,8 +38,8 @@ def run_options(command: Command) -> Command:
     return command
 
 
-def probes_of(requests: Path | None) -> list[Probe]:
-    return users_probes(requests) if requests else list(battery())
+def scenarios_of(requests: Path | None) -> list[Scenario]:
+    return read_own_requests(requests) if requests else list(battery())
 
 
 @click.command()
@@ -60,27 +61,27 @@ def check(
     URL is localhost:8000 unless given. Each request is sent streamed and not. An API key comes from OPENAI_API_KEY.
     Exits 1 on any fault.
     """
-    probes = probes_of(requests)
+    scenarios = scenarios_of(requests)
     if out and not os.access(out if out.exists() else out.parent, os.W_OK):
         raise BadInput.at(out, None, "cannot be written")
     if out and requests and out.resolve() == requests.resolve():
         raise BadInput.at(out, None, "is also the file of --requests, which would be overwritten")
-    first = Check(url, speculation=speculation == "on", **connection)
-    second = Check(url, **connection) if speculation == "both" else None
-    results = first.run(probes, repeat, with_greedy=not requests)
+    first = Checker(url, speculation=speculation == "on", **connection)
+    second = Checker(url, **connection) if speculation == "both" else None
+    results = first.run(scenarios, repeat, with_greedy=not requests)
     if second and not results.stopped_early:
-        baseline, results = results, second.run(probes, repeat, with_greedy=not requests)
+        baseline, results = results, second.run(scenarios, repeat, with_greedy=not requests)
         results.baseline = baseline
     text = json.dumps(results.to_json())
     try:
         if out:
             write_file(out, text + "\n")
     finally:
-        click.echo(text if as_json else "\n".join(_shown(results)))
+        click.echo(text if as_json else "\n".join(_lines(results)))
     sys.exit(EXIT_INTERRUPTED if results.stopped_early == INTERRUPTED else int(results.failure is not None))
 
 
-def _shown(results: Results) -> Iterator[str]:
+def _lines(results: CheckResults) -> Iterator[str]:
     if results.baseline:
         yield from (*comparison.terminal(results.runs()), "")
     yield from check_table(results)

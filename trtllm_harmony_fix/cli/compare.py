@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from ..check import comparison
-from ..check.results import Results, summarise
-from ..check.run import INTERRUPTED, Check
-from .check import EXIT_INTERRUPTED, probes_of, run_options
+from ..check.results import CheckResults, summarise
+from ..check.run import INTERRUPTED, Checker
+from .check import EXIT_INTERRUPTED, run_options, scenarios_of
 
 
 @click.command()
@@ -31,15 +31,19 @@ def compare(
     usage = click.UsageError("Give two or more sources, and at most one of --markdown and --json.")
     if (markdown and as_json) or (len(sources) < 2 and _is_url(sources[0])):
         raise usage
-    probes = probes_of(requests)
-    opened = [Check(source, **connection) if _is_url(source) else Results.read(Path(source)) for source in sources]
-    runs: dict[str, Results] = {}
+    scenarios = scenarios_of(requests)
+    opened = [
+        Checker(source, **connection) if _is_url(source) else CheckResults.read(Path(source)) for source in sources
+    ]
+    runs: dict[str, CheckResults] = {}
     was_interrupted = False
     for source, one in zip(sources, opened, strict=True):
-        if isinstance(one, Check):
+        if isinstance(one, Checker):
             one.results.stopped_early = INTERRUPTED if was_interrupted else None
-            was_interrupted = was_interrupted or one.run(probes, repeat, with_greedy=True).stopped_early == INTERRUPTED
-        for label, run in (one.results if isinstance(one, Check) else one).runs(source).items():
+            was_interrupted = (
+                was_interrupted or one.run(scenarios, repeat, with_greedy=True).stopped_early == INTERRUPTED
+            )
+        for label, run in (one.results if isinstance(one, Checker) else one).runs(source).items():
             runs[label if label not in runs else f"{label} ({len(runs) + 1})"] = run
     if len(runs) < 2:
         raise usage

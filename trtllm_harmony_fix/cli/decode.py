@@ -9,7 +9,7 @@ import click
 from ..base.terminal import shown
 from ..harmony.tools import Tool, ToolSet
 from .explain import explain
-from .turn_files import read_entries
+from .turn_files import read_turns
 
 
 @click.command()
@@ -22,16 +22,16 @@ def decode(file: Path, tools: tuple[str, ...], as_json: bool) -> None:
     FILE is a capture, a JSON list of token ids, Harmony text, or a file of cases. Exits 1 if it holds a fault.
     """
     found_fault = False
-    for entry in read_entries(file, ToolSet(map(Tool, tools), any_function=not tools)):
-        explanation = explain(entry.capture)
+    for turn in read_turns(file, ToolSet(map(Tool, tools), any_function=not tools)):
+        explanation = explain(turn.capture)
         summary = explanation.to_json()
         found_fault |= bool(summary["faults"])
         if as_json:
-            click.echo(json.dumps({"id": entry.id, **summary}))
+            click.echo(json.dumps({"id": turn.id, **summary}))
             continue
-        click.secho(f"{shown(entry.id)}: {summary['outcome']}", bold=True)
-        if entry.capture.note:
-            click.echo(f"  {shown(entry.capture.note)}")
-        tokens = () if entry.is_case else explanation.token_lines()
+        click.secho(f"{shown(turn.id)}: {summary['outcome']}", bold=True)
+        if turn.capture.note:
+            click.echo(f"  {shown(turn.capture.note)}")
+        tokens = () if turn.is_case else explanation.token_lines()
         click.echo("\n".join([*tokens, *explanation.fault_lines(), *explanation.result_lines()]))
     sys.exit(int(found_fault))

@@ -17,9 +17,9 @@ from ..check.replies import read_chat
 from ..serving.capture import Capture
 from ..serving.replay import replay_app
 from ..serving.rome import ROME_QUESTION, ROME_REQUEST
-from .capture_files import read_captures
 from .explain import explain
 from .replay import listen
+from .turn_files import read_captures
 
 NOTICE = (
     "This is a constructed replay, not a model. The tokens were written for the demo; the code that reads them is real."

@@ -11,7 +11,7 @@ from ..base.log import show_log
 from ..base.terminal import shown
 from ..serving.capture import Capture
 from ..serving.replay import replay_app
-from .capture_files import read_captures
+from .turn_files import read_captures
 
 
 @click.command()

@@ -27,9 +27,9 @@ from ..launch.plan import Plan
 from ..launch.recipes import draft_of
 from ..launch.redaction import Redactor
 from ..serving.capture import Capture
-from .capture_files import REPORT_FORMAT, read_captures
 from .running import Running, running_server
 from .serve_arguments import PASS_THROUGH, plan_of
+from .turn_files import REPORT_FORMAT, read_captures
 
 VERSION = 1
 _PACKAGES = ("tensorrt-llm", "torch", "transformers", "openai-harmony", "xgrammar", "fastapi", "openai", "mpi4py")

@@ -1,4 +1,4 @@
-"""The four kinds of file that `decode` takes, each read as captures."""
+"""Reads turns from users' files: captures, reports, token ids, Harmony text and cases. Each becomes a capture."""
 
 import functools
 import re
@@ -7,15 +7,16 @@ from typing import Any, Literal, NamedTuple
 
 from ..api.chat_request import parse_chat
 from ..api.errors import BadRequest
-from ..base.files import BadInput, json_values, read_text
+from ..base.files import BadInput, json_values, read_json, read_text
+from ..base.stored import BadStoredFile
 from ..harmony.tokens import BANG, MARKERS, START, Vocabulary
 from ..harmony.tools import ToolSet
 from ..launch.vocabulary import SET_IT, provide_vocabulary
 from ..serving.capture import Capture
 from ..turn.engine import Step
 from ..turn.options import TurnOptions
-from .capture_files import captures_in
 
+REPORT_FORMAT = "trtllm-harmony-report"
 _TOKEN_OF = {marker: token for token, marker in MARKERS.items()}
 _MARKER = "|".join(map(re.escape, _TOKEN_OF))
 _PIECE = re.compile(rf"({_MARKER}|<\\\|\w+\\\|>|!{{2,}})")
@@ -23,7 +24,7 @@ _CASE_LINE = re.compile(r'^[ \t]*\{.*"output" *: *".*<\|', re.MULTILINE)
 _LINE_BREAKS = re.compile(r"(?<=\|>)\s*\n\s*(?=<\|start\|>)")
 
 
-class Entry(NamedTuple):
+class FileTurn(NamedTuple):
     id: Any
     capture: Capture
     is_case: bool = False
@@ -54,7 +55,22 @@ def encode_harmony(text: str, vocabulary: Vocabulary) -> list[int]:
     return tokens
 
 
-def read_entries(path: Path, offer: ToolSet) -> list[Entry]:
+def _captures_in(path: Path, line: int, value: Any) -> list[Capture]:
+    """A capture, or those in a report."""
+    is_report = isinstance(value, dict) and value.get("format") == REPORT_FORMAT
+    if is_report and not (isinstance(value.get("captures"), list) and value["captures"]):
+        raise BadInput.at(path, line, "the report holds no capture")
+    try:
+        return [Capture.from_json(one) for one in (value["captures"] if is_report else [value])]
+    except BadStoredFile as error:
+        raise BadInput.at(path, line, str(error)) from error
+
+
+def read_captures(path: Path) -> list[Capture]:
+    return _captures_in(path, *read_json(path))
+
+
+def read_turns(path: Path, offer: ToolSet) -> list[FileTurn]:
     """`offer` applies to token ids and text, which say nothing of the request."""
     text = read_text(path)
     looks_like_json = text.lstrip()[0] in "{[" and not re.search(rf"(?:{_MARKER})\s*$", text)
@@ -64,29 +80,27 @@ def read_entries(path: Path, offer: ToolSet) -> list[Entry]:
                 path, 1, "not a capture, a list of token ids, a file of cases, or text with Harmony markers"
             )
         harmony = _LINE_BREAKS.sub("", re.sub(r"^\s*\n|\n\s*$|(?<=\|>)\s+$", "", text))
-        return [Entry(path.name, _raw_turn(encode_harmony(harmony, load_vocabulary()), offer))]
+        return [FileTurn(path.name, _raw_turn(encode_harmony(harmony, load_vocabulary()), offer))]
     values = list(json_values(path, text))
-    if not values:
-        raise BadInput.at(path, 1, "the file is empty")
     if len(values) == 1 and isinstance(items := values[0][1], list) and items and isinstance(items[0], dict):
         values = [(values[0][0], item) for item in items]
-    return [entry for line, value in values for entry in _entries(path, line, value, offer)]
+    return [turn for line, value in values for turn in _turns_in(path, line, value, offer)]
 
 
-def _entries(path: Path, line: int, value: Any, offer: ToolSet) -> list[Entry]:
+def _turns_in(path: Path, line: int, value: Any, offer: ToolSet) -> list[FileTurn]:
     if isinstance(value, list):
         for index, token in enumerate(value):
             if type(token) is not int or token < 0:
                 raise BadInput.at(path, line, f"item {index + 1} of the list, {token!r:.40}, is not a token id")
         if not value:
             raise BadInput.at(path, line, "the list holds no token ids")
-        return [Entry(path.name, _raw_turn(value, offer))]
+        return [FileTurn(path.name, _raw_turn(value, offer))]
     if not isinstance(value, dict):
         raise BadInput.at(path, line, "expected a capture, a case or a list of token ids")
     if "format" in value or "attempts" in value:
-        return [Entry(path.name, capture) for capture in captures_in(path, line, value)]
+        return [FileTurn(path.name, capture) for capture in _captures_in(path, line, value)]
     try:
-        return [Entry(value.get("id", f"line {line}"), _case(value), is_case=True)]
+        return [FileTurn(value.get("id", f"line {line}"), _case(value), is_case=True)]
     except BadRequest as error:
         raise BadInput.at(path, line, str(error)) from error
 

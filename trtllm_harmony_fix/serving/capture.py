@@ -4,10 +4,11 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import jsonschema
+from pydantic import BaseModel, Field, NonNegativeInt, PlainValidator, PositiveInt
 
+from ..base.stored import BadStoredFile, StoredFile
 from ..harmony.prompt import JsonFormat
 from ..harmony.tokens import FIRST_SPECIAL, Vocabulary, is_ordinary
 from ..harmony.tools import Tool, ToolSet
@@ -15,44 +16,78 @@ from ..turn.engine import Step
 from ..turn.options import TurnOptions
 from ..turn.repetition import LoopLimits
 
-FORMAT, VERSION = "trtllm-harmony-capture", 1
+
+class _StoredTool(BaseModel, extra="forbid"):
+    name: str
+    parameters: dict[str, Any] = {}
+    strict: bool = False
+    takes_text: bool = False
+    built_in: bool = False
 
 
-def _object(required: Sequence[str] = (), /, **properties: Any) -> dict[str, Any]:
-    return {"type": "object", "required": list(required), "properties": properties}
+class _StoredAnswerFormat(BaseModel):
+    json_schema: dict[str, Any] = Field(alias="schema")
+    strict: bool = False
 
 
-def _array(items: Any, **more: Any) -> dict[str, Any]:
-    return {"type": "array", "items": items, **more}
+class _StoredRules(BaseModel):
+    """The defaults are what the server did before it wrote each key."""
+
+    tools: list[_StoredTool] = []
+    required: bool = False
+    named: str | None = None
+    parallel: bool = True
+    answer_format: _StoredAnswerFormat | None = None
+    stop: list[Annotated[str, Field(min_length=1)]] = []
+    include_stop: bool = False
+    max_tokens: NonNegativeInt | None = None
+    reasoning_budget: NonNegativeInt | None = None
+    streamed: bool = False
+    prefilled: bool = False
+    passes_on_bad_json: bool = True
+    hold_arguments: NonNegativeInt | None = None
+    loop_limits: tuple[PositiveInt, PositiveInt] | None = (1500, 1500)
+
+    def options(self, resumes: int) -> TurnOptions:
+        tools, answer = [Tool(**vars(tool)) for tool in self.tools], self.answer_format
+        return TurnOptions(
+            tools=ToolSet(tools, required=self.required, named=self.named, parallel=self.parallel),
+            answer_format=JsonFormat(answer.json_schema, answer.strict) if answer else None,
+            stop=tuple(self.stop),
+            include_stop=self.include_stop,
+            max_tokens=self.max_tokens,
+            reasoning_budget=self.reasoning_budget,
+            streamed=self.streamed,
+            prefill=" " if self.prefilled else "",
+            passes_on_bad_json=self.passes_on_bad_json,
+            resumes=resumes,
+            hold_arguments=self.hold_arguments,
+            loop_limits=LoopLimits(*self.loop_limits) if self.loop_limits else None,
+        )
 
 
-_FLAG, _TEXT, _COUNT = {"type": "boolean"}, {"type": "string"}, {"type": ["integer", "null"], "minimum": 0}
-_COUNTS = ("max_tokens", "reasoning_budget", "hold_arguments")
-_TOOL = _object(["name"], name=_TEXT, parameters=_object(), strict=_FLAG, takes_text=_FLAG, built_in=_FLAG)
-_RULES = _object(
-    tools=_array(_TOOL | {"additionalProperties": False}),
-    required=_FLAG,
-    named={"type": ["string", "null"]},
-    parallel=_FLAG,
-    answer_format=_object(["schema"], schema=_object(), strict=_FLAG) | {"type": ["object", "null"]},
-    stop=_array(_TEXT | {"minLength": 1}),
-    include_stop=_FLAG,
-    max_tokens=_COUNT,
-    reasoning_budget=_COUNT,
-    streamed=_FLAG,
-    prefilled=_FLAG,
-    passes_on_bad_json=_FLAG,
-    hold_arguments=_COUNT,
-    loop_limits=_array({"type": "integer", "minimum": 1}, minItems=2, maxItems=2) | {"type": ["array", "null"]},
-)
-_ATTEMPT = _object(["steps"], steps=_array({"type": "array"}), finish={"enum": ["stop", "length", None]})
-_CAPTURE = _object(
-    ["rules", "attempts", "bytes"], note=_TEXT, rules=_RULES, attempts=_array(_ATTEMPT, minItems=1), bytes=_object()
-)
+class _StoredAttempt(BaseModel):
+    steps: list[list[Annotated[int, Field(strict=True, ge=0)]]]
+    finish: Literal["stop", "length"] | None = None
+
+    def engine_steps(self) -> list[Step]:
+        *earlier, last = self.steps or [[]]
+        return [*map(Step, earlier), Step(last, self.finish)]
 
 
-class BadCapture(ValueError):
-    pass
+def _from_hex(text: object) -> bytes:
+    return bytes.fromhex(str(text))
+
+
+class _CaptureFile(StoredFile):
+    KIND = "a capture"
+    FORMAT = "trtllm-harmony-capture"
+    VERSION = 1
+
+    note: str = ""
+    rules: _StoredRules
+    attempts: list[_StoredAttempt] = Field(min_length=1)
+    token_bytes: dict[int, Annotated[bytes, PlainValidator(_from_hex)]] = Field(alias="bytes")
 
 
 @dataclass(frozen=True)
@@ -74,20 +109,20 @@ class Capture:
         """The captured ids, and a made-up one for each text that a resume puts in."""
         known = dict(self.token_bytes)
         unused = (token for token in range(FIRST_SPECIAL - 1, 0, -1) if token not in known)
-        minted: dict[str, int] = {}
+        made_up: dict[str, int] = {}
 
         def encode(text: str) -> list[int]:
-            if text not in minted:
-                minted[text] = next(unused)
-                known[minted[text]] = text.encode(errors="replace")
-            return [minted[text]]
+            if text not in made_up:
+                made_up[text] = next(unused)
+                known[made_up[text]] = text.encode(errors="replace")
+            return [made_up[text]]
 
         return Vocabulary(known.__getitem__, encode)
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "format": FORMAT,
-            "version": VERSION,
+            "format": _CaptureFile.FORMAT,
+            "version": _CaptureFile.VERSION,
             "note": self.note,
             "rules": _rules_to_json(self.options),
             "attempts": [
@@ -99,46 +134,32 @@ class Capture:
 
     @classmethod
     def from_json(cls, data: Any) -> "Capture":
-        if not isinstance(data, dict) or data.get("format") != FORMAT:
-            raise BadCapture(f'not a capture: "format" is not "{FORMAT}"')
-        if data.get("version") != VERSION:
-            raise BadCapture(f"capture version {data.get('version')!r} is not {VERSION}; upgrade trtllm-harmony-fix")
-        if error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(_CAPTURE).iter_errors(data)):
-            raise BadCapture(f"{error.json_path}: {error.message[:200]}")
-        try:
-            token_bytes = {int(token): bytes.fromhex(raw) for token, raw in data["bytes"].items()}
-        except (TypeError, ValueError) as problem:
-            raise BadCapture(f"$.bytes must map token ids to hexadecimal: {problem}") from problem
-        attempts = [_steps(attempt["steps"], attempt.get("finish")) for attempt in data["attempts"]]
-        for token in _tokens(attempts):
-            if type(token) is not int or token < 0:
-                raise BadCapture(f"$.attempts: {token!r:.40} is not a token id")
-            if is_ordinary(token) and not token_bytes.get(token):
-                raise BadCapture(f"$.bytes has nothing for token {token}")
-        return cls(_rules_from_json(data["rules"], len(attempts) - 1), attempts, token_bytes, data.get("note", ""))
+        """Raises BadStoredFile."""
+        file = _CaptureFile.from_json(data)
+        attempts = [attempt.engine_steps() for attempt in file.attempts]
+        for token in filter(is_ordinary, _tokens(attempts)):
+            if not file.token_bytes.get(token):
+                raise BadStoredFile(("bytes",), f"bytes: there is nothing for token {token}")
+        return cls(file.rules.options(resumes=len(attempts) - 1), attempts, file.token_bytes, file.note)
 
 
 def _tokens(attempts: Sequence[Sequence[Step]]) -> Iterable[int]:
     return itertools.chain.from_iterable(step.tokens for steps in attempts for step in steps)
 
 
-def _steps(batches: list[list[int]], finish: Any) -> list[Step]:
-    *earlier, last = batches or [[]]
-    return [*map(Step, earlier), Step(last, finish)]
-
-
 def _rules_to_json(rules: TurnOptions) -> dict[str, Any]:
     offer, answer = rules.tools, rules.answer_format
     return {
         "tools": [
-            {"name": tool.name, "parameters": _needed(tool.parameters, tool.strict, "required")}
+            {"name": tool.name, "parameters": _needed_to_decode(tool.parameters, tool.strict, "required")}
             | {flag: getattr(tool, flag) for flag in ("strict", "takes_text", "built_in")}
             for tool in offer.tools.values()
         ],
         "required": offer.required,
         "named": offer.named,
         "parallel": offer.parallel,
-        "answer_format": answer and {"schema": _needed(answer.schema, answer.strict, "type"), "strict": answer.strict},
+        "answer_format": answer
+        and {"schema": _needed_to_decode(answer.schema, answer.strict, "type"), "strict": answer.strict},
         "stop": list(rules.stop),
         "include_stop": rules.include_stop,
         "max_tokens": rules.max_tokens,
@@ -151,9 +172,9 @@ def _rules_to_json(rules: TurnOptions) -> dict[str, Any]:
     }
 
 
-def _needed(schema: Mapping[str, Any], strict: bool, otherwise: str) -> Any:
-    """Schemas are part of the prompt, so keep only what decoding uses."""
-    return _without_prose(schema) if strict else {key: schema[key] for key in schema.keys() & {otherwise}}
+def _needed_to_decode(schema: Mapping[str, Any], strict: bool, loose_key: str) -> Any:
+    """Schemas are part of the prompt, so a strict one loses its prose, and any other all but one key."""
+    return _without_prose(schema) if strict else {key: schema[key] for key in schema.keys() & {loose_key}}
 
 
 def _without_prose(schema: Any) -> Any:
@@ -166,25 +187,3 @@ def _without_prose(schema: Any) -> Any:
         for key, value in schema.items()
         if not (key in ("description", "title", "$comment", "default", "examples") and isinstance(value, str | list))
     }
-
-
-def _rules_from_json(data: Mapping[str, Any], resumes: int) -> TurnOptions:
-    tools, answer = [Tool(**tool) for tool in data.get("tools", [])], data.get("answer_format")
-    choice = {key: data[key] for key in ("required", "named", "parallel") if key in data}
-    counts = {key: int(data[key]) for key in _COUNTS if data.get(key) is not None}
-    # A capture without these keys was made by a server that held every call, and cut any repetition this early.
-    limits = data.get("loop_limits", (1500, 1500))
-    return TurnOptions(
-        tools=ToolSet(tools, **choice),
-        answer_format=JsonFormat(answer["schema"], answer.get("strict", False)) if answer else None,
-        stop=tuple(data.get("stop", ())),
-        include_stop=data.get("include_stop", False),
-        max_tokens=counts.get("max_tokens"),
-        reasoning_budget=counts.get("reasoning_budget"),
-        streamed=data.get("streamed", False),
-        prefill=" " * data.get("prefilled", False),
-        passes_on_bad_json=data.get("passes_on_bad_json", True),
-        resumes=resumes,
-        hold_arguments=counts.get("hold_arguments"),
-        loop_limits=limits and LoopLimits(*map(int, limits)),
-    )

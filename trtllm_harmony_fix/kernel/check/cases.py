@@ -13,7 +13,7 @@ WINDOW = 128
 FP8_SCALE = 0.5
 
 
-class Case(NamedTuple):
+class AttentionCase(NamedTuple):
     tokens: int  # in the step: the last one emitted, then the drafts
     contexts: tuple[int, ...]  # for each request of the batch, the tokens before the step
     window: bool = True
@@ -27,30 +27,34 @@ class Case(NamedTuple):
         return ", ".join(parts + ["fp8"] * self.fp8)
 
 
-NEITHER_DEFECT = (Case(6, (20,), sinks=False), Case(8, (150,), window=False, sinks=False))
-EACH_DEFECT = (Case(6, (200,), window=False), Case(6, (200,), sinks=False), Case(6, (200,)))  # alone, then both
+NEITHER_DEFECT = (AttentionCase(6, (20,), sinks=False), AttentionCase(8, (150,), window=False, sinks=False))
+EACH_DEFECT = (
+    AttentionCase(6, (200,), window=False),
+    AttentionCase(6, (200,), sinks=False),
+    AttentionCase(6, (200,)),
+)  # alone, then both
 CASES = (
     *NEITHER_DEFECT,
     *EACH_DEFECT,
-    Case(6, (200,), fp8=True),
+    AttentionCase(6, (200,), fp8=True),
     # Either end of the window meets the edge of a page (32), of the window (128) or of the kernel's tile (256).
-    Case(2, (31, 128)),
-    Case(3, (127,)),
-    Case(4, (254,), window=False),
-    Case(5, (96,)),
-    Case(7, (124,)),
-    Case(8, (380,)),
+    AttentionCase(2, (31, 128)),
+    AttentionCase(3, (127,)),
+    AttentionCase(4, (254,), window=False),
+    AttentionCase(5, (96,)),
+    AttentionCase(7, (124,)),
+    AttentionCase(8, (380,)),
 )
 
 
-class Inputs(NamedTuple):
+class AttentionInputs(NamedTuple):
     queries: Array  # [request, token, KV head, head in its group, HEAD_SIZE]
     pool: Array  # [page, KV head, PAGE_SIZE, HEAD_SIZE]
     pages: Array  # [request, keys or values, page of the request]: its place in the pool
     sinks: Array  # [KV head, head in its group]
 
 
-def inputs_of(case: Case) -> Inputs:
+def inputs_of(case: AttentionCase) -> AttentionInputs:
     """Random, and the same on every machine. Pages are shuffled, and their unused slots hold stale numbers."""
     random, requests = np.random.RandomState(0), len(case.contexts)
     length = max(case.contexts) + case.tokens
@@ -60,10 +64,10 @@ def inputs_of(case: Case) -> Inputs:
     # Each sink weighs about as much as all the keys together, give or take, so that a wrong one shows.
     sinks = np.log(min(length, WINDOW) if case.window else length) + random.uniform(-1, 1, (case.kv_heads, GROUP_SIZE))
     stored = to_fp8(pool / FP8_SCALE) if case.fp8 else to_bf16(pool)
-    return Inputs(to_bf16(queries), stored, pages, sinks.astype(np.float32))
+    return AttentionInputs(to_bf16(queries), stored, pages, sinks.astype(np.float32))
 
 
-def plain_attention(case: Case, inputs: Inputs) -> Array:
+def plain_attention(case: AttentionCase, inputs: AttentionInputs) -> Array:
     """In float64, a token at a time, in the shape of the queries."""
     queries = from_bf16(inputs.queries).astype(np.float64)
     pool = (from_fp8(inputs.pool) * FP8_SCALE if case.fp8 else from_bf16(inputs.pool)).astype(np.float64)

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from .compiler import to_cubin
-from .launch import Launch
+from .launch import KernelLaunch
 from .result import NotChecked
 
 
@@ -27,7 +27,7 @@ class CudaDevice:
         _call("cuMemcpyHtoD", address, data, len(data))
         return address
 
-    def run(self, ptx: str, launch: Launch) -> None:
+    def run(self, ptx: str, launch: KernelLaunch) -> None:
         if ptx not in self._modules:
             self._modules[ptx] = _call("cuModuleLoadData", to_cubin(ptx, self.sm))
         function = _call("cuModuleGetFunction", self._modules[ptx], launch.entry.encode())

@@ -6,10 +6,10 @@ from pathlib import Path
 from .. import scan
 from ..gpu import has_another_kernel
 from ..headers import NoHeaders, headers_in
-from .result import NotChecked, Result
+from .result import KernelComparison, NotChecked
 
 
-def check_libraries(libraries: Iterable[Path]) -> Result:
+def check_libraries(libraries: Iterable[Path]) -> KernelComparison:
     """Raises NotChecked if it cannot."""
     try:
         library, source = _the_source(libraries)

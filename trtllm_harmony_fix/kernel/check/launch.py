@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .cases import FP8_SCALE, GROUP_SIZE, WINDOW, Case, Inputs
+from .cases import FP8_SCALE, GROUP_SIZE, WINDOW, AttentionCase, AttentionInputs
 from .formats import Array, from_bf16
 from .result import NotChecked
 
@@ -33,7 +33,7 @@ _PARAMETERS = {  # each with its layout, for `struct`
 }
 
 
-class Launch(NamedTuple):
+class KernelLaunch(NamedTuple):
     entry: str
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
@@ -48,7 +48,7 @@ class Device(Protocol):
     def upload(self, data: bytes) -> int:
         """Returns the address."""
 
-    def run(self, ptx: str, launch: Launch) -> None: ...
+    def run(self, ptx: str, launch: KernelLaunch) -> None: ...
 
     def download(self, address: int, size: int) -> bytes: ...
 
@@ -67,7 +67,7 @@ def require_known_signature(source: bytes, ptx: str) -> None:
         raise NotChecked(f"this release's {ENTRY} takes other parameters than those of 1.3.0rc3, which the check knows")
 
 
-def attention_on(device: Device, ptx: str, case: Case, inputs: Inputs) -> Array:
+def attention_on(device: Device, ptx: str, case: AttentionCase, inputs: AttentionInputs) -> Array:
     def upload(array: Array) -> int:
         return device.upload(array.tobytes())
 
@@ -94,7 +94,9 @@ def attention_on(device: Device, ptx: str, case: Case, inputs: Inputs) -> Array:
     arguments = [struct.pack(f"<{layout}", *values[name]) for name, layout in _PARAMETERS.items()]
     # Up to 16 tokens upstream counts blocks of 16 rows, although each takes 32. The spare ones must write nothing.
     row_blocks = -(-case.tokens * GROUP_SIZE // (16 if case.tokens <= 16 else 32))
-    device.run(ptx, Launch(ENTRY, (1, case.kv_heads * row_blocks, requests), _BLOCK, _shared_bytes(ptx), arguments))
+    device.run(
+        ptx, KernelLaunch(ENTRY, (1, case.kv_heads * row_blocks, requests), _BLOCK, _shared_bytes(ptx), arguments)
+    )
     bits = np.frombuffer(device.download(output, inputs.queries.nbytes), np.uint16)
     device.free_all()
     return from_bf16(bits).reshape(inputs.queries.shape)

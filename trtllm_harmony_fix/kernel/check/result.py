@@ -41,7 +41,7 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Result:
+class KernelComparison:
     device: str
     stock: Measurement
     edited: Measurement  # the same as `stock` if there are no `edits`

@@ -3,23 +3,27 @@
 from collections.abc import Mapping, Sequence
 
 from ..edits import CannotEdit, changed, changes_for
-from .cases import CASES, Case, errors_by_token, inputs_of, plain_attention
+from .cases import CASES, AttentionCase, errors_by_token, inputs_of, plain_attention
 from .compiler import to_ptx
 from .launch import Device, attention_on, require_known_signature
-from .result import Measurement, Result
+from .result import KernelComparison, Measurement
 
 
-def check(device: Device, source: bytes, headers: Mapping[str, bytes], cases: Sequence[Case] = CASES) -> Result:
+def check(
+    device: Device, source: bytes, headers: Mapping[str, bytes], cases: Sequence[AttentionCase] = CASES
+) -> KernelComparison:
     try:
         changes, obstacle = changes_for(source), None
     except CannotEdit as error:
         changes, obstacle = {}, str(error)
     stock = measure(device, source, headers, cases)
     edited = measure(device, changed(source, changes.values()), headers, cases) if changes else stock
-    return Result(device.name, stock, edited, tuple(changes), obstacle)
+    return KernelComparison(device.name, stock, edited, tuple(changes), obstacle)
 
 
-def measure(device: Device, source: bytes, headers: Mapping[str, bytes], cases: Sequence[Case] = CASES) -> Measurement:
+def measure(
+    device: Device, source: bytes, headers: Mapping[str, bytes], cases: Sequence[AttentionCase] = CASES
+) -> Measurement:
     builds: dict[bool, str] = {}
     errors = {}
     for case in cases:

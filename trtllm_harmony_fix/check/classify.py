@@ -11,7 +11,7 @@ from ..harmony.tokens import MARKERS
 from ..serving.other_models import CALL_MARKUP
 from ..turn.repetition import LoopLimits, RepetitionWatch
 from .battery import Body
-from .replies import Received
+from .replies import FoldedReply, field_at
 
 CLEAN, UNSUPPORTED = "clean", "unsupported"
 FAULTS = {
@@ -25,14 +25,15 @@ FAULTS = {
     "empty": "empty",
     "error": "error",
 }
-_LOOP_LIMITS = LoopLimits(prose=1500, data=7000)  # the probes ask for nothing that repeats
+_LOOP_LIMITS = LoopLimits(prose=1500, data=7000)  # the scenarios ask for nothing that repeats
 _REFUSALS = (400, 404, 405, 422, 501)
 # TensorRT-LLM also answers 400 when it fails on the model's own output.
 _FAILED_ON_OUTPUT = re.compile(r"unexpected (token|EOS)|message header|Unknown (channel|recipient|role)", re.IGNORECASE)
+_SPARE_BRACES = re.compile(r"(?s)\s*(\{.*\}\s*\{\}|\{\}\s*\{.*\})\s*")  # `{}` before or after the arguments
 _MARKUP = re.compile("|".join([*map(re.escape, MARKERS.values()), CALL_MARKUP.pattern]))
 
 
-def classify(request: Body, reply: Received, *, call_due: bool, may_be_cut: bool) -> tuple[str, str]:
+def classify(request: Body, reply: FoldedReply, *, call_due: bool, may_be_cut: bool) -> tuple[str, str]:
     """The class, and what decided it."""
     if reply.error:
         is_refusal = reply.status in _REFUSALS and not _FAILED_ON_OUTPUT.search(reply.error)
@@ -42,11 +43,11 @@ def classify(request: Body, reply: Received, *, call_due: bool, may_be_cut: bool
         return "loop", "the model repeats itself"
     if is_cut and not may_be_cut:
         return "loop", "it ran to the token limit"
-    doubled = [
-        call for call in reply.calls if re.fullmatch(r"(?s)\s*(\{.*\}\s*\{\}|\{\}\s*\{.*\})\s*", str(call["arguments"]))
-    ]
-    if reply.breaches or doubled:
-        return "broken_stream", reply.breaches[0] if reply.breaches else f"arguments {doubled[0]['arguments']}"
+    if reply.breaches:
+        return "broken_stream", reply.breaches[0]
+    for call in reply.calls:
+        if _SPARE_BRACES.fullmatch(str(call["arguments"])):
+            return "broken_stream", f"arguments {call['arguments']}"
     if not is_cut and (garble := _garble(request, reply)):
         return "garbled", garble
     if not (reply.calls or is_cut) and (shortfall := _without_a_call(request, reply, call_due)):
@@ -64,7 +65,7 @@ def _repeats(text: str) -> bool:
     return bool(watch.repeated_characters())
 
 
-def _without_a_call(request: Body, reply: Received, call_due: bool) -> tuple[str, str] | None:
+def _without_a_call(request: Body, reply: FoldedReply, call_due: bool) -> tuple[str, str] | None:
     may_call = bool(request.get("tools")) and request.get("tool_choice") != "none"
     if reply.finish == "tool_calls" or (may_call and not reply.content.strip()):
         return "lost_call", f"no call arrived, and the finish reason is {reply.finish}"
@@ -72,13 +73,13 @@ def _without_a_call(request: Body, reply: Received, call_due: bool) -> tuple[str
         return "empty", "no content"
     if call_due:
         return "prose", reply.content
-    asked = request.get("response_format") or _within(request.get("text"), "format")
-    if str(_within(asked, "type")).startswith("json") and not json_text.is_json(reply.content):
+    asked = request.get("response_format") or field_at(request, "text", "format")
+    if str(field_at(asked, "type")).startswith("json") and not json_text.is_json(reply.content):
         return "junk_json", reply.content
     return None
 
 
-def _garble(request: Body, reply: Received) -> str | None:
+def _garble(request: Body, reply: FoldedReply) -> str | None:
     if (markup := _MARKUP.search(reply.content)) and markup[0] not in json.dumps(request, ensure_ascii=False):
         return f"markup in content: {reply.content}"
     offered = _offered(request.get("tools")) if request.get("tool_choice") != "none" else {}
@@ -88,9 +89,10 @@ def _garble(request: Body, reply: Received) -> str | None:
             return f"unknown tool {name}"
         if not isinstance(arguments, str) or json_text.arguments_in(arguments) != arguments:
             return f"arguments are not one JSON object: {arguments}"
-        properties = _within(offered[name].get("parameters"), "properties")
         for key, value in json.loads(arguments, parse_int=float).items():
-            if isinstance(value, str) and _is_over_quoted(value, _within(_within(properties, key), "type")):
+            if isinstance(value, str) and _is_over_quoted(
+                value, field_at(offered[name], "parameters", "properties", key, "type")
+            ):
                 return f"over-quoted arguments: {arguments}"
     return None
 
@@ -103,10 +105,6 @@ def _is_over_quoted(value: str, declared_type: Any) -> bool:
 def _offered(tools: Any) -> dict[str, Mapping[str, Any]]:
     offered: dict[str, Mapping[str, Any]] = {}
     for tool in tools if isinstance(tools, list) else ():
-        if isinstance(function := _within(tool, "function") or tool, dict):
+        if isinstance(function := field_at(tool, "function") or tool, dict):
             offered |= {str(function.get("name", function.get("type"))): function} | _offered(function.get("tools"))
     return offered
-
-
-def _within(holder: Any, key: str) -> Any:
-    return holder.get(key) if isinstance(holder, dict) else None
