@@ -343,7 +343,7 @@ def test_ctrl_c_keeps_the_results_so_far(tmp_path):
 
 
 def test_a_stored_result_opens_whole():
-    stored, read = json.loads(STORED.read_text()), CheckResults.read(STORED).to_json()
+    stored, read = json.loads(STORED.read_text()), json.loads(json.dumps(CheckResults.read(STORED).to_json()))
     assert read.pop("summary").items() >= stored.pop("summary").items()
     assert all(
         now.items() >= then.items() for now, then in zip(read.pop("replies"), stored.pop("replies"), strict=True)

@@ -26,7 +26,7 @@ class StoredFile(pydantic.BaseModel):
             raise BadStoredFile(("format",), f"not {cls.KIND}, whose `format` is {cls.FORMAT}")
         if "version" not in data:
             raise BadStoredFile(("version",), "version is missing")
-        if str(version := data["version"]) != str(cls.VERSION):
+        if (version := data["version"]) not in (cls.VERSION, str(cls.VERSION)):
             problem = f"version {version!r:.20} is not {cls.VERSION}. Upgrade trtllm-harmony-fix"
             raise BadStoredFile(("version",), problem)
         try:
