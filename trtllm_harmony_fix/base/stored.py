@@ -1,12 +1,11 @@
 """What captures, check results and recipes share: each names its format and version, and pydantic checks the rest."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import pydantic
+from typing_extensions import Self
 
 from .terminal import clipped
-
-Stored = TypeVar("Stored", bound="StoredFile")
 
 
 class BadStoredFile(ValueError):
@@ -21,7 +20,7 @@ class StoredFile(pydantic.BaseModel):
     VERSION: ClassVar[int]
 
     @classmethod
-    def from_json(cls: type[Stored], data: Any) -> Stored:
+    def from_json(cls, data: Any) -> Self:
         if not isinstance(data, dict) or data.get("format") != cls.FORMAT:
             raise BadStoredFile(("format",), f"not {cls.KIND}, whose `format` is {cls.FORMAT}")
         if "version" not in data:

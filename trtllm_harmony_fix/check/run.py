@@ -4,10 +4,9 @@ import dataclasses
 import datetime
 import json
 import os
-import queue
 import sys
-import threading
 from collections.abc import Iterator, Sequence
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import click
@@ -70,7 +69,7 @@ class Checker:
             before = self._turn_counts()
             try:
                 self._run_jobs(jobs)
-            except KeyboardInterrupt:
+            except KeyboardInterrupt:  # the repairs so far are still worth asking for
                 self.results.stopped_early = INTERRUPTED
             if before and (after := self._turn_counts()):
                 self.results.repairs = {name: after[name] - before[name] for name in after}
@@ -83,34 +82,18 @@ class Checker:
         return self.results
 
     def _run_jobs(self, jobs: list[tuple[Scenario, bool]]) -> None:
-        waiting, stop = iter(jobs), threading.Event()
         rows: list[JudgedReply] = []  # filled by the threads themselves, so that Ctrl-C cannot catch one in transit
-        finished: queue.Queue[Exception | None] = queue.Queue()  # one for each job
-
-        def work() -> None:
-            for job in waiting:
-                if stop.is_set():
-                    return
-                try:
-                    for row in self._converse(*job):
-                        rows.append(row)
-                    finished.put(None)
-                except Exception as error:
-                    finished.put(error)
-
+        label = f"Checking {shown(self.results.model)[:30]}"
         try:
-            for _ in range(min(self.results.concurrency, len(jobs))):
-                threading.Thread(target=work, daemon=True).start()  # so that Ctrl-C need not wait for a slow reply
-            label = f"Checking {shown(self.results.model)[:30]}"
-            with click.progressbar(jobs, label=label, show_pos=True, file=sys.stderr) as bar:
-                for _ in bar:
-                    if error := finished.get():
-                        raise error
-                    if sum(row.timed_out for row in rows[-_MAX_TIMEOUTS_IN_A_ROW:]) == _MAX_TIMEOUTS_IN_A_ROW:
-                        self.results.stopped_early = "the server is too slow for this --timeout"
-                        return
+            # Unlike concurrent.futures, this pool does not make Ctrl-C wait for a slow reply.
+            with ThreadPool(min(self.results.concurrency, len(jobs))) as pool:
+                finished = pool.imap_unordered(lambda job: rows.extend(self._converse(*job)), jobs)
+                with click.progressbar(finished, len(jobs), label, show_pos=True, file=sys.stderr) as bar:
+                    for _ in bar:
+                        if sum(row.timed_out for row in rows[-_MAX_TIMEOUTS_IN_A_ROW:]) == _MAX_TIMEOUTS_IN_A_ROW:
+                            self.results.stopped_early = "the server is too slow for this --timeout"
+                            return
         finally:
-            stop.set()
             self.results.replies = list(rows)
 
     def _converse(self, scenario: Scenario, stream: bool) -> Iterator[JudgedReply]:

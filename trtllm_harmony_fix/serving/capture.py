@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, NonNegativeInt, PlainValidator, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from ..base.stored import BadStoredFile, StoredFile
 from ..harmony.prompt import JsonFormat
@@ -16,28 +16,18 @@ from ..turn.engine import Step
 from ..turn.options import TurnOptions
 from ..turn.repetition import LoopLimits
 
-
-class _StoredTool(BaseModel, extra="forbid"):
-    name: str
-    parameters: dict[str, Any] = {}
-    strict: bool = False
-    takes_text: bool = False
-    built_in: bool = False
-
-
-class _StoredAnswerFormat(BaseModel):
-    json_schema: dict[str, Any] = Field(alias="schema")
-    strict: bool = False
+# The rules that are stored as TurnOptions has them.
+_PLAIN_RULES = ("include_stop", "max_tokens", "reasoning_budget", "streamed", "passes_on_bad_json", "hold_arguments")
 
 
 class _StoredRules(BaseModel):
     """The defaults are what the server did before it wrote each key."""
 
-    tools: list[_StoredTool] = []
+    tools: list[Tool] = []
     required: bool = False
     named: str | None = None
     parallel: bool = True
-    answer_format: _StoredAnswerFormat | None = None
+    answer_format: JsonFormat | None = None
     stop: list[Annotated[str, Field(min_length=1)]] = []
     include_stop: bool = False
     max_tokens: NonNegativeInt | None = None
@@ -49,19 +39,13 @@ class _StoredRules(BaseModel):
     loop_limits: tuple[PositiveInt, PositiveInt] | None = (1500, 1500)
 
     def options(self, resumes: int) -> TurnOptions:
-        tools, answer = [Tool(**vars(tool)) for tool in self.tools], self.answer_format
         return TurnOptions(
-            tools=ToolSet(tools, required=self.required, named=self.named, parallel=self.parallel),
-            answer_format=JsonFormat(answer.json_schema, answer.strict) if answer else None,
+            **{name: getattr(self, name) for name in _PLAIN_RULES},
+            tools=ToolSet(self.tools, required=self.required, named=self.named, parallel=self.parallel),
+            answer_format=self.answer_format,
             stop=tuple(self.stop),
-            include_stop=self.include_stop,
-            max_tokens=self.max_tokens,
-            reasoning_budget=self.reasoning_budget,
-            streamed=self.streamed,
             prefill=" " if self.prefilled else "",
-            passes_on_bad_json=self.passes_on_bad_json,
             resumes=resumes,
-            hold_arguments=self.hold_arguments,
             loop_limits=LoopLimits(*self.loop_limits) if self.loop_limits else None,
         )
 
@@ -75,11 +59,7 @@ class _StoredAttempt(BaseModel):
         return [*map(Step, earlier), Step(last, self.finish)]
 
 
-def _from_hex(text: object) -> bytes:
-    return bytes.fromhex(str(text))
-
-
-class _CaptureFile(StoredFile):
+class _CaptureFile(StoredFile, val_json_bytes="hex"):
     KIND = "a capture"
     FORMAT = "trtllm-harmony-capture"
     VERSION = 1
@@ -87,7 +67,7 @@ class _CaptureFile(StoredFile):
     note: str = ""
     rules: _StoredRules
     attempts: list[_StoredAttempt] = Field(min_length=1)
-    token_bytes: dict[int, Annotated[bytes, PlainValidator(_from_hex)]] = Field(alias="bytes")
+    token_bytes: dict[int, bytes] = Field(alias="bytes")
 
 
 @dataclass(frozen=True)
@@ -149,30 +129,23 @@ def _tokens(attempts: Sequence[Sequence[Step]]) -> Iterable[int]:
 
 def _rules_to_json(rules: TurnOptions) -> dict[str, Any]:
     offer, answer = rules.tools, rules.answer_format
-    return {
+    return {name: getattr(rules, name) for name in _PLAIN_RULES} | {
         "tools": [
-            {"name": tool.name, "parameters": _needed_to_decode(tool.parameters, tool.strict, "required")}
+            {"name": tool.name, "parameters": _trimmed(tool.parameters, tool.strict, "required")}
             | {flag: getattr(tool, flag) for flag in ("strict", "takes_text", "built_in")}
             for tool in offer.tools.values()
         ],
         "required": offer.required,
         "named": offer.named,
         "parallel": offer.parallel,
-        "answer_format": answer
-        and {"schema": _needed_to_decode(answer.schema, answer.strict, "type"), "strict": answer.strict},
+        "answer_format": answer and {"schema": _trimmed(answer.schema, answer.strict, "type"), "strict": answer.strict},
         "stop": list(rules.stop),
-        "include_stop": rules.include_stop,
-        "max_tokens": rules.max_tokens,
-        "reasoning_budget": rules.reasoning_budget,
-        "streamed": rules.streamed,
         "prefilled": bool(rules.prefill),  # its text is part of the prompt
-        "passes_on_bad_json": rules.passes_on_bad_json,
-        "hold_arguments": rules.hold_arguments,
         "loop_limits": rules.loop_limits and list(rules.loop_limits),
     }
 
 
-def _needed_to_decode(schema: Mapping[str, Any], strict: bool, loose_key: str) -> Any:
+def _trimmed(schema: Mapping[str, Any], strict: bool, loose_key: str) -> Any:
     """Schemas are part of the prompt, so a strict one loses its prose, and any other all but one key."""
     return _without_prose(schema) if strict else {key: schema[key] for key in schema.keys() & {loose_key}}
 
