@@ -24,7 +24,7 @@ from support.turns import CHECKER, VOCABULARY, options_of
 from trtllm_harmony_fix.api.chat_reply import ChatStyle, ChatWriter
 from trtllm_harmony_fix.harmony.events import Halt
 from trtllm_harmony_fix.harmony.parser import Parser
-from trtllm_harmony_fix.hooks.server.attempts import EngineCall, OwnRequests
+from trtllm_harmony_fix.trtllm.attempts import EngineCall, OwnRequests
 from trtllm_harmony_fix.turn.runner import Turn
 
 SIZES = (1_000, 10_000, 100_000)

@@ -3,18 +3,23 @@
 import re
 from pathlib import Path
 
-from trtllm_harmony_fix.base.catalogue import HOOKS
+from trtllm_harmony_fix.base.catalogue import HOOKS, SWITCHES
 from trtllm_harmony_fix.harmony.faults import Fault
 from trtllm_harmony_fix.launch.settings import OPTIONS
 
 DOCS = Path(__file__).parent.parent / "docs"
+
+
+def features(kind, listed):
+    rows = [(f"[`{one.name}`]({one.link})", f"`{one.target}`", one.reason, one.removal) for one in listed]
+    return [(kind, "Target", "Why", "It can go when"), *rows]
+
+
 TABLES = {
     "faults": [("Code", "Meaning", "Remedy"), *((f"`{f.code}`", f.meaning, f.remedy.value) for f in Fault)],
     "flags": [("Flag", "Meaning"), *((f"`{o.flag}{f' {o.metavar}' if o.metavar else ''}`", o.help) for o in OPTIONS)],
-    "hooks": [
-        ("Hook", "Target", "Why", "It can go when"),
-        *((f"[`{h.name}`]({h.link})", f"`{h.target}`", h.reason, h.removal) for h in HOOKS),
-    ],
+    "hooks": features("Hook", HOOKS.values()),
+    "switches": features("Switch", SWITCHES),
 }
 
 

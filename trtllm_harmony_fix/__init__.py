@@ -13,15 +13,13 @@ def apply() -> dict[str, str]:
     Settings come from the TRTLLM_HARMONY_* variables. Returns each server hook's state: applied, skipped or unfit.
     Raises RuntimeError if TensorRT-LLM is missing or the guard does not fit it, and ValueError for a bad setting.
     """
-    from .hooks.server import protection
+    from .app.start import start
 
-    process = protection.protect()
-    process.announce()
-    return {hook["name"]: hook["state"] for hook in process.hook_report()}
+    return {hook["name"]: hook["state"] for hook in start().report()}
 
 
 def undo() -> None:
     """Put back what `apply` replaced. A server that is already built keeps its middleware."""
-    from .hooks.server import protection
+    from .app.start import stop
 
-    protection.unprotect()
+    stop()

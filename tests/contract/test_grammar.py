@@ -8,7 +8,7 @@ CHECK = """
 import trtllm_harmony_fix, xgrammar
 from support.harmony import *
 from tensorrt_llm.serve.openai_protocol import ResponseFormat, _response_format_to_guided_decoding_params as upstreams
-from trtllm_harmony_fix.hooks.server.grammar import fitted
+from trtllm_harmony_fix.trtllm.grammar import fitted
 from trtllm_harmony_fix.turn.engine import Submission
 from trtllm_harmony_fix.api.fields import answer_format
 

@@ -76,3 +76,9 @@ def test_the_pth_line_loads_next_to_nothing(value, expected):
     code = "import sys; print(sum(name.startswith(('trtllm', 'fastapi', 'click', 'tensorrt')) for name in sys.modules))"
     done = hosts.run("B", [sys.executable, "-c", code], {"TRTLLM_HARMONY": value})
     assert (done.stdout, done.stderr) == (f"{expected}\n", "")
+
+
+def test_the_dry_run_shows_settings_whose_values_are_falsy():
+    flags = ["--harmony-dry-run", "--harmony-resumes=0", "--harmony_hold_arguments", "all"]
+    printed = hosts.run("B", [*hosts.OURS, "m", *flags]).stdout
+    assert "resumes: 0\n" in printed and "hold_arguments: all\n" in printed

@@ -13,7 +13,7 @@ from trtllm_harmony_fix.launch.settings import OPTIONS, Settings
 
 COMMANDS = "demo decode replay doctor recipe report check compare kernel-check connect"
 FLAGS = "unfixed skip engine resumes reasoning-effort capture recipe dry-run hold-arguments keep-loops per-request"
-SERVER_HOOKS = """chat responses request-fields history other-models prometheus stream-adapter output-adapter self-test
+SERVER_HOOKS = """chat responses other-models prometheus stream-adapter output-adapter self-test
     worker-entry messages"""
 OTHER_HOOKS = "kernel-repair sampler-audit download per-request"
 FAULTS = """missing_start missing_end missing_message_token irregular_header unusable_channel wrong_channel

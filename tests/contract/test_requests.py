@@ -154,11 +154,9 @@ def test_logprobs_never_reach_the_engine(server):
 
 @pytest.mark.parametrize("host", ["B"])
 @pytest.mark.slow
-def test_the_switches_that_hooks_have_become(host):
+def test_a_server_with_no_store_and_no_speculation(host):
     env = {"TRTLLM_RESPONSES_API_DISABLE_STORE": "1"}
-    with hosts.serve(host, "--harmony-skip", "request-fields,history", env=env, speculation=False) as server:
-        assert send(server, CHAT, no_such_field=1).json()["error"]["param"] == "no_such_field"
-        assert not holds_reasoning(server)
+    with hosts.serve(host, env=env, speculation=False) as server:
         assert post(server, "Hi", previous_response_id="resp_1").status_code == 400
         assert respond(server, "Hi")["store"] is False
         assert send(server, CHAT, marker := server.script(), logprobs=True).status_code == 200

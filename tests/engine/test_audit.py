@@ -7,8 +7,8 @@ import pytest
 
 from cpu_rig.bindings import LlmRequest, LlmRequestState
 from support.needs import needs
+from trtllm_harmony_fix.hooks import sampler_audit as audit
 from trtllm_harmony_fix.hooks.patcher import Patcher
-from trtllm_harmony_fix.hooks.worker import audit
 
 pytestmark = needs(modules=["torch"])
 END_ID, STOP_WORD = 900, 901
@@ -70,8 +70,7 @@ def audited(monkeypatch):
                 return resource_manager
 
         monkeypatch.setattr(audit, "AUDIT", audit.Audit())
-        monkeypatch.setattr(audit, "_sampler_class", lambda: Sampler)
-        audit.install(Patcher())
+        monkeypatch.setattr(audit, "find", lambda name: Sampler)
         audit.install(Patcher())
         return Sampler()
 

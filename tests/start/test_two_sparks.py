@@ -127,19 +127,19 @@ from tensorrt_llm._utils import mpi_rank
 from tensorrt_llm.executor.utils import create_mpi_comm_session
 from tensorrt_llm.llmapi.llm_utils import CachedModelLoader, _ModelWrapper
 from trtllm_harmony_fix.base.log import show_log
-from trtllm_harmony_fix.hooks.patcher import Installation, Patcher
-from trtllm_harmony_fix.hooks.server import worker_entry
-from trtllm_harmony_fix.hooks.server.workers import Workers
-from trtllm_harmony_fix.hooks.worker import download
+from trtllm_harmony_fix.app import worker
+from trtllm_harmony_fix.app.workers import Workers
+from trtllm_harmony_fix.hooks import download, worker_entry
+from trtllm_harmony_fix.hooks.patcher import Patcher
 
 show_log()
-session, workers = create_mpi_comm_session(3), Workers(Installation())
+session, workers = create_mpi_comm_session(3), Workers()
 download.install(Patcher())
 loader = CachedModelLoader(types.SimpleNamespace(parallel_config=types.SimpleNamespace(is_multi_gpu=True)), None, session)
 loader._download_hf_model_if_needed(_ModelWrapper("openai/gpt-oss-20b"))
-worker_entry.publish(workers.expect(3, ["sampler-audit"]))
-ran = session.submit_sync(worker_entry._WorkerMain(mpi_rank))
-workers.warn_of_silent_ranks()
+workers.give_orders(3, ["sampler-audit"])
+with workers.heard():
+    ran = session.submit_sync(worker_entry._WorkerMain(mpi_rank, worker.current_orders))
 print("result", json.dumps([sorted(ran), [report["rank"] for report in workers.reports], workers.silent_ranks]))
 """  # noqa: E501
 

@@ -12,9 +12,9 @@ from tensorrt_llm._torch.speculative import interface, utils
 from tensorrt_llm.inputs import get_cache_salt_id as stock
 from tensorrt_llm.llmapi import llm
 
-from trtllm_harmony_fix.hooks import mark
+from trtllm_harmony_fix.hooks import cache_salt, per_request
 from trtllm_harmony_fix.hooks.patcher import Patcher
-from trtllm_harmony_fix.hooks.worker import per_request
+from trtllm_harmony_fix.trtllm import draftless
 
 DRAFTS, VOCABULARY = 3, 50
 
@@ -25,9 +25,9 @@ class OnCpu(torch.overrides.TorchFunctionMode):
         return args[0] if func is torch.Tensor.pin_memory else func(*args, **kept)
 
 
-def request_of(number, kind, is_marked):
+def request_of(number, kind, is_draftless):
 
-    salt = mark.salt_for([None, "tenant"][number % 2], is_marked=is_marked)
+    salt = draftless.salt_for([None, "tenant"][number % 2], is_draftless=is_draftless)
     request = LlmRequest(
         request_id=number,
         max_new_tokens=9,
@@ -36,7 +36,7 @@ def request_of(number, kind, is_marked):
         cache_salt_id=salt and llm.get_cache_salt_id(salt),
     )
     vars(request).update(context_current_position=0, context_chunk_size=4 if kind == "chunk" else 8)
-    vars(request).update(max_beam_num_tokens=8, is_dummy_request=kind == "dummy", is_marked=is_marked)
+    vars(request).update(max_beam_num_tokens=8, is_dummy_request=kind == "dummy", is_draftless=is_draftless)
     vars(request).update(multimodal_hashes=None, get_last_tokens=lambda beam: 1)
     request.py_draft_tokens = [] if kind in ("chunk", "context") else [10 + number] * DRAFTS
     return request
@@ -87,7 +87,7 @@ def check_mixed_batches(mode):
         attention = SimpleNamespace(num_seqs=len(rows), num_contexts=contexts)
         arguments = (logits, attention, metadata) if "EAGLE3" in mode else (None, logits, metadata, attention)
         tokens, counts = worker.sample_and_accept_draft_tokens(*arguments)
-        expected = [1 if row.is_marked else 1 + count for row, count in zip(rows, right, strict=True)]
+        expected = [1 if row.is_draftless else 1 + count for row, count in zip(rows, right, strict=True)]
         assert counts.tolist() == expected
         # What the overlap scheduler feeds to the next step.
         drafts = torch.zeros(len(rows), DRAFTS, dtype=torch.int)
@@ -96,27 +96,26 @@ def check_mixed_batches(mode):
     assert reordered and per_request.state() == {"stopped_by": None, "has_filled": True, "has_clamped": True}
 
 
-def check_a_hash_that_looks_like_the_mark():
+def check_a_hash_that_looks_like_the_tag():
 
-    def is_marked(number):
+    def is_draftless(number):
         return reader(SimpleNamespace(cache_salt_id=number))
 
-    reader = mark.reader()
-    unlucky = next(salt for salt in map(str, range(10**7)) if is_marked(stock(salt)))
-    assert not is_marked(llm.get_cache_salt_id(unlucky))
+    reader = draftless.recogniser()
+    unlucky = next(salt for salt in map(str, range(10**7)) if is_draftless(stock(salt)))
+    assert not is_draftless(llm.get_cache_salt_id(unlucky))
     assert llm.get_cache_salt_id("tenant") == stock("tenant")
 
 
 def main():
     interface.cute_argmax = lambda logits: torch.stack(logits.max(dim=-1), dim=1)
     patcher = Patcher()
-    for _ in range(2):
-        per_request.install(patcher)
-        mark.keep_through_hashing(patcher)
+    per_request.install(patcher)
+    cache_salt.install(patcher)
     for mode in ("EAGLE3_ONE_MODEL", "MTP", "MTP_EAGLE_ONE_MODEL"):
         with OnCpu():
             check_mixed_batches(mode)
         print("checked", mode)
-    check_a_hash_that_looks_like_the_mark()
+    check_a_hash_that_looks_like_the_tag()
     patcher.undo()
-    assert per_request.state() is None and llm.get_cache_salt_id is stock
+    assert not per_request.masks and llm.get_cache_salt_id is stock

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import click
 
+from ..app.examination import Examination, examine
 from ..base.files import BadInput
 from ..base.terminal import shown
 from ..kernel.diagnosis import diagnose
 from ..kernel.gpu import first_gpu
-from ..launch.examination import Examination, examine
 from ..launch.plan import Plan
 from ..launch.preflight import kernel_findings
 from ..launch.recipes import RECOMMENDED

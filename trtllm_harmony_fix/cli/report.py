@@ -13,16 +13,16 @@ import click
 import psutil
 
 from .. import __version__
+from ..app.examination import examine
+from ..app.worker import ORDERS_VARIABLE
 from ..base import installed
 from ..base.checkpoint import local_folder
 from ..base.files import BadInput, write_file
 from ..check.client import Client, Unreachable, server_url
-from ..hooks.worker.entry import PLAN_VARIABLE
 from ..kernel import scan
 from ..kernel.check.installed import check_libraries
 from ..kernel.check.result import NotChecked
 from ..kernel.gpu import first_gpu
-from ..launch.examination import examine
 from ..launch.plan import Plan
 from ..launch.recipes import draft_of
 from ..launch.redaction import Redactor
@@ -113,7 +113,7 @@ def _relevant(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(environment.items())
-        if name.startswith(_VARIABLES) and name != PLAN_VARIABLE
+        if name.startswith(_VARIABLES) and name != ORDERS_VARIABLE
     }
 
 

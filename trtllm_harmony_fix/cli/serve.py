@@ -1,56 +1,57 @@
-"""`trtllm-harmony-serve`: our flags become variables, and everything else goes to `trtllm-serve` in this process."""
+"""`trtllm-harmony-serve`: our flags become variables, and everything else goes to `trtllm-serve` in this process.
+
+So its signals and its exit status are upstream's own.
+"""
 
 import importlib.util
 import os
 import sys
+from typing import NoReturn
 
 import click
 
-from ..launch.settings import OPTIONS, SettingError, Settings
-from .serve_arguments import split_arguments
-
-_ABOUT = """Run trtllm-serve so that a gpt-oss tool call is never lost in silence and never invented.
-
-Every argument and subcommand of trtllm-serve works here; `trtllm-harmony-serve serve --help` lists them too.
-Each flag below is also a variable, such as TRTLLM_HARMONY_UNFIXED. The flag wins."""
+from ..launch.settings import SettingError
+from .serve_arguments import SERVE, split_arguments
 
 
 def main() -> None:
     try:
-        upstream_arguments, variables = split_arguments(sys.argv[1:])
-        os.environ.update(variables)  # before MPI starts, so that every child process inherits them
-        settings = Settings.load()
+        arguments, variables = split_arguments(sys.argv[1:])
+        # Before MPI starts, so that every child process inherits them. Ray's workers need TRTLLM_HARMONY.
+        os.environ.update(variables, TRTLLM_HARMONY="1")
+        _show_help_if_wanted(arguments)
+        _run(arguments)
     except SettingError as error:
-        click.echo(f"Error: {error}\nTry 'trtllm-harmony-serve --help'.", err=True)
-        sys.exit(2)
-    has_work = upstream_arguments or settings.recipe or settings.dry_run
-    if "--help" in upstream_arguments or upstream_arguments == ["-h"] or not has_work:
-        click.echo(help_text(), err=not upstream_arguments)
-        if len(upstream_arguments) < 2 or not importlib.util.find_spec("tensorrt_llm"):
-            sys.exit(0 if upstream_arguments else 2)
-    _launch(upstream_arguments)
+        _fail(f"{error}\nTry 'trtllm-harmony-serve --help'.")
 
 
-def help_text() -> str:
-    formatter = click.HelpFormatter()
-    formatter.write_usage("trtllm-harmony-serve", "[serve] MODEL [trtllm-serve options] [--harmony-* options]")
-    formatter.write_paragraph()
-    with formatter.indentation():
-        formatter.write_text(_ABOUT)
-    with formatter.section("Options"):
-        formatter.write_dl([(f"{option.flag} {option.metavar or ''}", option.help) for option in OPTIONS])
-    return formatter.getvalue()
+def _show_help_if_wanted(arguments: list[str]) -> None:
+    has_work = arguments or os.environ.get("TRTLLM_HARMONY_RECIPE") or os.environ.get("TRTLLM_HARMONY_DRY_RUN")
+    if "--help" in arguments or arguments == ["-h"] or not has_work:
+        click.echo(SERVE.get_help(click.Context(SERVE, info_name=SERVE.name)), err=not arguments)
+        if len(arguments) < 2 or not importlib.util.find_spec("tensorrt_llm"):
+            sys.exit(0 if arguments else 2)
 
 
-def _launch(arguments: list[str]) -> None:
-    from ..hooks.server.launch import run_trtllm_serve
-    from ..hooks.server.protection import CannotProtect
+def _run(arguments: list[str]) -> None:
+    from ..app import autoload
+    from ..app.start import CannotProtect, start
+    from ..trtllm.lookup import DoesNotFit, find
 
+    autoload.leave_the_server_to_us()
     try:
-        run_trtllm_serve(arguments)
+        plan = start(arguments).plan
+        command = find("command")
     except CannotProtect as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2)
+        _fail(str(error))
+    except DoesNotFit as error:
+        _fail(f"TensorRT-LLM's own command cannot be loaded: {error}.")
+    command(args=plan.upstream_arguments())  # sys.argv stays ours: later releases start further front ends from it
+
+
+def _fail(message: str) -> NoReturn:
+    click.echo(f"Error: {message}", err=True)
+    sys.exit(2)
 
 
 if __name__ == "__main__":

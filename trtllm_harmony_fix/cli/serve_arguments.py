@@ -3,33 +3,49 @@
 import os
 from collections.abc import Mapping, Sequence
 
+import click
+
 from ..base.files import BadInput
 from ..launch.plan import Plan, make_plan
 from ..launch.settings import OPTIONS, SettingError, nearest
 
 PASS_THROUGH = {"ignore_unknown_options": True}
+SERVE = click.Command(
+    "trtllm-harmony-serve",
+    params=list(OPTIONS),
+    add_help_option=False,
+    options_metavar="[serve] MODEL [trtllm-serve options] [--harmony-* options]",
+    help="""Run trtllm-serve so that a gpt-oss tool call is never lost in silence and never invented.
+
+    Every argument and subcommand of trtllm-serve works here; `trtllm-harmony-serve serve --help` lists them too.
+    Each flag below is also a variable, such as TRTLLM_HARMONY_UNFIXED. The flag wins.""",
+)
+_BY_FLAG = {option.flag: option for option in OPTIONS}
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Upstream's arguments, in order, and the variables that our flags set."""
-    by_flag = {option.flag: option for option in OPTIONS}
-    upstream, variables, remaining = [], {}, list(arguments)
-    while remaining and remaining[0] != "--":
-        argument = remaining.pop(0)
-        if not argument.startswith("--harmony"):
-            upstream.append(argument)
-            continue
-        flag, has_value, value = argument.partition("=")
-        if not (option := by_flag.get(flag.replace("_", "-"))):
-            raise SettingError(f"No such option: {flag}. {nearest(flag, by_flag)}")
-        if not has_value and option.metavar is None:
-            value = "1"
-        elif not has_value and remaining and not remaining[0].startswith("--"):
-            value = remaining.pop(0)
-        if not value.strip():
-            raise SettingError(f"{flag} needs a value: {option.metavar or '0|1'}.")
-        variables[option.variable] = value
-    return upstream + remaining, variables
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    parser = SERVE.make_parser(click.Context(SERVE, ignore_unknown_options=True))
+    try:
+        values, upstream, _ = parser.parse_args([_spelt_out(word) for word in arguments[:end]])
+    except click.UsageError as error:
+        raise SettingError(error.message) from error
+    variables = {option.variable: values[option.name] for option in OPTIONS if option.name in values}
+    for option in OPTIONS:
+        if not (value := variables.get(option.variable, "-").strip()) or value.startswith("--"):
+            raise SettingError(f"{option.flag} needs a value: {option.metavar or '0|1'}.")
+    return [*upstream, *arguments[end:]], variables
+
+
+def _spelt_out(word: str) -> str:
+    """Our flags may have underscores, as upstream's do, and one that takes no value means `=1`."""
+    if not word.startswith("--harmony"):
+        return word
+    flag, equals, value = word.partition("=")
+    if not (option := _BY_FLAG.get(flag.replace("_", "-"))):
+        raise SettingError(f"No such option: {flag}. {nearest(flag, _BY_FLAG)}")
+    return f"{option.flag}{equals}{value}" if equals or option.metavar else f"{option.flag}=1"
 
 
 def plan_of(arguments: Sequence[str], environment: Mapping[str, str] = os.environ) -> Plan:

@@ -1,1 +1,1 @@
-"""The only code that touches TensorRT-LLM: `server/` runs in its HTTP process, `worker/` in its engine's."""
+"""Patches, one to a module, each with an `install`. Those in the engine's workers never fail a request."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from ..base.speculation import Speculation, setting
 from . import scan
 from .edits import DEFECTIVE, UNKNOWN, WORST_FIRST, CannotEdit, changes_for, load_edits
 from .gpu import Gpu, has_another_kernel
@@ -51,11 +52,6 @@ class Diagnosis:
         }
 
 
-def setting(holder: Any, name: str) -> Any:
-    """Upstream's settings come as objects in some releases and as dictionaries in others."""
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
-
-
 def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Mapping[str, Any] | None) -> Diagnosis:
     """With no `engine_settings`, assume gpt-oss with one-model Eagle3."""
     sources = [(library, source.text) for library in libraries for source in scan.sources_in(library)]
@@ -72,8 +68,8 @@ def _obstacle(sources: Iterable[bytes], settings: Mapping[str, Any] | None) -> s
     environment = {**os.environ, **(setting(settings, "env_overrides") or {})}
     if str(environment.get(_JIT_SWITCH, "")).strip() == "0":
         return f"{_JIT_SWITCH}=0 selects precompiled kernels, which no edit to the source can reach"
-    drafts = setting(setting(settings, "speculative_config"), "max_draft_len")
-    if isinstance(drafts, int) and drafts > _MAX_DRAFTS:
+    speculation = Speculation.of(settings)
+    if speculation and (drafts := speculation.draft_length or 0) > _MAX_DRAFTS:
         return f"max_draft_len is {drafts}, and above {_MAX_DRAFTS} even the edited kernel gets the window wrong"
     try:
         for source in sources:
@@ -84,7 +80,7 @@ def _obstacle(sources: Iterable[bytes], settings: Mapping[str, Any] | None) -> s
 
 
 def _use(gpu: Gpu | None, settings: Mapping[str, Any] | None) -> tuple[bool | None, str]:
-    speculation = setting(settings, "speculative_config")
+    speculation = Speculation.of(settings)
     if settings is not None and not speculation:
         return False, "speculation is off"
     if (backend := setting(settings, "attn_backend") or "TRTLLM") and str(backend).upper() != "TRTLLM":
@@ -95,7 +91,6 @@ def _use(gpu: Gpu | None, settings: Mapping[str, Any] | None) -> tuple[bool | No
         return False, f"sm_{gpu.sm} verifies drafts with another kernel"
     if gpu.sm == 90 and setting(setting(settings, "kv_cache_config"), "dtype") == "fp8":
         return False, "sm_90 with an fp8 KV cache verifies drafts with another kernel"
-    kind = str(setting(speculation, "decoding_type") or "Eagle")
-    if gpu.sm >= 120 and (setting(speculation, "eagle3_one_model") is False or kind in ("NGram", "DraftTarget")):
+    if gpu.sm >= 120 and speculation and not speculation.is_one_model:
         return None, f"with a separate drafter, sm_{gpu.sm} should use the prefill kernel, but that is unverified"
     return True, f"sm_{gpu.sm} verifies drafts with it"

@@ -11,37 +11,39 @@ _KERNEL = "The attention kernel that checks drafted tokens"
 _SAFE_WAY = "--harmony-engine no-speculation avoids that kernel."
 
 
-class Action(str, enum.Enum):
+class KernelAction(str, enum.Enum):
     NONE = "none"
     REPAIR = "repair"
     NO_SPECULATION = "no-speculation"
 
 
 class Decision(NamedTuple):
-    action: Action
+    action: KernelAction
     reason: str
     is_warning: bool = True
 
 
 def decide(diagnosis: Diagnosis, settings: Settings) -> Decision:
     if settings.engine == "no-speculation":
-        return Decision(Action.NO_SPECULATION, "Starting without speculation, as --harmony-engine asks.", False)
+        return Decision(KernelAction.NO_SPECULATION, "Starting without speculation, as --harmony-engine asks.", False)
     if diagnosis.in_use is False:
-        return Decision(Action.NONE, f"{_KERNEL} is not in use: {diagnosis.in_use_reason}.", False)
+        return Decision(KernelAction.NONE, f"{_KERNEL} is not in use: {diagnosis.in_use_reason}.", False)
     if diagnosis.is_harmless:
-        return Decision(Action.NONE, f"{_KERNEL} needs no repair: this release has neither known defect.", False)
+        return Decision(KernelAction.NONE, f"{_KERNEL} needs no repair: this release has neither known defect.", False)
     if not diagnosis.is_defective:
-        return Decision(Action.NONE, _not_judged(diagnosis))
+        return Decision(KernelAction.NONE, _not_judged(diagnosis))
     effects = " and ".join(edit.effect for edit in load_edits() if diagnosis.defects.get(edit.name) == DEFECTIVE)
     defective = f"{_KERNEL} can pick wrong ones in this release: it {effects}."
     if settings.engine == "stock" or "kernel-repair" in settings.skip:
-        return Decision(Action.NONE, f"{defective} It is left as it is, as asked.")
+        return Decision(KernelAction.NONE, f"{defective} It is left as it is, as asked.")
     if not diagnosis.obstacle:
-        return Decision(Action.REPAIR, f"{defective} It will be repaired in memory. {EVIDENCE}", False)
+        return Decision(KernelAction.REPAIR, f"{defective} It will be repaired in memory. {EVIDENCE}", False)
     cannot = f"{defective} It cannot be repaired: {diagnosis.obstacle}."
     if diagnosis.in_use:
-        return Decision(Action.NO_SPECULATION, f"{cannot} Starting without speculation, which avoids that kernel.")
-    return Decision(Action.NONE, f"{cannot} It may not be in use ({diagnosis.in_use_reason}). {_SAFE_WAY}")
+        return Decision(
+            KernelAction.NO_SPECULATION, f"{cannot} Starting without speculation, which avoids that kernel."
+        )
+    return Decision(KernelAction.NONE, f"{cannot} It may not be in use ({diagnosis.in_use_reason}). {_SAFE_WAY}")
 
 
 def _not_judged(diagnosis: Diagnosis) -> str:

@@ -9,10 +9,11 @@ from typing import Any
 
 import yaml
 
+from ..base.checkpoint import is_gpt_oss
 from . import merge
 from .command_line import OPTIONS_FILE, CommandLine
 from .findings import CannotStart, Finding
-from .recipes import Recipe, load_recipe
+from .recipes import Recipe, draft_of, load_recipe
 from .settings import Settings
 from .yaml_file import check_options, read_yaml
 
@@ -33,6 +34,14 @@ class Plan:
         quoted = {name: merge.scalar(value) for name, value in self.options.items()}
         return flags | self.options | {name: value for name, value in quoted.items() if isinstance(value, int)}
 
+    @property
+    def downloads_gpt_oss(self) -> bool:
+        """Whether it, or its draft head, is given by name."""
+        model = self.line.model if self.line else None
+        return bool(model and is_gpt_oss(model)) and not all(
+            map(os.path.isdir, filter(None, [model, draft_of(self.options)]))
+        )
+
     def upstream_arguments(self) -> list[str]:
         """With a recipe, the merged options go in a file with no name, so that no way of ending leaves it behind."""
         if not (self.recipe_name and self.options):
@@ -43,14 +52,22 @@ class Plan:
         return ["serve", f"--{OPTIONS_FILE}", f"/proc/{os.getpid()}/fd/{descriptor}", *self.arguments[1:]]
 
 
-def make_plan(arguments: Sequence[str], environment: Mapping[str, str] = os.environ) -> Plan:
-    """A mistake in a file becomes a finding."""
-    plan = Plan(Settings.load(environment), list(arguments), CommandLine.read(arguments))
-    if plan.line:
+def make_plan(arguments: Sequence[str] | None, environment: Mapping[str, str] = os.environ) -> Plan:
+    """Without `arguments`, only the settings are read. A mistake in a file becomes a finding."""
+    line = None if arguments is None else CommandLine.read(arguments)
+    recipe, findings = None, []
+    if line and (recipe_name := environment.get("TRTLLM_HARMONY_RECIPE", "").strip()):
         try:
-            _read_options(plan, plan.line)
-            if plan.settings.recipe:
-                _apply_recipe(plan, plan.line, load_recipe(plan.settings.recipe), environment)
+            recipe = load_recipe(recipe_name)
+        except CannotStart as error:
+            findings.append(error.finding)
+    settings = Settings.load(environment, recipe.settings if recipe else None)
+    plan = Plan(settings, list(arguments or ()), line, findings=findings)
+    if line:
+        try:
+            _read_options(plan, line)
+            if recipe:
+                _apply_recipe(plan, line, recipe, environment)
         except CannotStart as error:
             plan.findings.append(error.finding)
     return plan
@@ -76,6 +93,5 @@ def _apply_recipe(plan: Plan, line: CommandLine, recipe: Recipe, environment: Ma
     on_one_machine = not environment.keys() & {"TLLM_SPAWN_PROXY_PROCESS", "OMPI_COMM_WORLD_SIZE"}
     plan.options, fitted = merge.merged_options(recipe, line.flags, plan.options, on_one_machine=on_one_machine)
     plan.line, plan.recipe_name = CommandLine.read(plan.arguments), recipe.name
-    plan.settings = Settings.load(environment, recipe.settings)
     ran = "" if recipe.ran_on_gpu else " It has not been run on a GPU."
     plan.findings += [Finding("recipe", "ok", f"{recipe.name}.{ran}"), *fitted]

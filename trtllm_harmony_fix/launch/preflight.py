@@ -4,19 +4,18 @@ import errno
 import math
 import os
 import socket
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..base import installed, shapes
-from ..base.catalogue import GUARD_NEEDS, HOOKS
+from ..base import installed
 from ..base.checkpoint import NO_WEIGHTS, is_served_with_harmony, local_folder, missing_weights
+from ..base.speculation import Speculation
 from ..kernel.diagnosis import Diagnosis
 from ..kernel.gpu import first_gpu
 from .download import free_disk
 from .findings import Finding
-from .kernel_decision import Action, decide
+from .kernel_decision import KernelAction, decide
 from .memory import GIB, check_memory, published_size
 from .plan import Plan
 from .recipes import draft_of
@@ -24,13 +23,6 @@ from .settings import Settings
 from .vocabulary import provide_vocabulary
 
 AGENT_PROMPT_TOKENS = 32768
-NOT_INSTALLED = Finding(
-    "tensorrt-llm",
-    "error",
-    f"TensorRT-LLM is not installed for {sys.executable}.",
-    "Install this package inside NVIDIA's container, nvcr.io/nvidia/tensorrt-llm/release. "
-    "To see it work with no GPU, run `trtllm-harmony demo`.",
-)
 
 
 def check_start(plan: Plan) -> list[Finding]:
@@ -49,24 +41,6 @@ def check_start(plan: Plan) -> list[Finding]:
     return findings
 
 
-def check_hooks(settings: Settings) -> Iterator[Finding]:
-    if not installed.package_folder():
-        yield NOT_INSTALLED
-        return
-    release = f"TensorRT-LLM {installed.version() or '(version unknown)'}"
-    if problem := shapes.misfit(GUARD_NEEDS, shapes.in_source):
-        message = f"This package cannot protect {release}, whose code has changed too much: {problem}."
-        yield Finding("hooks", "error", message, "Upgrade trtllm-harmony-fix.")
-        return
-    wanted = [hook for hook in HOOKS if hook.name not in settings.skip and not hook.is_for_download]
-    unfit = {hook.name: problem for hook in wanted if (problem := shapes.misfit(hook.needs, shapes.in_source))}
-    for name, problem in unfit.items():
-        advice = "Upgrade trtllm-harmony-fix, or serve without speculation."
-        yield Finding("hooks", "warning", f"The patch named {name} does not fit {release}: {problem}.", advice)
-    if not unfit:
-        yield Finding("hooks", "ok", f"All {len(wanted)} of this package's patches fit {release}.")
-
-
 def kernel_findings(diagnosis: Diagnosis, settings: Settings) -> Iterator[Finding]:
     action, reason, is_warning = decide(diagnosis, settings)
     if diagnosis.is_defective:
@@ -75,7 +49,7 @@ def kernel_findings(diagnosis: Diagnosis, settings: Settings) -> Iterator[Findin
         advice = "Check that this is NVIDIA's container." if is_warning else ""
     else:
         advice = "1.3.0rc29 and later also mend rarer ones, which are not looked for here."
-    yield Finding("kernel", "warning" if is_warning or action is Action.REPAIR else "ok", reason, advice)
+    yield Finding("kernel", "warning" if is_warning or action is KernelAction.REPAIR else "ok", reason, advice)
 
 
 def check_vocabulary(model: str | None) -> Finding:
@@ -168,9 +142,7 @@ def _gpt_oss(plan: Plan, model: str) -> Iterator[Finding]:
 
 
 def _is_greedy(speculation: dict[str, Any]) -> bool:
-    is_one_model = str(speculation.get("decoding_type")).startswith("Eagle") and speculation.get(
-        "eagle3_one_model", True
-    )
+    asked = Speculation.of({"speculative_config": speculation})
     has_switch = "allow_advanced_sampling" in (installed.option_names() or ())
     samples_unasked = not has_switch and installed.module_file("_torch.speculative.spec_sampler_base")
-    return bool(is_one_model and not speculation.get("allow_advanced_sampling") and not samples_unasked)
+    return bool(asked and asked.is_one_model and not speculation.get("allow_advanced_sampling") and not samples_unasked)

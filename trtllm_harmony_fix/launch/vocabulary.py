@@ -7,7 +7,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from ..base.checkpoint import huggingface_home, local_folder
+from ..base.checkpoint import huggingface_home, is_served_with_harmony, local_folder, missing_weights
 from ..base.files import write_atomically
 from .findings import Finding
 
@@ -34,6 +34,13 @@ def provide_vocabulary(model: object | None) -> Finding:
             return Finding("vocabulary", "warning", message, f"With no network: {SET_IT}")
     os.environ[VARIABLE] = str(folder)
     return Finding("vocabulary", "ok", f"{folder / FILE_NAME} was rebuilt from a checkpoint, and has the right hash.")
+
+
+def needs_weights_first(model: object) -> bool:
+    """Whether the vocabulary can only come from a checkpoint that is still to be downloaded."""
+    if not is_served_with_harmony(model) or provide_vocabulary(model).level != "warning":
+        return False
+    return not (folder := local_folder(model)) or bool(missing_weights(folder))
 
 
 def _problem_with(file: Path) -> str | None:

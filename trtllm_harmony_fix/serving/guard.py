@@ -40,11 +40,9 @@ class Guard:
         }
 
     def announce(self) -> None:
-        if not (routes := ", ".join(self.unfixed_routes)):
+        if not self.unfixed_routes:
             return
-        problem = f"Speculative decoding is on for gpt-oss, and the fix is not in place on {routes}."
-        if self.action == "exit":
-            raise SystemExit(f"trtllm-harmony: {problem} Not starting, as --harmony-unfixed exit asks. {_REMEDY}")
+        problem = _unfixed(self.unfixed_routes)
         if self.action == "warn":
             logger.warning("%s Tool calls there can be lost in silence.", problem)
         else:
@@ -67,6 +65,15 @@ class Guard:
                 (logprobs_refusal(name) for name in ("top_logprobs", "prompt_logprobs") if request.get(name)), None
             )
         return None
+
+
+def stop_if_unfixed(mode: str, routes: Sequence[str]) -> None:
+    if routes and mode == "exit":
+        raise SystemExit(f"trtllm-harmony: {_unfixed(routes)} Not starting, as --harmony-unfixed exit asks. {_REMEDY}")
+
+
+def _unfixed(routes: Sequence[str]) -> str:
+    return f"Speculative decoding is on for gpt-oss, and the fix is not in place on {', '.join(routes)}."
 
 
 def logprobs_refusal(field: str) -> BadRequest:

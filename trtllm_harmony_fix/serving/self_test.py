@@ -19,10 +19,14 @@ _REQUEST = ROME_REQUEST | {"temperature": 0, "reasoning_effort": "low", "thinkin
 
 
 class SelfTest:
-    def __init__(self, result: str = "skipped", detail: str = "it has not run") -> None:
+    """Given a result, it does not run."""
+
+    def __init__(self, result: str = "pending", detail: str = "it has not run") -> None:
         self.outcome: dict[str, Any] = {"result": result, "detail": detail}
 
     async def run(self, app: ASGIApp) -> None:
+        if self.outcome["result"] != "pending":
+            return
         try:
             self.outcome = await asyncio.wait_for(_ask(app), TIME_LIMIT)
         except asyncio.TimeoutError:

@@ -17,7 +17,7 @@ from ..api.request import Parsed, Request
 from ..harmony import render
 from ..harmony.encoder import fewest_tokens
 from ..harmony.events import Kind
-from ..harmony.prompt import Role, prompt_parts
+from ..harmony.prompt import prompt_parts
 from ..turn.engine import PromptTooLong
 from ..turn.options import HOLD_ARGUMENTS
 from ..turn.repetition import LOOP_LIMITS, LoopLimits
@@ -44,8 +44,6 @@ class ServiceSettings:
     hold_arguments: int | None = HOLD_ARGUMENTS
     loop_limits: LoopLimits | None = LOOP_LIMITS
     reasoning_effort: str | None = None
-    shows_earlier_reasoning: bool = True
-    ignores_unknown_fields: bool = True
 
 
 @dataclass
@@ -109,8 +107,6 @@ class Service:
         settings = self._settings
         request, writer = parse(parse_object(raw), self._backend.model)
         unknown = [name for name in request.other_fields if name not in self._backend.known_fields]
-        if unknown and not settings.ignores_unknown_fields:
-            raise BadRequest(unknown[0][:60], "is not a known field.")
         self._log_once("The field %a is not known here, and is ignored.", unknown)
         self._log_once("Tools of type %a cannot run here, so the model is not offered them.", request.hosted_tools)
         self._log_once("%a has no effect: no log probabilities are returned.", filter(None, [request.logprobs_field]))
@@ -143,9 +139,6 @@ class Service:
         conversation, vocabulary = request.conversation, self._backend.vocabulary
         if not vocabulary:
             return [], 0
-        if not self._settings.shows_earlier_reasoning:
-            entries = [entry for entry in conversation.entries if entry.role is not Role.REASONING]
-            conversation = dataclasses.replace(conversation, entries=entries)
         effort = self._settings.reasoning_effort or request.default_effort
         parts = prompt_parts(conversation, effort, datetime.date.today())
         prefill = (*render.HEADERS[Kind.ANSWER], request.options.prefill) if request.options.prefill else ()

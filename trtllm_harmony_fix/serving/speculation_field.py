@@ -16,23 +16,25 @@ _ESCAPED_LETTER = re.compile(rb"\\u00[67]")
 
 
 class SpeculationField:
-    """ASGI middleware. `needs_mark` is asked for each `false`, and may refuse it. `is_marked` holds its answer."""
+    """ASGI middleware. `needs_salt` is asked for each `false`, and may refuse it. `is_draftless` holds its answer."""
 
-    def __init__(self, app: ASGIApp, needs_mark: Callable[[], bool], is_marked: ContextVar[bool]) -> None:
-        self._app, self._needs_mark, self._is_marked = app, needs_mark, is_marked
+    def __init__(self, app: ASGIApp, needs_salt: Callable[[], bool], is_draftless: ContextVar[bool]) -> None:
+        self._app, self._needs_salt, self._is_draftless = app, needs_salt, is_draftless
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_marked = False
+        is_draftless = False
         if _may_hold_it(scope):
             raw = await asgi.read_body(receive, limit=None)
             if (b"speculation" in raw or _ESCAPED_LETTER.search(raw)) and (
                 taken := await asyncio.to_thread(_take, raw)
             ):
                 speculation, raw = taken
-                is_marked = not speculation and self._needs_mark()
+                is_draftless = not speculation and self._needs_salt()
                 MutableHeaders(scope=scope)["content-length"] = str(len(raw))
             receive = asgi.replaying(raw, receive)
-        self._is_marked.set(is_marked)  # always, since a request can inherit the context of its connection's last one
+        self._is_draftless.set(
+            is_draftless
+        )  # always, since a request can inherit the context of its connection's last one
         await self._app(scope, receive, send)
 
 

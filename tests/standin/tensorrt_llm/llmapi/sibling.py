@@ -13,7 +13,7 @@ rank = MPI.COMM_WORLD.Get_rank()
 if os.environ.get("STANDIN_BARE_RANK") == str(rank):
     sys.modules["trtllm_harmony_fix"] = None  # as on a node where it is not installed
 if os.environ.get("STANDIN_FAR_RANK") == str(rank):  # as on a machine that has none of the server's sockets
-    from trtllm_harmony_fix.hooks import reports
+    from trtllm_harmony_fix.app import reports
 
     reports._path = lambda address: f"\0{address['name']}-elsewhere"
 task = Path(results_folder(), "task")

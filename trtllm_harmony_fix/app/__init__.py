@@ -1,0 +1,1 @@
+"""The start-up, which begins in start.py."""

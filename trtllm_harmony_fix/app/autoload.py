@@ -1,0 +1,96 @@
+"""What TRTLLM_HARMONY=1 runs in every Python process: it waits for TensorRT-LLM's import, and does nothing else."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False  # importing `typing` would cost every process several milliseconds
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+    from .process import Process
+
+
+class AfterImport:
+    """A finder that lets the others find a module, and calls back once it has loaded."""
+
+    def __init__(self) -> None:
+        self.callbacks: dict[str, Callable[[], object]] = {}
+        self._searching: set[str] = set()
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self.callbacks or name in self._searching:
+            return None
+        self._searching.add(name)  # another finder of this kind may ask us in turn
+        try:
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, specs), None)
+        finally:
+            self._searching.discard(name)
+        if spec and spec.loader:
+            spec.loader = _NotifyingLoader(spec.loader, self.callbacks[name])  # type: ignore[assignment]
+        return spec
+
+
+class _NotifyingLoader:
+    def __init__(self, loader: Any, callback: Callable[[], object]) -> None:
+        self._loader, self._callback = loader, callback
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._loader.exec_module(module)
+        self._callback()
+
+
+_SERVER_MODULE = "tensorrt_llm.serve.openai_server"
+_COMMAND_MODULE = "tensorrt_llm.commands.serve"
+_WORKER_MODULE = "tensorrt_llm.executor.base_worker"
+_finder = AfterImport()
+
+
+def after_import(name: str, callback: Callable[[], object]) -> None:
+    if name in sys.modules:
+        callback()
+        return
+    _finder.callbacks[name] = callback
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def arm() -> None:
+    # The command's module is the backstop: if the server's has moved, applying fails there, loudly.
+    after_import(_SERVER_MODULE, _start)
+    after_import(_COMMAND_MODULE, _start_with_the_command)
+    after_import(_WORKER_MODULE, _await_orders)
+
+
+def leave_the_server_to_us() -> None:
+    """For the launcher, which runs the start-up itself."""
+    for name in (_SERVER_MODULE, _COMMAND_MODULE):
+        _finder.callbacks.pop(name, None)
+
+
+def _start(arguments: Sequence[str] | None = None) -> Process:
+    from ..launch.settings import SettingError
+    from .start import CannotProtect, start
+
+    try:
+        return start(arguments)
+    except (CannotProtect, SettingError) as error:
+        sys.exit(f"trtllm-harmony: {error}")
+
+
+def _start_with_the_command() -> None:
+    """A program may import the command and never run it. If it does run, its arguments make a new start."""
+    _start().apply("command", lambda arguments: _start(arguments).plan.upstream_arguments())
+
+
+def _await_orders() -> None:
+    from . import worker
+
+    worker.await_orders()

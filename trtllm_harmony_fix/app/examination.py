@@ -1,0 +1,86 @@
+"""Every check, with nothing imported or started: what `doctor` and `--harmony-dry-run` show."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from ..base import installed
+from ..base.catalogue import HOOKS, SKIPPABLE
+from ..base.checkpoint import is_gpt_oss
+from ..kernel import scan
+from ..kernel.diagnosis import Diagnosis, diagnose
+from ..kernel.gpu import first_gpu
+from ..launch.findings import Finding
+from ..launch.plan import Plan
+from ..launch.preflight import check_start, check_vocabulary, kernel_findings
+from ..launch.redaction import Redactor
+from ..launch.settings import Settings
+from ..trtllm.lookup import find_in_source, misfit
+
+_SELDOM_USED = ("download", "per-request")  # a start that uses one says if it does not fit
+NOT_INSTALLED = Finding(
+    "tensorrt-llm",
+    "error",
+    f"TensorRT-LLM is not installed for {sys.executable}.",
+    "Install this package inside NVIDIA's container, nvcr.io/nvidia/tensorrt-llm/release. "
+    "To see it work with no GPU, run `trtllm-harmony demo`.",
+)
+
+
+@dataclass
+class Examination:
+    findings: list[Finding]
+    kernel: Diagnosis
+
+    @property
+    def would_fail(self) -> bool:
+        return any(finding.level == "error" for finding in self.findings)
+
+    @property
+    def is_unfit(self) -> bool:
+        return any(finding.check == "hooks" and finding.level != "ok" for finding in self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kernel": self.kernel.to_json(), "findings": [finding._asdict() for finding in self.findings]}
+
+
+def examine(plan: Plan) -> Examination:
+    """With no model in the plan, it examines the machine for gpt-oss with Eagle3."""
+    model = plan.line.model if plan.line else None
+    kernel = diagnose(scan.installed_libraries(), first_gpu(), plan.engine_settings if model else None)
+    findings = list(check_hooks(plan.settings))
+    if not model or is_gpt_oss(model):
+        findings += kernel_findings(kernel, plan.settings)
+    return Examination([*findings, *check_start(plan), *([] if model else [check_vocabulary(None)])], kernel)
+
+
+def check_hooks(settings: Settings) -> Iterator[Finding]:
+    if not installed.package_folder():
+        yield NOT_INSTALLED
+        return
+    release = f"TensorRT-LLM {installed.version() or '(version unknown)'}"
+    if problem := misfit(HOOKS["server"].needs, find_in_source):
+        message = f"This package cannot protect {release}, whose code has changed too much: {problem}."
+        yield Finding("hooks", "error", message, "Upgrade trtllm-harmony-fix.")
+        return
+    wanted = [hook for hook in SKIPPABLE if hook.name not in settings.skip and hook.name not in _SELDOM_USED]
+    unfit = {hook.name: problem for hook in wanted if (problem := misfit(hook.needs, find_in_source))}
+    for name, problem in unfit.items():
+        advice = "Upgrade trtllm-harmony-fix, or serve without speculation."
+        yield Finding("hooks", "warning", f"The patch named {name} does not fit {release}: {problem}.", advice)
+    if not unfit:
+        yield Finding("hooks", "ok", f"All {len(wanted)} of this package's patches fit {release}.")
+
+
+def described(plan: Plan) -> str:
+    redactor = Redactor()
+    settings = vars(plan.settings) | {"skip": sorted(plan.settings.skip), "dry_run": None}
+    settings["hold_arguments"] = "all" if plan.settings.hold_arguments is None else plan.settings.hold_arguments
+    settings = {name: value for name, value in settings.items() if value is not False and value not in (None, [])}
+    parts = redactor.ours({"options": redactor.value(plan.options), "settings": settings})
+    command = shlex.join(["trtllm-serve", *redactor.command(plan.arguments)])
+    return f"command: {command}\n{yaml.safe_dump(parts, sort_keys=False)}"

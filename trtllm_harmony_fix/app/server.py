@@ -1,0 +1,140 @@
+"""Builds the service and the guard for an OpenAIServer, and installs the middleware."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from starlette.middleware import Middleware
+
+from ..api.store import Store
+from ..base.checkpoint import is_gpt_oss
+from ..base.speculation import Speculation
+from ..launch.settings import Settings
+from ..serving.guard import Guard, stop_if_unfixed
+from ..serving.middleware import ROUTE_OF_HOOK, HarmonyMiddleware, Setup
+from ..serving.other_models import Watch
+from ..serving.recorder import Recorder
+from ..serving.self_test import SelfTest
+from ..serving.service import Service, ServiceSettings
+from ..serving.speculation_field import SpeculationField
+from ..trtllm.backend import EngineBackend
+from ..trtllm.draftless import IS_DRAFTLESS
+from ..trtllm.lookup import DoesNotFit, Upstream
+from ..turn.repetition import LOOP_LIMITS
+from .per_request import PerRequest
+from .process import Process
+
+logger = logging.getLogger(__name__)
+
+
+def add_middleware(server: Upstream, process: Process) -> None:
+    if problem := server.misfit("middleware"):
+        raise SystemExit(f"trtllm-harmony: the guard cannot be installed, because {problem}.")
+    settings, workers, metrics = process.settings, process.workers, process.metrics
+    per_request = PerRequest(getattr(server.llm, "args", None), process)
+    may_be_gpt_oss = _may_be_gpt_oss(server)
+    backend = _backend(server, process, per_request) if may_be_gpt_oss else None
+    guard = _guard(server, process, may_be_gpt_oss=may_be_gpt_oss)
+    recorder = Recorder(Path(settings.capture).expanduser()) if settings.capture and backend else None
+    self_test = _self_test(server, process)
+
+    def status() -> dict[str, Any]:
+        limit = backend and backend.prompt_limit()
+        return {
+            "hooks": process.report(),
+            "kernel": workers.kernel_status(),
+            "workers": workers.reports,
+            "silent_ranks": workers.silent_ranks,
+            "per_request": per_request.to_json(),
+            "self_test": self_test.outcome,
+            "captures": recorder and {"written": recorder.written, "lost": recorder.lost},
+            "context": limit and {"tokens": limit.tokens, "set_by": limit.setting},
+        }
+
+    watches = process.is_on("other-models") and not server.uses_harmony
+    setup = Setup(
+        metrics=metrics,
+        status=status,
+        service=Service(backend, _service_settings(settings), metrics, recorder) if backend else None,
+        routes=[route for switch, route in ROUTE_OF_HOOK.items() if backend and process.is_on(switch)],
+        store=Store() if backend and _may_store(server) else None,
+        guard=guard,
+        watch=Watch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
+        joins_prometheus=process.is_on("prometheus"),
+        at_start=[self_test.run, per_request.announce],
+    )
+    # Innermost, so that upstream's middleware and the user's own, such as authentication, still run first.
+    server.middleware.append(Middleware(HarmonyMiddleware, setup=setup))
+    server.middleware.append(Middleware(SpeculationField, per_request.needs_salt, IS_DRAFTLESS))
+    if per_request.is_wanted:
+        process.apply("cache-salt")
+
+
+def _may_be_gpt_oss(server: Upstream) -> bool:
+    if server.uses_harmony:
+        return True
+    if model_type := getattr(server.model_config, "model_type", None):
+        return bool(model_type == "gpt_oss")
+    name = getattr(getattr(server.llm, "args", None), "model", server.model)
+    return not name or is_gpt_oss(name)
+
+
+def _backend(server: Upstream, process: Process, per_request: PerRequest) -> EngineBackend | None:
+    """If there can be none, the routes are reported as unfit, and the guard takes over."""
+    if not (routes := [switch for switch in ROUTE_OF_HOOK if process.is_on(switch)]):
+        return None
+    try:
+        if not server.uses_harmony:
+            raise DoesNotFit("the server does not use Harmony for this model")
+        return EngineBackend(server, lambda: process.workers.cache_may_be_spoilt, per_request.needs_salt)
+    except Exception as error:
+        logger.warning("Hooks %s: unfit (%s)", ", ".join(routes), error, exc_info=not isinstance(error, DoesNotFit))
+        process.late_misfits |= dict.fromkeys(routes, str(error))
+        return None
+
+
+def _guard(server: Upstream, process: Process, *, may_be_gpt_oss: bool) -> Guard:
+    args = getattr(server.llm, "args", None)
+    speculation = Speculation.of(args or {"speculative_config": True})  # with nothing to read, assume the worst
+    is_at_risk = bool(speculation and may_be_gpt_oss)
+    guard = Guard(
+        mode=process.settings.unfixed,
+        speculation=bool(speculation),
+        is_at_risk=is_at_risk,
+        kernel_is_harmless=process.workers.kernel_is_harmless,
+        unfixed_routes=process.unfixed_routes if is_at_risk else [],
+        logprobs_are_fatal=bool(speculation and speculation.is_one_model),
+    )
+    stop_if_unfixed(guard.mode, guard.unfixed_routes)
+    guard.announce()
+    return guard
+
+
+def _service_settings(settings: Settings) -> ServiceSettings:
+    return ServiceSettings(
+        resumes=settings.resumes,
+        hold_arguments=settings.hold_arguments,
+        loop_limits=None if settings.keep_loops else LOOP_LIMITS,
+        reasoning_effort=settings.reasoning_effort,
+    )
+
+
+def _may_store(server: Upstream) -> bool:
+    """Upstream's own store is also off with postprocess workers, which are no obstacle to ours."""
+    if os.environ.get("TRTLLM_RESPONSES_API_DISABLE_STORE") or server.has_several_front_ends:
+        return False
+    return server.stores_responses is not False or bool(server.llm.args.num_postprocess_workers)
+
+
+def _self_test(server: Upstream, process: Process) -> SelfTest:
+    transceiver = getattr(getattr(server.llm, "args", None), "cache_transceiver_config", None)
+    if not server.uses_harmony:
+        return SelfTest("skipped", "the model is not served as gpt-oss")
+    if transceiver is not None or server.role is not None:
+        return SelfTest("skipped", "this server has a disaggregated role")
+    if not process.is_on("self-test"):
+        return SelfTest("skipped", "--harmony-skip")
+    if not process.is_on("chat"):
+        return SelfTest("failed", "the fix is not in place on /v1/chat/completions")
+    return SelfTest()

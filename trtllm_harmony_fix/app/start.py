@@ -1,0 +1,115 @@
+"""The one start-up. The launcher, TRTLLM_HARMONY=1 and `apply()` all run it."""
+
+import contextlib
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..base.log import show_log
+from ..launch.plan import Plan, make_plan
+from ..launch.preflight import check_start
+from ..launch.vocabulary import needs_weights_first
+from ..serving.guard import stop_if_unfixed
+from ..trtllm.lookup import Upstream
+from . import worker
+from .engine import load_vocabulary, prepare_engine
+from .examination import NOT_INSTALLED, described, examine
+from .process import Process
+from .server import add_middleware
+
+logger = logging.getLogger(__name__)
+_LEVELS = {"ok": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
+_patched: list[Process] = []  # this process, once it is
+
+
+class CannotProtect(RuntimeError):
+    pass
+
+
+def start(arguments: Sequence[str] | None = None) -> Process:
+    """`arguments` are those of trtllm-serve. A program that builds the LLM and the server itself gives none.
+
+    TensorRT-LLM stays in charge of the process, so steps 4 and 5 run when it comes to them.
+    """
+    if _patched and arguments is None:
+        return _patched[0]
+    stop()
+
+    # 1. Plan: read the settings, the recipe and the options file.
+    plan = make_plan(arguments)
+
+    # 2. Check, in seconds, what would otherwise fail after minutes.
+    show_log()
+    if arguments is not None:
+        _check(plan)
+    _require_tensorrt_llm()
+
+    # 3. Patch. What TensorRT-LLM calls back is defined first.
+    process = Process(plan)
+
+    @contextlib.contextmanager
+    def around_loading(engine_settings: dict[str, Any]) -> Iterator[None]:
+        # 4. Judge the kernel and give the workers their orders. Then the weights load, and the workers report.
+        process.announce()
+        model = engine_settings["model"]
+        if not (must_wait := needs_weights_first(model)):
+            load_vocabulary(process, model)
+        if prepare_engine(process, engine_settings):
+            stop_if_unfixed(plan.settings.unfixed, process.unfixed_routes)
+        with process.workers.heard():
+            yield
+        if must_wait:
+            load_vocabulary(process, model)
+
+    def once_built(server: Upstream) -> None:
+        # 5. Build the service and the guard. The self-test runs when the server starts to listen.
+        add_middleware(server, process)
+
+    _patched.append(process)  # first, since importing TensorRT-LLM can bring us back here
+    if (guard := process.hooks.apply("server", once_built)).state == "unfit":
+        stop()
+        raise CannotProtect(
+            f"Not even the guard fits this TensorRT-LLM: {guard.detail}. Tool calls could be lost in silence, so this "
+            "will not start. Use a newer trtllm-harmony-fix, or stock trtllm-serve with no speculation."
+        )
+    if (loading := process.hooks.apply("llm", around_loading)).state == "unfit":
+        process.announce()
+        if plan.settings.engine == "no-speculation":
+            stop()
+            raise CannotProtect(f"Speculation cannot be turned off: {loading.detail}. Remove it from the YAML.")
+        logger.warning("The kernel cannot be checked or repaired: %s.", loading.detail)
+    process.apply("stream-adapter", process.metrics)
+    process.apply("output-adapter", process.metrics)
+    process.apply("worker-entry", worker.current_orders)
+    process.apply("worker-setup", worker.around_setup)
+    if plan.downloads_gpt_oss:
+        process.apply("download")
+    return process
+
+
+def stop() -> None:
+    while _patched:
+        _patched.pop().hooks.undo()
+
+
+def _check(plan: Plan) -> None:
+    if plan.settings.dry_run:
+        examination = examine(plan)
+        print(*examination.findings, "", described(plan), sep="\n", end="")
+        sys.exit(int(examination.would_fail))
+    if "TLLM_EXECUTOR_FRONTEND_ID" in os.environ:  # a further front end shares the first one's port
+        return
+    findings = check_start(plan)
+    for finding in findings:
+        logger.log(_LEVELS[finding.level], "%s: %s %s", finding.check, finding.message, finding.advice)
+    _require_tensorrt_llm()
+    if any(finding.level == "error" for finding in findings):
+        sys.exit("trtllm-harmony: not starting, because of the errors above. Nothing has been loaded.")
+
+
+def _require_tensorrt_llm() -> None:
+    if "tensorrt_llm" not in sys.modules and not importlib.util.find_spec("tensorrt_llm"):
+        raise CannotProtect(f"{NOT_INSTALLED.message} {NOT_INSTALLED.advice}")

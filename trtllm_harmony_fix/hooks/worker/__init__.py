@@ -1,1 +1,0 @@
-"""Hooks in the processes that run the engine. They may warn, but never fail a request or a start."""

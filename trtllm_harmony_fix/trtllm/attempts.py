@@ -1,0 +1,172 @@
+"""TensorRT-LLM's `generate_async`, as the Engine that a turn needs."""
+
+import asyncio
+import copy
+import logging
+import types
+import uuid
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..harmony.prompt import JsonFormat
+from ..serving.backend import PromptLimit
+from ..turn.engine import Attempt, Step, Submission
+from . import grammar
+from .refusals import as_refusal
+from .steps import StepOutput, take_step
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class EngineCall:
+    """What all of a request's engine requests share."""
+
+    generate: Callable[..., Any]
+    prompt: list[int]
+    params: Any  # SamplingParams
+    arguments: dict[str, Any] = field(default_factory=dict)
+    answer_format: JsonFormat | None = None
+    prompt_limit: PromptLimit | None = None
+    max_seq_len: int | None = None
+    speculates: bool = False
+    salts_after_damage: bool = False
+    postproc: Callable[[], Any] | None = None  # makes the PostprocParams, if there are postprocess workers
+    on_first_step: Callable[[StepOutput], None] = lambda _: None
+    latest: dict[int, "EngineRequest"] = field(default_factory=dict)  # by choice
+
+    def submit(self, choice: int, submission: Submission, params: Any, **changes: Any) -> "EngineRequest":
+        prompt = [*self.prompt, *submission.prefix]
+        params.stop_token_ids = copy.copy(params.stop_token_ids)  # upstream extends it in place
+        params.max_tokens = submission.max_tokens
+        if self.max_seq_len and params.max_tokens:
+            params.max_tokens = min(params.max_tokens, self.max_seq_len - len(prompt))
+        params.guided_decoding = grammar.fitted(params.guided_decoding, self.answer_format, submission)
+        if not (is_first := choice not in self.latest):
+            params.min_tokens = None
+        arguments = self.arguments | ({"_postproc_params": self.postproc()} if self.postproc else {}) | changes
+        try:
+            promise = self.generate(inputs=prompt, sampling_params=params, **arguments)
+        except Exception as error:
+            if refusal := as_refusal(error, on_submitting=True):
+                raise refusal from error
+            raise
+        self.latest[choice] = EngineRequest(promise, self.on_first_step if is_first and not choice else None)
+        return self.latest[choice]
+
+
+class EngineRequest:
+    def __init__(self, promise: Any, on_first_step: Callable[[StepOutput], None] | None) -> None:
+        self.promise, self._on_first_step = promise, on_first_step
+        self._cursors = types.SimpleNamespace()
+        self._last: StepOutput | None = None
+        self._results = aiter(promise)
+        self._aborted = False
+
+    def __aiter__(self) -> "EngineRequest":
+        return self
+
+    async def __anext__(self) -> Step:
+        return _step(*(await self.next_output()).outputs[0])
+
+    async def next_output(self) -> StepOutput:
+        try:
+            result = await anext(self._results)
+            if problem := getattr(result, "error", None):
+                raise RuntimeError(problem)
+        except Exception as error:
+            if refusal := as_refusal(error):
+                raise refusal from error
+            raise
+        output = getattr(result.outputs[0], "_postprocess_result", None)
+        if not isinstance(output, StepOutput):
+            output = take_step(result, self._cursors)
+        elif output is self._last:
+            raise RuntimeError("the postprocess worker returned nothing")
+        if self._last is None and self._on_first_step:
+            self._on_first_step(output)
+        self._last = output
+        return output
+
+    @property
+    def has_output(self) -> bool:
+        return self._last is not None
+
+    def abort(self) -> None:
+        if self.promise.finished or self._aborted:
+            return
+        self._aborted = True
+        try:
+            self.promise.abort()
+        except Exception:
+            logger.exception("Aborting an engine request failed")
+
+
+def _step(tokens: list[int], finish: Any) -> Step:
+    if finish not in (None, "stop", "length"):
+        raise RuntimeError(f"the request ended as {finish!r}")
+    return Step(tokens, finish)
+
+
+class OwnRequests:
+    """Each attempt at one choice is a streamed request of its own, since an abort ends all choices of a request."""
+
+    def __init__(self, call: EngineCall, choice: int) -> None:
+        self.speculates = call.speculates
+        self.can_resubmit = "disaggregated_params" not in call.arguments  # such a server cannot prefill
+        self._call, self._choice = call, choice
+        self._changes: dict[str, Any] = {"streaming": True}
+
+    def fits(self, prefix_length: int) -> bool:
+        limit = self._call.prompt_limit
+        return not limit or len(self._call.prompt) + prefix_length <= limit.longest
+
+    def submit(self, submission: Submission) -> Attempt:
+        params = copy.copy(self._call.params)
+        params.n = params.best_of = 1
+        if params.seed is not None:
+            params.seed = (params.seed + self._choice) % 2**64  # or the choices would all be the same
+        if submission.after_damage and self._call.salts_after_damage:
+            self._changes["cache_salt"] = uuid.uuid4().hex
+        return self._call.submit(self._choice, submission, params, **self._changes)
+
+
+class SharedRequest:
+    """Choices that the engine ranks against each other, or prefilled elsewhere, must stay in one request."""
+
+    def __init__(self, call: EngineCall) -> None:
+        self.call = call
+        self._lock = asyncio.Lock()
+        self._outputs: dict[int, tuple[list[int], str | None]] = {}
+
+    async def output(self, index: int) -> Step:
+        async with self._lock:
+            request = self.call.latest[0]
+            while not (self._outputs and request.promise.finished):
+                for choice, (tokens, finish) in enumerate((await request.next_output()).outputs):
+                    earlier, ended = self._outputs.get(choice, ([], None))
+                    self._outputs[choice] = (earlier, ended) if ended else (earlier + tokens, finish)
+        return _step(*self._outputs[index])
+
+
+class SharedChoice:
+    can_resubmit = False
+
+    def __init__(self, shared: SharedRequest, index: int) -> None:
+        self.speculates = shared.call.speculates
+        self._shared, self._call, self._index = shared, shared.call, index
+
+    def fits(self, prefix_length: int) -> bool:
+        return True
+
+    def submit(self, submission: Submission) -> Attempt:
+        if not self._call.latest:
+            self._call.submit(0, submission, copy.copy(self._call.params), streaming=False)
+        return self
+
+    async def __aiter__(self) -> AsyncIterator[Step]:
+        yield await self._shared.output(self._index)
+
+    def abort(self) -> None:
+        self._call.latest[0].abort()

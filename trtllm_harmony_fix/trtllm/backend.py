@@ -1,0 +1,155 @@
+"""TensorRT-LLM as the service's backend: its limits, and a Request in the terms of its own request class."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from starlette.requests import Request as HttpRequest
+from starlette.types import Scope
+
+from ..api.body import validated
+from ..api.chat_request import MAX_CHOICES
+from ..api.errors import BadRequest
+from ..api.request import Request
+from ..base.speculation import Speculation
+from ..harmony.tokens import CALL, RETURN, VOCABULARY_SIZE
+from ..serving.backend import PromptLimit
+from ..serving.guard import logprobs_refusal
+from . import draftless
+from .attempts import EngineCall
+from .job import EngineJob
+from .lookup import DoesNotFit, Upstream
+from .refusals import refusal_of
+from .steps import take_step
+from .vocabulary import upstream_vocabulary
+
+# Upstream's request class has these too, but here they come from the Request or not at all.
+_NEVER_PASSED_ON = frozenset(
+    {"messages", "n", "response_format", "stop", "stream_options", "tools", "tool_choice", "reasoning_effort"}
+    | {"max_completion_tokens", "thinking_token_budget", "logprobs", "top_logprobs", "prompt_logprobs"}
+)
+
+
+class EngineBackend:
+    def __init__(
+        self, upstream: Upstream, cache_may_be_spoilt: Callable[[], bool], needs_salt: Callable[[], bool]
+    ) -> None:
+        if problem := upstream.misfit("llm", "request_class"):
+            raise DoesNotFit(problem)
+        self.model = str(upstream.model or "")
+        self.vocabulary = upstream_vocabulary()
+        self.known_fields = frozenset(upstream.request_class.model_fields) - _NEVER_PASSED_ON
+        self._upstream, self._args, self._cache_may_be_spoilt = upstream, upstream.llm.args, cache_may_be_spoilt
+        self._needs_salt = needs_salt
+        self._takes = inspect.signature(upstream.llm.generate_async).parameters
+        self._speculation = Speculation.of(self._args)
+        size = upstream.vocabulary_size or VOCABULARY_SIZE
+        self._size = size() if callable(size) else size
+        options = {"vocab_size": self._size, "reasoning_parser": "gpt_oss"}
+        accepted = inspect.signature(upstream.request_class.to_sampling_params).parameters
+        self._sampling_options = {name: value for name, value in options.items() if name in accepted}
+        of_model = getattr(upstream.model_config, "max_position_embeddings", None)
+        self.max_seq_len: int | None = getattr(self._args, "max_seq_len", None) or of_model
+
+    def prompt_limit(self, request: Request | None = None) -> PromptLimit | None:
+        args, limits = self._args, []
+        if self.max_seq_len:  # one token must be left to generate
+            limits.append(PromptLimit(self.max_seq_len, "max_seq_len", self.max_seq_len - 1))
+        is_prefilled = request is not None and _role(request.other_fields) == "generation_only"
+        reads_in_parts = (
+            getattr(args, "enable_chunked_prefill", False) or getattr(args, "backend", "pytorch") != "pytorch"
+        )
+        if not (reads_in_parts or is_prefilled) and (tokens := getattr(args, "max_num_tokens", None)):
+            tokens *= getattr(getattr(args, "parallel_config", None), "cp_size", 1)
+            limits.append(PromptLimit(tokens, "max_num_tokens (without enable_chunked_prefill)", tokens))
+        return min(limits, key=lambda limit: limit.longest, default=None)
+
+    def job(self, request: Request, scope: Scope) -> EngineJob:
+        if request.logprobs_field and self._speculation and self._speculation.is_one_model:
+            raise logprobs_refusal(request.logprobs_field)  # in the engine, it would fail every running request
+        is_draftless = not request.speculation and self._needs_salt()
+        speculates = bool(self._speculation) and not is_draftless
+        http, theirs = HttpRequest(scope), self._their_request(request)
+        try:
+            params = theirs.to_sampling_params(**self._sampling_options)
+            arguments = self._arguments(theirs, http)
+        except ValueError as error:
+            raise refusal_of(str(error)) from error
+        params.stop_token_ids = list(dict.fromkeys([*(params.stop_token_ids or ()), RETURN, CALL]))
+        params.detokenize = False
+        call = EngineCall(
+            functools.partial(self._generate, is_draftless),
+            getattr(theirs, "prompt_token_ids", None) or [],
+            params,
+            arguments,
+            answer_format=request.options.answer_format,
+            prompt_limit=self.prompt_limit(request),
+            max_seq_len=self.max_seq_len or 2**31 - 1,
+            speculates=speculates,
+            salts_after_damage=speculates and "cache_salt" in self._takes and self._cache_may_be_spoilt(),
+            postproc=functools.partial(_postproc, self._upstream) if self._args.num_postprocess_workers else None,
+        )
+        return EngineJob(self._upstream, call, request, http, self.vocabulary)
+
+    def _generate(self, is_draftless: bool, **arguments: Any) -> Any:
+        draftless.IS_DRAFTLESS.set(is_draftless)
+        return self._upstream.llm.generate_async(**arguments)
+
+    def _their_request(self, request: Request) -> Any:
+        """It gets the sampling fields alone, so those that a later release adds keep working."""
+        fields = {name: value for name, value in request.other_fields.items() if name in self.known_fields}
+        if not self._upstream.trusts_kv_hints:
+            fields.pop("kv_hints", None)
+        fields |= {**request.sampling, "n": request.choices, "model": self.model}
+        if wanted := request.options.answer_format:
+            fields["response_format"] = {"type": "json", "schema": wanted.schema}
+        theirs = validated(self._upstream.request_class, fields | {"messages": [{"role": "user", "content": ""}]})
+        for name in fields:
+            if problem := self._problem_with(name, getattr(theirs, name, None)):
+                raise BadRequest(name, problem)
+        return theirs
+
+    def _problem_with(self, name: str, value: Any) -> str | None:
+        """What upstream's class lets through. With postprocess workers, a refusal by the worker can hang others."""
+        numbers = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        if any(isinstance(number, float) and not math.isfinite(number) for number in numbers):
+            return "must be finite."
+        if name.endswith("token_ids") and not all(0 <= token < VOCABULARY_SIZE for token in numbers):
+            return f"must hold token ids from 0 to {VOCABULARY_SIZE - 1}."
+        if name == "logit_bias" and not all(key.isdecimal() and float(key) < self._size for key in value):
+            return f"must have token ids from 0 to {self._size - 1} as its keys."
+        least, most = {"best_of": (1, MAX_CHOICES), "min_tokens": (0, 2**31 - 1)}.get(name, (None, None))
+        return f"must be from {least} to {most}." if most and not least <= value <= most else None
+
+    def _arguments(self, theirs: Any, http: HttpRequest) -> dict[str, Any]:
+        upstream = self._upstream
+        if upstream.check_disaggregated:
+            upstream.check_disaggregated(theirs, http)
+        if upstream.resolve_conversation:
+            upstream.resolve_conversation(theirs, http.headers)
+        arguments = {
+            name: getattr(theirs, name, None) for name in ("lora_request", "cache_salt", "priority", "kv_hints")
+        }
+        for name, convert in (
+            ("disaggregated_params", upstream.to_engine_disaggregated),
+            ("conversation_params", upstream.to_engine_conversation),
+        ):
+            arguments[name] = convert(given) if convert and (given := getattr(theirs, name, None)) else None
+        if upstream.scheduling_params:
+            arguments["scheduling_params"] = upstream.scheduling_params(theirs, http)
+        elif hierarchy := getattr(theirs, "agent_hierarchy", None):
+            arguments["scheduling_params"] = upstream.scheduling_class(agent_hierarchy=hierarchy)
+        if upstream.trace_headers:
+            arguments["trace_headers"] = upstream.trace_headers(http.headers) or None
+        return {name: value for name, value in arguments.items() if value is not None and name in self._takes}
+
+
+def _role(fields: Mapping[str, Any]) -> Any:
+    given = fields.get("disaggregated_params")
+    return given.get("request_type") if isinstance(given, dict) else None
+
+
+def _postproc(upstream: Upstream) -> Any:
+    return upstream.postproc_params(post_processor=take_step, postproc_args=upstream.postproc_args())

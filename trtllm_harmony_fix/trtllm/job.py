@@ -1,0 +1,99 @@
+"""One request's dealings with TensorRT-LLM: its engine requests, and the figures that upstream keeps of them."""
+
+import asyncio
+import copy
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from starlette.requests import Request as HttpRequest
+
+from ..api.request import Request, new_id
+from ..harmony.faults import Fault
+from ..harmony.tokens import Vocabulary
+from ..serving.service import OBSERVER
+from ..turn.engine import Engine, Submission
+from ..turn.result import TurnError
+from .attempts import EngineCall, OwnRequests, SharedChoice, SharedRequest
+from .lookup import Upstream
+from .steps import StepOutput
+
+logger = logging.getLogger(__name__)
+_ABORT_SECONDS = 2.0  # an aborted request ends at its next step, and only then has figures
+
+
+class EngineJob:
+    def __init__(
+        self, upstream: Upstream, call: EngineCall, request: Request, http: HttpRequest, vocabulary: Vocabulary
+    ) -> None:
+        self.options, self.vocabulary, self.cached_tokens = request.options, vocabulary, 0
+        self._upstream, self._call, self._request, self._http = upstream, call, request, http
+        self.given_prompt = call.prompt
+        call.on_first_step = self._note_first_step
+
+    def engines(self, prompt: list[int]) -> Sequence[Engine]:
+        call, count = self._call, self._request.choices
+        call.prompt = prompt
+        ranks_choices = call.params.use_beam_search or (call.params.best_of or count) > count
+        if ranks_choices or ("disaggregated_params" in call.arguments and count > 1):
+            shared = SharedRequest(call)
+            return [SharedChoice(shared, index) for index in range(count)]
+        return [OwnRequests(call, index) for index in range(count)]
+
+    async def prefill_only(self, prompt: list[int]) -> dict[str, Any] | None:
+        """It is answered here too, because the generation server must get the cache of the very same prompt."""
+        if getattr(self._call.arguments.get("disaggregated_params"), "request_type", None) != "context_only":
+            return None
+        call = self._call
+        call.prompt = prompt
+        call.postproc = None  # the whole output must come back, with its disaggregated parameters
+        request = call.submit(
+            0, Submission(max_tokens=self.options.max_tokens), copy.copy(call.params), streaming=False
+        )
+        try:
+            await request.next_output()
+        except RuntimeError as error:
+            logger.error("The engine failed a request. %s", error)
+            raise TurnError(Fault.ENGINE_ERROR, f"{error}.", retry_may_help=True) from error
+        finally:
+            request.abort()
+        await self.report()
+        output, length = request.promise.outputs[0], len(call.prompt)
+        choice = {"index": 0, "message": {"role": "assistant", "content": ""}, "finish_reason": output.finish_reason}
+        if handover := getattr(output, "disaggregated_params", None):
+            choice["disaggregated_params"] = self._upstream.from_engine_disaggregated(handover).model_dump(mode="json")
+        usage = {"prompt_tokens": length, "completion_tokens": 1, "total_tokens": length + 1}
+        return {
+            "id": new_id("chatcmpl-"),
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": self._request.model,
+            "choices": [choice],
+            "usage": usage | {"prompt_tokens_details": {"cached_tokens": self.cached_tokens}},
+            "prompt_token_ids": call.prompt,
+        }
+
+    async def report(self) -> None:
+        """Upstream's handler would feed its per-request metrics."""
+        extract, is_wanted = self._upstream.extract_metrics, self._upstream.llm.args.return_perf_metrics
+        if not (extract and is_wanted) or OBSERVER in self._http.scope:
+            return
+        for request in self._call.latest.values():
+            try:
+                if request.has_output and not request.promise.finished:
+                    await asyncio.wait_for(_to_its_end(request.promise), _ABORT_SECONDS)
+                if request.has_output:
+                    await extract(request.promise, self._http)
+            except Exception as error:
+                logger.warning("Upstream's metrics could not record a request: %r", error)
+
+    def _note_first_step(self, output: StepOutput) -> None:
+        self.cached_tokens = output.cached_tokens
+        if clock := self._upstream.clock:
+            self._http.state.server_first_token_time = clock()
+
+
+async def _to_its_end(promise: Any) -> None:
+    async for _ in promise:
+        pass

@@ -1,0 +1,65 @@
+"""Where each thing that we use lives, in every era of TensorRT-LLM. The first place that has it wins.
+
+A place reads `module:Owner.name(parameter, ...)`, with the module named from inside `tensorrt_llm`, and with the
+parameters that we rely on. One with no module starts at the OpenAIServer.
+"""
+
+_CHAT = "app.state.openai_serving_chat"
+_ADAPTER = "serve.harmony_adapter"
+_SPECULATIVE = "_torch.speculative"
+PLACES = {
+    # What the hooks replace.
+    "run_command": ("commands.serve:main.main",),
+    "build_llm": ("llmapi.llm:BaseLLM.__init__(model)",),
+    "server_class": ("serve.openai_server:OpenAIServer",),
+    "build_stream_state": (
+        f"{_ADAPTER}:HarmonyStreamState.__init__(request_id, encoding, available_tools, tool_choice)",
+    ),
+    "process_token_batch": (f"{_ADAPTER}:HarmonyStreamState.process_token_batch(tokens)",),
+    "harmony_output_to_openai": (
+        f"{_ADAPTER}:HarmonyAdapter.harmony_output_to_openai(harmony_output_tokens, available_tools)",
+    ),
+    "download_hf_model": ("llmapi.llm_utils:download_hf_model(model, revision)",),
+    "submit_to_all_workers": ("llmapi.llm_utils:CachedModelLoader._submit_to_all_workers",),
+    "worker_main": ("executor.proxy:worker_main",),
+    "setup_engine": ("executor.base_worker:BaseWorker.setup_engine",),
+    "generate_with_salt": ("llmapi.llm:BaseLLM.generate_async(cache_salt)",),
+    "hash_cache_salt": ("llmapi.llm:get_cache_salt_id",),
+    "sampler_class": (f"{_SPECULATIVE}.eagle3:Eagle3OneModelSampler", f"{_SPECULATIVE}.spec_sampler_base:SpecSampler"),
+    "prepare_sampling": (f"{_SPECULATIVE}.interface:SpecMetadata.populate_sampling_params_for_one_model(requests)",),
+    "force_acceptance": (f"{_SPECULATIVE}.interface:SpecWorkerBase._apply_force_accepted_tokens(num_accepted_tokens)",),
+    # What we call.
+    "command": ("commands.serve:main",),
+    "mpi_rank": ("_utils:mpi_rank",),
+    "generate_async": ("llmapi.llm:BaseLLM.generate_async(inputs, sampling_params, streaming)",),
+    "request_class": ("serve.openai_protocol:ChatCompletionRequest",),
+    "to_sampling_params": (
+        "serve.openai_protocol:ChatCompletionRequest.to_sampling_params",
+        "serve.openai_protocol.chat:ChatCompletionRequest.to_sampling_params",
+    ),
+    "to_engine_disaggregated": ("serve.openai_protocol:to_llm_disaggregated_params",),
+    "from_engine_disaggregated": ("serve.openai_protocol:to_disaggregated_params",),
+    "to_engine_conversation": ("serve.openai_protocol:to_llm_conversation_params",),
+    "resolve_conversation": ("serve.conversation_id:resolve_request_conversation_id",),
+    "scheduling_class": ("llmapi:SchedulingParams",),
+    "trace_headers": ("llmapi.tracing:extract_trace_headers",),
+    "postproc_params": ("executor.postproc_worker:PostprocParams",),
+    "postproc_args": ("executor.postproc_worker:PostprocArgs",),
+    "harmony_adapter": (f"{_ADAPTER}:get_harmony_adapter",),
+    # What we read on a server.
+    "llm": ("generator", "llm", f"{_CHAT}.generator"),
+    "uses_harmony": ("use_harmony", f"{_CHAT}.use_harmony"),
+    "model": ("model", f"{_CHAT}.model"),
+    "model_config": ("model_config", f"{_CHAT}.model_config"),
+    "middleware": ("app.user_middleware",),
+    "tool_parser": ("tool_parser",),
+    "role": ("server_role",),
+    "vocabulary_size": (f"{_CHAT}._logit_bias_vocab_size", "_logit_bias_vocab_size", "tokenizer.tokenizer.vocab_size"),
+    "extract_metrics": (f"{_CHAT}._extract_metrics", "_extract_metrics"),
+    "check_disaggregated": (f"{_CHAT}._validate_internal_disagg_request", "_validate_internal_disagg_request"),
+    "scheduling_params": (f"{_CHAT}._get_scheduling_params",),
+    "trusts_kv_hints": ("app.state.trust_kv_hints",),
+    "has_several_front_ends": ("multi_frontend_serving",),
+    "stores_responses": ("enable_store",),
+    "clock": (f"{_CHAT}._adjusted_steady_clock.now", "serve.responses_utils:get_steady_clock_now_in_seconds"),
+}

@@ -1,0 +1,34 @@
+"""Tells the engine's refusal of a request from its own failure. One exception class serves it for both."""
+
+import re
+
+from ..turn.engine import PromptTooLong, Refusal
+
+_TOO_LONG = (
+    re.compile(r"(?P<setting>max_seq_len) \((?P<limit>\d+)\) - `splited_prompt_len` \((?P<tokens>\d+)"),
+    re.compile(r"length \((?P<tokens>\d+).*(?:exceed|greater than) `?(?P<setting>max_\w+)`? \((?P<limit>\d+)"),
+    re.compile(r"maximum context length is (?P<limit>\d+) tokens.*?(?P<tokens>\d+)"),
+)
+_FIELD_OF_OPTION = {"min_length": "min_tokens", "embedding_bias": "logit_bias", "beam width": "best_of"}
+_OPTION = re.compile(
+    r"\b(min_p|top_[kp]\w*|temperature|(?:min|max)_tokens|min_length|(?:embedding|logit)_bias|\w+_penalty|\w*logprobs"
+    r"|bad_words|no_repeat_ngram_size|best_of|beam width)\b"
+)
+_OF_THE_REQUEST = re.compile(
+    r"disable speculative decoding|(?:is|are) not supported|Token ID out of range|Guided decoding error"
+)
+
+
+def as_refusal(error: Exception, *, on_submitting: bool = False) -> Refusal | PromptTooLong | None:
+    text = str(error)
+    if found := next(filter(None, (pattern.search(text) for pattern in _TOO_LONG)), None):
+        return PromptTooLong(int(found["tokens"]), int(found["limit"]), found.groupdict().get("setting", "max_seq_len"))
+    # Before the request leaves this process, these two classes mean that it failed a check.
+    failed_check = on_submitting and (isinstance(error, ValueError) or type(error).__name__ == "RequestError")
+    is_about_option = _OPTION.search(text) and re.search("support|must|requir|Assertion", text)
+    return refusal_of(text) if failed_check or is_about_option or _OF_THE_REQUEST.search(text) else None
+
+
+def refusal_of(text: str) -> Refusal:
+    option = _OPTION.search(text)
+    return Refusal(text, _FIELD_OF_OPTION.get(option[1], option[1]) if option else None)

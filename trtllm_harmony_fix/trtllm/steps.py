@@ -1,0 +1,24 @@
+"""Takes the new tokens from an engine result. With postprocess workers this runs in one of them, found by its name."""
+
+from typing import Any, NamedTuple
+
+from ..harmony.tokens import is_ordinary
+
+
+class StepOutput(NamedTuple):
+    outputs: list[tuple[list[int], str | None]]  # for each choice, its new tokens and its finish reason
+    cached_tokens: int
+
+
+def take_step(result: Any, args: Any) -> StepOutput:
+    """`args` lasts as long as the request, so it holds the cursors. Upstream's own diff can be stale or skipped."""
+    cursors: dict[int, int] = vars(args).setdefault("harmony_cursors", {})
+    outputs = []
+    for index, output in enumerate(result.outputs):
+        tokens = list(output.token_ids[cursors.get(index, 0) :])
+        cursors[index] = len(output.token_ids)
+        stop = output.stop_reason
+        if isinstance(stop, int) and not is_ordinary(stop) and tokens[-1:] != [stop]:
+            tokens.append(stop)  # upstream strips it
+        outputs.append((tokens, output.finish_reason))
+    return StepOutput(outputs, getattr(result, "cached_tokens", 0) or 0)
