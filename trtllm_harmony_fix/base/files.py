@@ -21,6 +21,12 @@ class BadInput(click.ClickException):
         return cls(f"{path}, line {line}: {cause}" if line else f"{path}: {cause}")
 
 
+def data_folder(name: str) -> Path:
+    """`patches/` or `recipes/`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
 def read_text(path: Path) -> str:
     """The file's text, with no byte-order mark and with plain newlines. `-` is standard input."""
     try:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import pydantic
 
-from ..base.data import data_folder
+from ..base.files import data_folder
 from ..base.stored import BadStoredFile, StoredFile
 from ..base.terminal import shown
 from .command_line import canonical
