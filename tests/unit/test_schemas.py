@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import signal
 import socket
@@ -15,6 +16,7 @@ ZOD = json.loads(Path(__file__).with_name("zod_schemas.json").read_text())
 SLOW = {"type": "string", "pattern": "^(a|a)+$"}
 ENDLESS = json.dumps("a" * 60 + "b")
 DRAFT7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+DRAFT2019 = {"$schema": "https://json-schema.org/draft/2019-09/schema"}
 LETTERS = {"patternProperties": {r"^\p{L}+$": {"type": "number"}}}
 UNREADABLE = {"pattern": "("}
 WEB = {
@@ -79,7 +81,7 @@ def test_schemas_that_agents_send_are_usable(checker, schema):
     [
         ({"properties": {"a": {"type": "text"}}}, "$.properties.a.type"),
         ({"anyOf": [{}, {"minLength": -1}]}, "$.anyOf[1].minLength"),
-        ({"$defs": {"a": "string"}}, "$.$defs.a"),
+        ({"definitions": {"a": "string"}}, "$.definitions.a"),
         ({"items": {"required": True}}, "$.items.required"),
         ({"multipleOf": 0}, "$.multipleOf"),
     ],
@@ -119,6 +121,12 @@ def test_an_invalid_schema_is_located(checker, schema, place):
             {"if": LETTERS, "then": {"properties": {"1": {}}}, "unevaluatedProperties": False},
             '{"é":1,"1":1}',
             '{"2":1}',
+        ),
+        ({"patternProperties": {r"^(a)\1$": {}, r"^(b)\1$": {}}, "additionalProperties": False}, '{"bb":1}', '{"b":1}'),
+        (
+            DRAFT2019 | {"allOf": [{"additionalProperties": {"type": "number"}}], "unevaluatedProperties": False},
+            '{"a":1}',
+            '{"a":"x"}',
         ),
         ({"format": "email", "maxLength": 1}, '"😀"', '"ab"'),
         ({}, "{}", "{"),
@@ -197,11 +205,14 @@ def test_what_cannot_be_judged_is_neither_a_defect_nor_a_violation(checker, sche
     assert violation(checker, SLOW, '"a"') is None
 
 
-def test_a_schema_too_deep_to_examine_is_no_defect(checker):
+def test_a_schema_too_deep_to_examine_is_no_defect_and_does_the_helper_no_harm(started):
     schema = {}
-    for _ in range(5000):
-        schema = {"not": schema}
-    assert defect(checker, schema) is None
+    with contextlib.closing(SchemaChecker()) as checker:
+        for depth in range(2000):
+            schema = {"items": [schema]}
+            if depth % 33 == 0:
+                assert defect(checker, schema) is None
+        assert started[0].poll() is None
 
 
 def test_a_schema_that_never_finishes_fails_alone(checker):
@@ -215,13 +226,37 @@ def test_a_schema_that_never_finishes_fails_alone(checker):
         asyncio.run(both())
 
 
-def test_ordinary_tools_start_no_process(started, monkeypatch):
-    monkeypatch.setattr(schemas, "_AT_ONCE", 10)  # a pause to collect garbage would count
-    checker = SchemaChecker()
-    tools = [{"properties": {f"a{n}": {"$ref": "#/$defs/b"}}, "$defs": {"b": {"type": "integer"}}} for n in range(20)]
-    assert asyncio.run(checker.defects([*tools, ZOD["zod4"]])) == [None] * 21
-    assert "is not of type 'integer'" in violation(checker, tools[0], '{"a0":"x"}')
-    assert not started
+@pytest.mark.parametrize("text", ['"a"', json.dumps("a" * 500_000)], ids=["waiting for the reply", "a full pipe"])
+def test_a_stopped_helper_is_killed_and_replaced(started, text):
+    with contextlib.closing(SchemaChecker()) as checker:
+        assert violation(checker, {}, "1") is None
+        started[0].send_signal(signal.SIGSTOP)
+        with pytest.raises(CannotJudge):
+            violation(checker, {}, text)
+        assert started[0].poll() == -signal.SIGKILL
+        assert "is not of type" in violation(checker, {"type": "null"}, "1")
+
+
+def test_a_schema_is_examined_once_even_if_its_first_request_goes_away(checker, monkeypatch):
+    async def three_requests():
+        first, *others = [asyncio.ensure_future(checker.defects([{"type": "once"}])) for _ in range(3)]
+        while not asked:
+            await asyncio.sleep(0)
+        first.cancel()
+        return await asyncio.gather(*others)
+
+    asked, ask = [], schemas._Helper.ask
+    monkeypatch.setattr(schemas._Helper, "ask", lambda *question: asked.append(question) or ask(*question))
+    assert asyncio.run(three_requests()) == [[defect(checker, {"type": "once"})]] * 2
+    assert "'once' is not one of" in defect(checker, {"type": "once"}) and len(asked) == 1
+
+
+def test_a_schema_that_could_not_be_examined_is_examined_again(started):
+    with contextlib.closing(SchemaChecker()) as checker:
+        assert defect(checker, {}) is None
+        started[0].send_signal(signal.SIGSTOP)
+        assert defect(checker, {"type": "text"}) is None
+        assert defect(checker, {"type": "text"}).startswith("At $.type: ")
 
 
 def test_there_are_two_helpers_at_most_and_closing_ends_them(started):
@@ -239,16 +274,19 @@ def test_there_are_two_helpers_at_most_and_closing_ends_them(started):
 
 
 SERVER = """
-import asyncio, os, sys
+import asyncio, os, psutil, sys
 from trtllm_harmony_fix.turn.schemas import SchemaChecker
 checker = SchemaChecker()
 asyncio.run(checker.violation({"pattern": "a"}, '"a"'))
+if sys.argv[2] == "stopped":
+    psutil.Process().children()[0].suspend()
 os.kill(os.getpid(), int(sys.argv[1]))
 """
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-def test_a_helper_ends_with_the_server(ending):
+@pytest.mark.parametrize("state", ["idle", "stopped"])
+def test_a_helper_ends_with_the_server(ending, state):
     # The helper shares the server's stderr, so this returns only when both have ended.
-    done = subprocess.run([sys.executable, "-c", SERVER, str(int(ending))], stderr=subprocess.PIPE, timeout=60)
+    done = subprocess.run([sys.executable, "-c", SERVER, str(int(ending)), state], stderr=subprocess.PIPE, timeout=60)
     assert (done.returncode, done.stderr) == (-ending, b"")

@@ -32,10 +32,16 @@ _OUTSIDE_A_CLASS = {
 _NOT_ECMA = re.compile(r"\(\?[a-z]*[msxu][a-z]*[:)]|\{,\d+\}")  # which changes what the rest means
 
 
-def search(pattern: str, text: str, seconds: float) -> bool | None:
-    """Whether the pattern is found in the text, or None if we cannot read it. Raises TimeoutError."""
-    compiled = _compile(pattern)
-    return compiled and compiled.search(text, timeout=seconds) is not None
+class PatternSearch:
+    """Stands in for the module `re`."""
+
+    met_unreadable = False
+
+    def search(self, pattern: str, text: str) -> bool:
+        """Whether the pattern is found in the text. One that we cannot read is noted, and taken to match."""
+        compiled = _compile(pattern)
+        self.met_unreadable |= compiled is None
+        return compiled is None or compiled.search(text) is not None
 
 
 @functools.lru_cache(256)

@@ -1,8 +1,6 @@
-"""Checks against a client's JSON Schema.
+"""Checks against a client's JSON Schema. They run in helper processes, because nothing else can be stopped for sure.
 
-An ordinary check takes microseconds and runs at once. One that is large, needs a pattern or outlasts a moment goes to a
-helper process, because nothing else can be stopped for sure. The first helper gives each check only a short time and
-passes the rest to the second, so that checks that never end do not hold up the others.
+The quick helper gives each check a moment. What needs longer goes to the patient one, so that it holds up no others.
 """
 
 import asyncio
@@ -11,122 +9,140 @@ import hashlib
 import pickle
 import subprocess
 import sys
-import time
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from .schema_check import CannotJudge, Check, Unfinished
-
-__all__ = ["CannotJudge", "SchemaChecker"]
-
-# Seconds of processor time for one check. In the second helper, a larger check gets more.
-_AT_ONCE, _FIRST_HELPER, _SECOND_HELPER, _PER_BYTE, _LONGEST = 0.005, 0.02, 0.1, 50e-6, 2.0
-_LARGEST_AT_ONCE, _LARGEST_FIRST = 2**16, 2**20  # bytes of schema and value
+_KILL_AFTER = 2.0  # seconds on the wall clock, for one check
+_QUICK_SECONDS, _PATIENT_SECONDS, _SECONDS_PER_BYTE = 0.02, 0.1, 50e-6  # of processor time
+_LARGEST_QUICK = 2**20  # bytes of schema and value
+_BATCH = 32  # schemas of one request that may wait ahead of other requests' checks
 _REMEMBERED = 4096  # schemas; an agent sends the same tools with every request
+
+
+class CannotJudge(Exception):
+    """The check reached no verdict. That says nothing about the value."""
+
+
+class _OutOfTime(CannotJudge):
+    """The check used up its processor time, and might finish with more."""
 
 
 class SchemaChecker:
     def __init__(self) -> None:
-        self._helpers = (_Helper(), _Helper())
-        self._defects: dict[bytes, str | None] = {}
+        self._quick, self._patient = _Helper(), _Helper()
+        self._quick.start_early()
+        self._defects: dict[bytes, asyncio.Task[str | None]] = {}  # tasks, so that requests share a check under way
 
     async def defects(self, schemas: Sequence[Mapping[str, Any]]) -> list[str | None]:
         """Why each schema cannot be used, if it cannot. One that we fail to examine has no defect."""
-        found, pause_at = [], time.monotonic() + _AT_ONCE
-        for schema in schemas:
-            found.append(await self._defect(schema))
-            if time.monotonic() > pause_at:
-                await asyncio.sleep(0)
-                pause_at = time.monotonic() + _AT_ONCE
+        found: list[str | None] = []
+        for start in range(0, len(schemas), _BATCH):
+            found += await asyncio.gather(*map(self._defect, schemas[start : start + _BATCH]))
         return found
 
     async def violation(self, schema: Mapping[str, Any], text: str) -> str | None:
         """Where the JSON in `text` departs from the schema, if it does. Raises CannotJudge if we cannot tell."""
-        return await self._run(schema, _packed(schema), text)
+        return await self._check(_pickled(schema), text)
 
     def close(self) -> None:
-        for helper in self._helpers:
-            helper.close()
+        self._quick.close()
+        self._patient.close()
 
     async def _defect(self, schema: Mapping[str, Any]) -> str | None:
+        def forget_if_failed(task: asyncio.Task[str | None]) -> None:
+            if task.cancelled() or task.exception():
+                self._defects.pop(key, None)
+
         try:
-            packed = _packed(schema)
-            key = hashlib.sha256(packed).digest()
+            pickled = _pickled(schema)
+            key = hashlib.sha256(pickled).digest()
             if key not in self._defects:
-                defect = await self._run(schema, packed, None)
                 if len(self._defects) >= _REMEMBERED:
                     self._defects.clear()
-                self._defects[key] = defect
+                self._defects[key] = asyncio.create_task(self._check(pickled, None))
+                self._defects[key].add_done_callback(forget_if_failed)
+            return await asyncio.shield(self._defects[key])
         except CannotJudge:
             return None
-        return self._defects[key]
 
-    async def _run(self, schema: Mapping[str, Any], packed: bytes, text: str | None) -> str | None:
-        size = len(packed) + len(text or "")
-        if size <= _LARGEST_AT_ONCE:
-            with contextlib.suppress(Unfinished):
-                return Check(_AT_ONCE).run(dict(schema), text)
-        if size <= _LARGEST_FIRST:
-            with contextlib.suppress(Unfinished):
-                return await self._helpers[0].ask(packed, text, _FIRST_HELPER)
-        return await self._helpers[1].ask(packed, text, min(_SECOND_HELPER + size * _PER_BYTE, _LONGEST))
+    async def _check(self, schema: bytes, text: str | None) -> str | None:
+        size = len(schema) + len(text or "")
+        if size <= _LARGEST_QUICK:
+            with contextlib.suppress(_OutOfTime):
+                return await self._quick.ask(schema, text, _QUICK_SECONDS)
+        return await self._patient.ask(schema, text, _PATIENT_SECONDS + size * _SECONDS_PER_BYTE)
 
 
 class _Helper:
-    """A child process, started on first use, and the thread that waits for it."""
+    """A process that runs schema_helper.py, started when needed, and the thread that waits for it."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "harmony-schema")
-        self._child: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
 
-    async def ask(self, packed: bytes, text: str | None, seconds: float) -> str | None:
+    def start_early(self) -> None:
+        """Saves the first check the wait for Python to start. If this fails, that check tries again and says why."""
+        self._thread.submit(self._running_process)
+
+    async def ask(self, schema: bytes, text: str | None, seconds: float) -> str | None:
         if self._closed:
             raise CannotJudge("The checker is closed.")
-        reply = await asyncio.wrap_future(self._thread.submit(self._exchange, (packed, text, seconds)))
-        if isinstance(reply, CannotJudge):
-            raise reply
-        return reply
+        return await asyncio.wrap_future(self._thread.submit(self._exchange, schema, text, seconds))
 
     def close(self) -> None:
         self._closed = True
-        if child := self._child:
-            child.kill()
+        self._kill()
         self._thread.shutdown()
-        self._dismiss()
+        self._discard_process()
 
-    def _exchange(self, question: tuple[bytes, str | None, float]) -> str | CannotJudge | None:
+    def _exchange(self, schema: bytes, text: str | None, seconds: float) -> str | None:
         if self._closed:
-            return CannotJudge("The checker is closed.")
+            raise CannotJudge("The checker is closed.")
+        # Killing the process ends a blocked write as well as a blocked read, even if the process is stopped.
+        watchdog = threading.Timer(_KILL_AFTER, self._kill)
+        watchdog.start()
         try:
-            if not self._child or self._child.poll() is not None:
-                self._dismiss()
-                self._child = _start_child()
-            assert self._child.stdin and self._child.stdout
-            pickle.dump(question, self._child.stdin)
-            self._child.stdin.flush()
-            reply: str | CannotJudge | None = pickle.load(self._child.stdout)
+            process = self._running_process()
+            assert process.stdin and process.stdout
+            pickle.dump((schema, text, seconds), process.stdin)
+            process.stdin.flush()
+            reply: str | Exception | None = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
-            self._dismiss()
-            return CannotJudge(f"The checker's process gave no answer ({type(error).__name__}).")
+            self._discard_process()
+            raise CannotJudge(f"The helper process gave no answer ({type(error).__name__}).") from error
+        finally:
+            watchdog.cancel()
+        if isinstance(reply, Exception):
+            raise (_OutOfTime if isinstance(reply, TimeoutError) else CannotJudge)(str(reply))
         return reply
 
-    def _dismiss(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            child.kill()
-            child.communicate()
+    def _running_process(self) -> subprocess.Popen[bytes]:
+        if not self._process or self._process.poll() is not None:
+            self._discard_process()
+            program = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.schema_helper import main; main()"
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", program, *filter(None, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                start_new_session=True,  # keeps the terminal's Ctrl-C from it
+            )
+        return self._process
+
+    def _kill(self) -> None:
+        if process := self._process:
+            process.kill()
+
+    def _discard_process(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.communicate()
 
 
-def _start_child() -> "subprocess.Popen[bytes]":
-    program = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.schema_child import main; main()"
-    # Its own session keeps the terminal's Ctrl-C from it. It ends when its input closes, however the server ends.
-    command = [sys.executable, "-c", program, *filter(None, sys.path)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
-
-
-def _packed(schema: Mapping[str, Any]) -> bytes:
+def _pickled(schema: Mapping[str, Any]) -> bytes:
     try:
         return pickle.dumps(dict(schema))
     except RecursionError as error:

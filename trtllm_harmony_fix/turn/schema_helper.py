@@ -1,0 +1,49 @@
+"""The helper process of schemas.py: one question in, one reply out, until its input closes."""
+
+import ctypes
+import gc
+import pickle
+import resource
+import signal
+import sys
+
+from .schema_defects import defect
+from .schema_violations import violation
+
+_GRACE = 0.2  # seconds more, for C code that cannot be interrupted, such as compiling a pattern
+_MEMORY = 2**30
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # ends with the server, even if busy or stopped
+        if resource.getrlimit(resource.RLIMIT_AS)[1] == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGVTALRM, _interrupt)
+    gc.freeze()  # a full collection would use up a quick check's time
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        sys.stdout.buffer.write(pickle.dumps(_reply(*pickle.load(sys.stdin.buffer))))
+        sys.stdout.buffer.flush()
+
+
+def _reply(pickled_schema: bytes, text: str | None, seconds: float) -> str | Exception | None:
+    """The violation in `text`, or with no text the schema's defect. An exception says why there is no verdict."""
+    try:
+        signal.setitimer(signal.ITIMER_PROF, seconds + _GRACE)  # its signal has no handler, and so ends the process
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+        try:
+            schema = pickle.loads(pickled_schema)
+            return defect(schema) if text is None else violation(schema, text)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+    except TimeoutError as error:
+        return error
+    except Exception as error:
+        return RuntimeError(f"The check raised {type(error).__name__}.")  # its message could quote the value
+
+
+def _interrupt(*_: object) -> None:
+    raise TimeoutError("The check ran out of time.")
