@@ -120,7 +120,6 @@ async def our_sse(steps, options):
     engine = OwnRequests(EngineCall(lambda **_: Promise(steps), [], params), 0)
     turn, frames = Turn(engine, VOCABULARY, options, CHECKER), []
     writer = ChatWriter(ChatStyle("gpt-oss"), SimpleNamespace(prompt_tokens=0, cached_tokens=0))
-    turn.start()
     frames.append(writer.closing([await turn.run(lambda events: frames.append(writer.write(0, events)))]))
     assert len(turn.history.attempts) == 1
 

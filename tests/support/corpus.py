@@ -9,7 +9,7 @@ from pathlib import Path
 from cpu_rig import model
 from support.harmony import FINAL, NEXT, THINK, header
 from support.turns import VOCABULARY, play
-from trtllm_harmony_fix.harmony.events import Kind
+from trtllm_harmony_fix.harmony.events import Kind, Text
 from trtllm_harmony_fix.harmony.tools import Call
 
 PACKAGES = Path(sysconfig.get_path("purelib"))
@@ -54,7 +54,7 @@ def what_went_wrong(text, seed=0):
     called = play([*model.encode(header()), *VOCABULARY.encode(arguments), *model.encode("<|call|>")], **way)
     if faults := said.faults + called.faults:
         return faults
-    pieces = "".join(event[1] for event in called.sent if isinstance(event, tuple) and event[0] is Kind.CALL)
+    pieces = "".join(event.text for event in called.sent if isinstance(event, Text) and event.kind is Kind.CALL)
     is_right = (said.result.reasoning, said.result.content) == (text, text) and arguments.startswith(pieces)
     is_right = is_right and called.sent[-1] == Call("get_weather", arguments)
     return None if is_right and said.engine.prefixes == called.engine.prefixes == [""] else "the text changed"

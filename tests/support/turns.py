@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cpu_rig import model
 from support.harmony import TOOLS
 from trtllm_harmony_fix.api.chat_request import parse_chat
+from trtllm_harmony_fix.harmony.events import Text
 from trtllm_harmony_fix.harmony.tokens import RETURN, STOP_TOKENS, Vocabulary
 from trtllm_harmony_fix.turn.engine import Step
 from trtllm_harmony_fix.turn.result import TurnError
@@ -86,7 +87,7 @@ class Played:
         return [(call.name, call.arguments) for call in self.result.calls] if self.result else []
 
     def sent_text(self):
-        return [event[1] for event in self.sent if isinstance(event, tuple)]
+        return [event.text for event in self.sent if isinstance(event, Text)]
 
     @property
     def faults(self):
@@ -112,7 +113,6 @@ def play(first, later=stubborn, *, sizes=(6,), resumes=2, room=None, stops=True,
     played = Played(Turn(engine, VOCABULARY, options, CHECKER), engine, [])
 
     async def run():
-        played.turn.start()
         try:
             played.result = await played.turn.run(played.sent.extend)
         except TurnError as error:

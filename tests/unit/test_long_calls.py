@@ -36,8 +36,8 @@ def as_a_client_sees_it(events):
         elif isinstance(event, Call):
             assert name in (None, event.name) and event.arguments.startswith(pieces)
             calls, name, pieces = [*calls, (event.name, event.arguments)], None, ""
-        elif event[0] is Kind.CALL:
-            pieces += event[1]
+        elif event.kind is Kind.CALL:
+            pieces += event.text
             assert name and not json_text.is_json(pieces) and JsonPrefix().extend(pieces)
         else:
             assert name is None
@@ -83,7 +83,7 @@ def test_for_any_batching_and_one_damaged_token_the_pieces_join_to_the_whole_rep
 def test_a_long_call_streams_after_the_held_tokens_and_its_last_brace_comes_last():
     played = play(LONG_CALL, sizes=[1], stream=True)
     start = played.sent.index(CallStart("get_weather"))
-    assert played.sent[start + 1][1] == model.ENCODING.decode(model.encode(LONG)[:65])
+    assert played.sent[start + 1].text == model.ENCODING.decode(model.encode(LONG)[:65])
     assert as_a_client_sees_it(played.sent[:-1]) == ([], LONG[:-1]) and played.sent[-1] == Call("get_weather", LONG)
     assert (played.faults, played.engine.prefixes) == ([], [""])
 

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import json
 import weakref
-from types import SimpleNamespace
 
 import pytest
 
@@ -13,8 +12,10 @@ from support.harmony import NAMELESS_CALL, SOUND_CALL, TOOLS
 from support.turns import CHECKER, VOCABULARY, options_of
 from trtllm_harmony_fix.api.chat_reply import ChatStyle, ChatWriter
 from trtllm_harmony_fix.serving import asgi, reply
-from trtllm_harmony_fix.turn.engine import Step
+from trtllm_harmony_fix.turn.engine import Refusal, Step
 from trtllm_harmony_fix.turn.runner import Turn
+
+PLAIN = ChatStyle("m")
 
 
 class GatedEngine:
@@ -37,7 +38,18 @@ class GatedEngine:
         self.running = False
 
 
-async def exchange(engines, stream, on_frame=lambda count: None, leaves=None):
+class RunningUsage:
+    prompt_tokens = cached_tokens = 0
+
+    def __init__(self, turns):
+        self.turns = turns
+
+    @property
+    def completion_tokens(self):
+        return sum(turn.tokens for turn in self.turns)
+
+
+async def exchange(engines, stream, on_frame=lambda count: None, leaves=None, style=PLAIN):
     fields, frames, outcomes = {"model": "m", "tools": TOOLS, "stream": stream}, [], []
     turns = [Turn(engine, VOCABULARY, options_of(fields), CHECKER) for engine in engines]
 
@@ -49,7 +61,7 @@ async def exchange(engines, stream, on_frame=lambda count: None, leaves=None):
         frames.extend(filter(None, message.get("body", b"").decode().split("\n\n")))
         on_frame(len(frames))
 
-    writer = ChatWriter(ChatStyle("m"), SimpleNamespace(prompt_tokens=0, cached_tokens=0))
+    writer = ChatWriter(style, RunningUsage(turns))
     answer = reply.Reply(turns, writer, lambda _, turn: outcomes.append(turn.history.outcome), lambda: asyncio.sleep(0))
     await asgi.while_connected(answer({"type": "http", "path": asgi.CHAT}, receive, send), receive)
     for _ in range(10):
@@ -86,3 +98,24 @@ def test_one_failed_choice_fails_the_reply_and_stops_the_others(stream):
     frames, outcomes, _ = asyncio.run(exchange([failing, waiting], stream))
     assert outcomes == ["unrecoverable", "cancelled"]
     assert "missing_recipient" in frames[-2 if stream else -1] and not any("tool_calls" in frame for frame in frames)
+
+
+def test_running_usage_counts_a_choice_that_has_not_begun():
+    engines = [GatedEngine(SOUND_CALL), GatedEngine(SOUND_CALL)]
+    for engine in engines:
+        engine.gate.set()
+    frames, outcomes, _ = asyncio.run(exchange(engines, True, style=ChatStyle("m", has_running_usage=True)))
+    counts = [json.loads(frame[6:])["usage"]["completion_tokens"] for frame in frames[:-1]]
+    length = len(model.encode(SOUND_CALL))
+    assert outcomes == ["clean", "clean"] and (counts[0], counts[-1]) == (length, 2 * length)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("error", "said"), [(RuntimeError("down"), "engine_error"), (Refusal("too odd"), "too odd")])
+def test_a_turn_whose_first_submit_fails_is_counted(stream, error, said):
+    class FailingEngine(GatedEngine):
+        def submit(self, submission):
+            raise error
+
+    frames, outcomes, _ = asyncio.run(exchange([FailingEngine(""), GatedEngine(SOUND_CALL)], stream))
+    assert outcomes == ["unrecoverable"] and said in frames[-1]

@@ -1,12 +1,11 @@
 """Lays a turn's events out as blocks, one open at a time: the items of Responses, and the content of Messages."""
 
 import abc
-import itertools
 from collections.abc import Sequence
 
-from ..harmony.events import CallStart, Joint, Kind
+from ..harmony.events import CallStart, Kind, Text
 from ..harmony.tools import Call
-from ..turn.result import Event
+from ..turn.result import Event, joined
 
 
 class BlockWriter(abc.ABC):
@@ -27,15 +26,13 @@ class BlockWriter(abc.ABC):
 
     def write(self, choice: int, events: Sequence[Event]) -> str:
         frames = ""
-        for kind, run in itertools.groupby(events, lambda event: event[0] if isinstance(event, tuple) else None):
-            if kind is None:
-                frames += "".join(self._call(event) for event in run if not isinstance(event, tuple))
-                continue
-            pieces = [event[1] for event in run if isinstance(event, tuple)]
-            if kind is not self._kind and isinstance(pieces[0], Joint):
-                del pieces[0]  # a new block needs no newline to set it apart
-            if text := "".join(pieces):
-                frames += ("" if kind is self._kind else self._begin(kind)) + self._add(text)
+        for event in joined(events):
+            if not isinstance(event, Text):
+                frames += self._call(event)
+            elif event.kind is self._kind:
+                frames += self._add(event.text)
+            elif event.text and not event.is_separator:  # a new block needs no newline to set it apart
+                frames += self._begin(event.kind) + self._add(event.text)
         return frames
 
     def _call(self, event: CallStart | Call) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any, Literal, NamedTuple
 
-from ..harmony.events import CallStart, Kind
+from ..harmony.events import CallStart, Kind, Text
 from ..harmony.tools import Call
-from ..turn.result import Event, Result
+from ..turn.result import Event, TurnResult, joined
 from .body import compact
 from .errors import Failure, openai_error
 from .request import Usage, new_id
@@ -27,10 +27,10 @@ class ChatStyle(NamedTuple):
     is_legacy: bool = False  # the request had `functions`, so its client reads `function_call`
 
 
-class _Choice:
+class _CallsSent:
     def __init__(self) -> None:
-        self.calls = 0
-        self.arguments_sent: int | None = None  # of the call that is under way
+        self.count = 0
+        self.characters: int | None = None  # of the arguments of the call that is under way
 
 
 class ChatWriter:
@@ -39,33 +39,32 @@ class ChatWriter:
         self._style, self._usage = style, usage
         self._identity = {"id": self.id, "created": int(time.time()), "model": style.model}
         self._head = f'data: {compact(self._identity)[:-1]},"object":"chat.completion.chunk","choices":['
-        self._choices: dict[int, _Choice] = {}
+        self._sent: dict[int, _CallsSent] = {}
 
     def opening(self) -> str:
         return ""  # the role waits for the first token, which is what load generators time
 
     def write(self, choice: int, events: Sequence[Event]) -> str:
         frames = ""
-        if (state := self._choices.get(choice)) is None:
-            state, frames = self._choices.setdefault(choice, _Choice()), self._frame(choice, '{"role":"assistant"}')
-        for event in events if len(events) == 1 else _merged(events):
-            if not isinstance(event, tuple):
-                delta = self._call_delta(state, event)
-            elif event[0] is _CALL:
-                delta = self._arguments_delta(state, event[1])
+        if (sent := self._sent.get(choice)) is None:
+            sent, frames = self._sent.setdefault(choice, _CallsSent()), self._frame(choice, '{"role":"assistant"}')
+        for event in events if len(events) == 1 else joined(events):
+            if not isinstance(event, Text):
+                delta = self._call_delta(sent, event)
+            elif event.kind is _CALL:
+                delta = self._arguments_delta(sent, event.text)
+            elif event.kind is _REASONING:
+                text = quote(event.text)
+                delta = f'{{"reasoning":{text},"reasoning_content":{text}}}'
             else:
-                text = quote(event[1])
-                is_reasoning = event[0] is _REASONING
-                delta = (
-                    f'{{"reasoning":{text},"reasoning_content":{text}}}' if is_reasoning else f'{{"content":{text}}}'
-                )
+                delta = f'{{"content":{quote(event.text)}}}'
             frames += self._frame(choice, delta)
         return frames
 
     def keep_alive(self) -> str:
         return self.write(0, []) + self._frame(0, "{}")
 
-    def closing(self, results: Sequence[Result]) -> str:
+    def closing(self, results: Sequence[TurnResult]) -> str:
         frames, usage = [], self._totals(results)
         for choice, result in enumerate(results):
             ending = f'"{self._finish_reason(result)}"'
@@ -81,7 +80,7 @@ class ChatWriter:
     def failure(self, error: Failure) -> str:
         return f"data: {compact(openai_error(error))}\n\n{_DONE}"
 
-    def body(self, results: Sequence[Result]) -> str:
+    def body(self, results: Sequence[TurnResult]) -> str:
         choices = [
             {
                 "index": index,
@@ -95,31 +94,31 @@ class ChatWriter:
         usage = self._totals(results)
         return compact({**self._identity, "object": "chat.completion", "choices": choices, "usage": usage})
 
-    def _message(self, result: Result) -> dict[str, Any]:
+    def _message(self, result: TurnResult) -> dict[str, Any]:
         calls, reasoning = [tool_call(call, self._style.free_form) for call in result.calls], result.reasoning or None
         message = {"role": "assistant", "content": result.content or (None if calls else ""), "tool_calls": calls}
         legacy = {"function_call": calls[0]["function"]} if calls and self._style.is_legacy else {}
         return message | {"reasoning": reasoning, "reasoning_content": reasoning} | legacy
 
-    def _finish_reason(self, result: Result) -> str:
+    def _finish_reason(self, result: TurnResult) -> str:
         reason = result.finish_reason
         return "function_call" if self._style.is_legacy and reason == "tool_calls" else reason
 
-    def _call_delta(self, state: _Choice, event: CallStart | Call) -> str:
-        if isinstance(event, Call) and state.arguments_sent is not None:
-            delta, state.arguments_sent = self._arguments_delta(state, event.arguments[state.arguments_sent :]), None
+    def _call_delta(self, sent: _CallsSent, event: CallStart | Call) -> str:
+        if isinstance(event, Call) and sent.characters is not None:
+            delta, sent.characters = self._arguments_delta(sent, event.arguments[sent.characters :]), None
             return delta
         if isinstance(event, CallStart):
-            event, state.arguments_sent = Call(event.name, ""), 0
-        call = {"index": state.calls, **tool_call(event, self._style.free_form)}
-        state.calls += 1
+            event, sent.characters = Call(event.name, ""), 0
+        call = {"index": sent.count, **tool_call(event, self._style.free_form)}
+        sent.count += 1
         return compact({"tool_calls": [call]} | ({"function_call": call["function"]} if self._style.is_legacy else {}))
 
-    def _arguments_delta(self, state: _Choice, text: str) -> str:
-        state.arguments_sent = (state.arguments_sent or 0) + len(text)
+    def _arguments_delta(self, sent: _CallsSent, text: str) -> str:
+        sent.characters = (sent.characters or 0) + len(text)
         function = f'{{"arguments":{quote(text)}}}'
         legacy = f',"function_call":{function}' if self._style.is_legacy else ""
-        return f'{{"tool_calls":[{{"index":{state.calls - 1},"function":{function}}}]{legacy}}}'
+        return f'{{"tool_calls":[{{"index":{sent.count - 1},"function":{function}}}]{legacy}}}'
 
     def _frame(self, choice: int, delta: str, finish: str = "null", usage: dict[str, Any] | None = None) -> str:
         if self._style.has_running_usage:
@@ -127,7 +126,7 @@ class ChatWriter:
         tail = f',"usage":{compact(usage)}' if usage else ""
         return f'{self._head}{{"index":{choice},"delta":{delta},"finish_reason":{finish}}}]{tail}}}\n\n'
 
-    def _totals(self, results: Sequence[Result]) -> dict[str, Any]:
+    def _totals(self, results: Sequence[TurnResult]) -> dict[str, Any]:
         prompt = self._usage.prompt_tokens
         completion = sum(result.tokens for result in results) if results else self._usage.completion_tokens
         totals: dict[str, Any] = {
@@ -139,17 +138,6 @@ class ChatWriter:
         if results and self._style.has_token_details:
             totals["completion_tokens_details"] = {"reasoning_tokens": sum(r.reasoning_tokens for r in results)}
         return totals
-
-
-def _merged(events: Sequence[Event]) -> list[Event]:
-    """One delta for each run of text."""
-    runs: list[Event] = []
-    for event in events:
-        if runs and isinstance(event, tuple) and isinstance(last := runs[-1], tuple) and last[0] is event[0]:
-            runs[-1] = event[0], last[1] + event[1]
-        else:
-            runs.append(event)
-    return runs
 
 
 def tool_call(call: Call, free_form: Collection[str] = ()) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
-from ..harmony.events import Kind
-from ..turn.result import Event, Result
+from ..harmony.events import Kind, Text
+from ..turn.result import Event, TurnResult
 from .blocks import BlockWriter
 from .body import compact
 from .errors import Failure, anthropic_error
@@ -38,7 +38,7 @@ class MessagesWriter(BlockWriter):
     def keep_alive(self) -> str:
         return _event("ping")
 
-    def closing(self, results: Sequence[Result]) -> str:
+    def closing(self, results: Sequence[TurnResult]) -> str:
         (result,) = results
         frames = self.write(0, result.last_events) + self._end()
         ending = _event("message_delta", delta=self._stop(result), usage=self._totals(result))
@@ -47,7 +47,7 @@ class MessagesWriter(BlockWriter):
     def failure(self, error: Failure) -> str:
         return _event("error", error=anthropic_error(error)["error"])
 
-    def body(self, results: Sequence[Result]) -> str:
+    def body(self, results: Sequence[TurnResult]) -> str:
         (result,) = results
         self.write(0, result.events)
         self._end()
@@ -82,11 +82,11 @@ class MessagesWriter(BlockWriter):
     def _block_event(self, stage: str, **fields: Any) -> str:
         return _event(f"content_block_{stage}", index=len(self._finished), **fields)
 
-    def _message(self, stop: dict[str, Any], result: Result | None) -> dict[str, Any]:
+    def _message(self, stop: dict[str, Any], result: TurnResult | None) -> dict[str, Any]:
         identity = {"id": self.id, "type": "message", "role": "assistant", "model": self._model}
         return identity | stop | {"usage": self._totals(result)}
 
-    def _stop(self, result: Result) -> dict[str, Any]:
+    def _stop(self, result: TurnResult) -> dict[str, Any]:
         if result.truncated:
             is_at_limit = self._max_tokens is not None and result.tokens >= self._max_tokens
             reason = "max_tokens" if is_at_limit else "model_context_window_exceeded"
@@ -94,7 +94,7 @@ class MessagesWriter(BlockWriter):
             reason = "tool_use" if result.calls else "end_turn" if result.stop_string is None else "stop_sequence"
         return {"stop_reason": reason, "stop_sequence": result.stop_string if reason == "stop_sequence" else None}
 
-    def _totals(self, result: Result | None) -> dict[str, Any]:
+    def _totals(self, result: TurnResult | None) -> dict[str, Any]:
         cached = min(self._usage.cached_tokens, self._usage.prompt_tokens)
         return {
             "input_tokens": self._usage.prompt_tokens - cached,  # Anthropic counts the two apart
@@ -106,7 +106,9 @@ class MessagesWriter(BlockWriter):
 
 
 def _as_answer(event: Event) -> Event:
-    return (Kind.ANSWER, event[1]) if isinstance(event, tuple) and event[0] is Kind.PREAMBLE else event
+    if isinstance(event, Text) and event.kind is Kind.PREAMBLE:
+        return Text(Kind.ANSWER, event.text, event.is_separator)
+    return event
 
 
 def _with_raw(fields: dict[str, Any], name: str, json_text: str) -> str:

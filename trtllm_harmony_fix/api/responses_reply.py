@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any, NamedTuple
 
-from ..harmony.events import CallStart, Kind
+from ..harmony.events import CallStart, Kind, Text
 from ..harmony.tools import Call, Tool
-from ..turn.result import Result, TurnError
+from ..turn.result import TurnError, TurnResult
 from .blocks import BlockWriter
 from .body import compact
 from .errors import Failure, openai_error
@@ -31,7 +31,7 @@ class ResponsesStyle(NamedTuple):
     input: Link
 
 
-class _Stream(NamedTuple):
+class _TextEvents(NamedTuple):
     """How an item's text is streamed."""
 
     event: str
@@ -41,19 +41,19 @@ class _Stream(NamedTuple):
     part: Mapping[str, Any] = {}
 
 
-_REASONING = _Stream("reasoning_text", "text", {"content_index": 0}, "content_part", {"type": "reasoning_text"})
-_SUMMARY = _Stream(
+_REASONING = _TextEvents("reasoning_text", "text", {"content_index": 0}, "content_part", {"type": "reasoning_text"})
+_SUMMARY = _TextEvents(
     "reasoning_summary_text", "text", {"summary_index": 0}, "reasoning_summary_part", {"type": "summary_text"}
 )
-_TEXT = _Stream(
+_TEXT = _TextEvents(
     "output_text",
     "text",
     {"content_index": 0, "logprobs": []},
     "content_part",
     {"type": "output_text", "annotations": [], "logprobs": []},
 )
-_ARGUMENTS = _Stream("function_call_arguments", "arguments", {})
-_FREE_FORM = _Stream("custom_tool_call_input", "input", {})
+_ARGUMENTS = _TextEvents("function_call_arguments", "arguments", {})
+_FREE_FORM = _TextEvents("custom_tool_call_input", "input", {})
 
 
 class ResponsesWriter(BlockWriter):
@@ -63,7 +63,7 @@ class ResponsesWriter(BlockWriter):
         self._style, self._usage, self._created = style, usage, int(time.time())
         self._sequence = itertools.count()
         self._items: list[Item] = []
-        self._stream = _TEXT
+        self._text_events = _TEXT
         self._delta_fields = ""
 
     def opening(self) -> str:
@@ -72,7 +72,7 @@ class ResponsesWriter(BlockWriter):
     def keep_alive(self) -> str:
         return self._event("in_progress", response=self._response("in_progress"))
 
-    def closing(self, results: Sequence[Result]) -> str:
+    def closing(self, results: Sequence[TurnResult]) -> str:
         frames = self.write(0, results[0].last_events) + self._end(is_whole=not results[0].truncated)
         response = self._final(results[0])
         return frames + self._event(response["status"], response=response)
@@ -87,7 +87,7 @@ class ResponsesWriter(BlockWriter):
         failed = self._response("failed", output=self._items, error={"code": code, "message": message, "fault": fault})
         return frames + self._event("failed", response=failed)
 
-    def body(self, results: Sequence[Result]) -> str:
+    def body(self, results: Sequence[TurnResult]) -> str:
         self.write(0, results[0].events)
         self._end(is_whole=not results[0].truncated)
         return compact(self._final(results[0]))
@@ -99,7 +99,7 @@ class ResponsesWriter(BlockWriter):
         if isinstance(event, CallStart) or declared or event.name not in _BUILT_IN_NAMES:
             return super()._call(event)
         if event.name == "python":  # TensorRT-LLM shows the code as reasoning
-            return self.write(0, [(Kind.REASONING, event.arguments)]) + self._end()
+            return self.write(0, [Text(Kind.REASONING, event.arguments)]) + self._end()
         frames, item = self._end(), _web_search_item(event)
         return frames + self._add_item(item) + self._finish_item({"status": "completed"})
 
@@ -107,26 +107,29 @@ class ResponsesWriter(BlockWriter):
         item: Item
         if kind is Kind.CALL:
             declared = self._style.declared.get(tool) or Declared(Tool(tool), tool)  # a capture may offer its own
-            self._stream = _FREE_FORM if declared.tool.takes_text else _ARGUMENTS
+            self._text_events = _FREE_FORM if declared.tool.takes_text else _ARGUMENTS
             prefix, name = ("ctc_", "custom_tool_call") if declared.tool.takes_text else ("fc_", "function_call")
             item = {"id": new_id(prefix), "type": name, "call_id": new_id("call_"), "name": declared.name}
-            item |= {self._stream.field: ""} | ({"namespace": declared.namespace} if declared.namespace else {})
+            item |= {self._text_events.field: ""} | ({"namespace": declared.namespace} if declared.namespace else {})
         elif kind is Kind.REASONING:
-            self._stream = _SUMMARY if self._style.has_summary else _REASONING
+            self._text_events = _SUMMARY if self._style.has_summary else _REASONING
             item = {"id": new_id("rs_"), "type": "reasoning", "summary": [], "content": []}
         else:
-            self._stream, item = _TEXT, {"id": new_id("msg_"), "type": "message", "role": "assistant", "content": []}
+            self._text_events, item = (
+                _TEXT,
+                {"id": new_id("msg_"), "type": "message", "role": "assistant", "content": []},
+            )
         frames = self._add_item(item)
-        self._delta_fields = compact(self._place() | self._stream.extra)[1:-1]
+        self._delta_fields = compact(self._place() | self._text_events.extra)[1:-1]
         return frames + self._part_event("added", "")
 
     def _delta(self, text: str) -> str:
-        kind = f"response.{self._stream.event}.delta"
+        kind = f"response.{self._text_events.event}.delta"
         fields = f'"sequence_number":{next(self._sequence)},{self._delta_fields},"delta":{quote(text)}'
         return f'event: {kind}\ndata: {{"type":"{kind}",{fields}}}\n\n'
 
     def _close(self, text: str, *, is_whole: bool) -> str:
-        stream, item = self._stream, self._items[-1]
+        stream, item = self._text_events, self._items[-1]
         done = self._place() | stream.extra | {stream.field: text} | ({"name": item["name"]} if "name" in item else {})
         whole: Item = {stream.field: text}
         if self._kind is Kind.REASONING:
@@ -142,7 +145,7 @@ class ResponsesWriter(BlockWriter):
         return {"item_id": self._items[-1]["id"], "output_index": len(self._items) - 1}
 
     def _part_event(self, stage: str, text: str) -> str:
-        stream = self._stream
+        stream = self._text_events
         if not stream.part_event:
             return ""
         index = {name: value for name, value in stream.extra.items() if name.endswith("_index")}
@@ -165,7 +168,7 @@ class ResponsesWriter(BlockWriter):
         unset = dict.fromkeys(["completed_at", "error", "incomplete_details", "usage"])
         return {**identity, **self._style.echo, **unset, "output": [], **state}
 
-    def _final(self, result: Result) -> dict[str, Any]:
+    def _final(self, result: TurnResult) -> dict[str, Any]:
         prompt = self._usage.prompt_tokens
         usage = {
             "input_tokens": prompt,

@@ -15,7 +15,7 @@ from ..harmony.events import Kind
 from ..serving.capture import Capture
 from ..turn.engine import Submission
 from ..turn.recorded import RecordedEngine
-from ..turn.result import Event, Result, TurnError, text_in
+from ..turn.result import Event, TurnError, TurnResult, text_in
 from ..turn.runner import Turn
 from ..turn.schemas import SchemaChecker
 
@@ -29,10 +29,10 @@ class Explanation:
     turn: Turn
     submissions: list[Submission]
     events: list[Event]
-    ending: Result | TurnError
+    ending: TurnResult | TurnError
 
     def to_json(self) -> dict[str, Any]:
-        result = self.ending if isinstance(self.ending, Result) else None
+        result = self.ending if isinstance(self.ending, TurnResult) else None
         outcome = self.turn.history.outcome
         return {
             "outcome": outcome and outcome.value,
@@ -82,7 +82,6 @@ def explain(capture: Capture) -> Explanation:
     engine, events = RecordedEngine(capture.attempts), list[Event]()
     with contextlib.closing(SchemaChecker()) as checker:
         turn = Turn(engine, capture.vocabulary(), capture.options, checker)
-        turn.start()
         try:
             return Explanation(capture, turn, engine.submissions, events, asyncio.run(turn.run(events.extend)))
         except TurnError as error:

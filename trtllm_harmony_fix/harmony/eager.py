@@ -4,10 +4,33 @@ from collections.abc import Sequence
 
 from .events import ParserEvent
 from .header import COMMENTARY
-from .json_text import ObjectScanner
 from .parser import Parser
 from .tokens import CHANNEL, END, START, STOP_TOKENS, Vocabulary
 from .tools import ToolSet
+
+
+class _ObjectScanner:
+    """Sees where the first JSON object of a growing text closes, reading each character once."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+        self._in_string = self._escaped = False
+
+    def closes_in(self, text: str) -> bool:
+        for character in text:
+            if self._escaped:
+                self._escaped = False
+            elif self._in_string:
+                self._escaped, self._in_string = character == "\\", character != '"'
+            elif character == "{":
+                self._depth += 1
+            elif self._depth and character == '"':
+                self._in_string = True
+            elif self._depth and character == "}":
+                self._depth -= 1
+                if not self._depth:
+                    return True
+        return False
 
 
 class EagerParser(Parser):
@@ -15,14 +38,13 @@ class EagerParser(Parser):
 
     def __init__(self, vocabulary: Vocabulary, tools: ToolSet) -> None:
         super().__init__(vocabulary, tools)
-        self._scanner: ObjectScanner | None = ObjectScanner()
+        self._scanner: _ObjectScanner | None = _ObjectScanner()
         self._released = False  # the rest of this message has nothing to add
 
     def feed(self, tokens: Sequence[int]) -> list[ParserEvent]:
         for token in tokens:
             self._take(token)
-        self._release_bangs()
-        return self._flush()
+        return self.release_bangs()
 
     def _add_text(self, text: str) -> None:
         if self._released:
@@ -39,4 +61,4 @@ class EagerParser(Parser):
         if not (self._released and token == END):
             super()._read_special(token)
         if token in (END, START, CHANNEL, *STOP_TOKENS):
-            self._scanner, self._released = ObjectScanner(), False
+            self._scanner, self._released = _ObjectScanner(), False

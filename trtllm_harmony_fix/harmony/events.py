@@ -14,11 +14,11 @@ class Kind(enum.Enum):
     CALL = enum.auto()
 
 
-Text = tuple[Kind, str]  # a plain tuple, since making a named one would double the cost of a token
-
-
-class Joint(str):
-    """The newline between two messages that share a field of the reply."""
+@dataclass(slots=True)  # not frozen, which would treble the cost of making one
+class Text:
+    kind: Kind
+    text: str
+    is_separator: bool = False  # the newline between two messages that share a field of the reply
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,16 @@ class Progress:
     reasoning_tokens: int = 0
 
     @property
+    def messages(self) -> tuple[Segment, ...]:
+        return (*self.segments, self.opened) if self.opened else self.segments
+
+    @property
     def tokens(self) -> int:
-        return sum(segment.tokens for segment in self.segments) + (self.opened.tokens if self.opened else 0)
+        return sum(segment.tokens for segment in self.messages)
+
+    @property
+    def reasoning(self) -> str:
+        return "\n".join(segment.text for segment in self.messages if segment.kind is Kind.REASONING)
 
     @property
     def calls(self) -> list[Call]:

@@ -11,23 +11,23 @@ from .tokens import CHANNEL, CONSTRAIN, MARKERS
 from .tools import ToolSet
 
 # A header is one string, with lone surrogates for its special tokens: decoded text never holds one.
-CHANNEL_MARK, CONSTRAIN_MARK = "\ud800", "\ud801"
+CHANNEL_CHAR, CONSTRAIN_CHAR = "\ud800", "\ud801"
 ANALYSIS, COMMENTARY, FINAL = "analysis", "commentary", "final"
 
-_MARKS = CHANNEL_MARK + CONSTRAIN_MARK
+_SPECIAL_CHARS = CHANNEL_CHAR + CONSTRAIN_CHAR
 _CHANNELS = f"{ANALYSIS}|{COMMENTARY}|{FINAL}"
-_WORD = re.compile(rf"[^\s{_MARKS}]*")
-_NEXT_WORD = re.compile(rf"[^\s{_MARKS}]+")
+_WORD = re.compile(rf"[^\s{_SPECIAL_CHARS}]*")
+_NEXT_WORD = re.compile(rf"[^\s{_SPECIAL_CHARS}]+")
 _KNOWN_WORD = re.compile(rf"assistant|{_CHANNELS}|json|code")
 _ONLY_KNOWN_WORDS = re.compile(rf"(?:\s*(?:{_KNOWN_WORD.pattern}))+\s*")
 _ADDRESS = re.compile(r"(?:to=+)+(?:functions\.)*|(?:functions\.)+")
 _NAME = re.compile(r"[\w.-]*\w[\w.-]*")
 # "code" also ends ordinary words (zip, zipcode), so it is a glued content type only where no other follows.
-_NAME_END = re.compile(rf"(?:json|code(?!\s*(?:json|{CONSTRAIN_MARK})))?(?![^\s{_MARKS}])")
-_AUTHOR = re.compile(rf"\s*(?P<name>[^\s{_MARKS}]+)(?P<reply>\s+to=assistant\b)?")
+_NAME_END = re.compile(rf"(?:json|code(?!\s*(?:json|{CONSTRAIN_CHAR})))?(?![^\s{_SPECIAL_CHARS}])")
+_AUTHOR = re.compile(rf"\s*(?P<name>[^\s{_SPECIAL_CHARS}]+)(?P<reply>\s+to=assistant\b)?")
 _REGULAR = re.compile(
-    rf"assistant(?: to=(?P<early>[\w.-]+))?{CHANNEL_MARK}(?:{_CHANNELS})(?(early)|(?: to=(?P<late>[\w.-]+))?)"
-    rf"(?: ?{CONSTRAIN_MARK} ?[\w.-]+| json| code)?"
+    rf"assistant(?: to=(?P<early>[\w.-]+))?{CHANNEL_CHAR}(?:{_CHANNELS})(?(early)|(?: to=(?P<late>[\w.-]+))?)"
+    rf"(?: ?{CONSTRAIN_CHAR} ?[\w.-]+| json| code)?"
 )
 _THEN_JSON = r"(?=\s*(?:[{\[]|$))"
 _LEADING_WORDS = re.compile(
@@ -49,7 +49,7 @@ class Header:
     has_recipient: bool
     has_content_type: bool
     tools: frozenset[str]  # offered tools that it names
-    other_names: frozenset[str]  # recipients that are not on offer
+    other_names: frozenset[str]  # recipients that are not on offered
     regular: bool
 
     @property
@@ -58,7 +58,7 @@ class Header:
         return any(_NAME.fullmatch(name) for name in self.other_names)
 
 
-class _Kind(enum.Enum):
+class _FieldKind(enum.Enum):
     KNOWN_WORD = enum.auto()
     CONTENT_TYPE = enum.auto()
     TOOL = enum.auto()
@@ -66,127 +66,129 @@ class _Kind(enum.Enum):
     JUNK = enum.auto()
 
 
-class _Field(NamedTuple):
-    kind: _Kind
+class _HeaderField(NamedTuple):
+    kind: _FieldKind
     text: str
     start: int
     is_recipient: bool = False
 
 
-def read_header(text: str, offer: ToolSet, *, first: bool) -> Header:
+def read_header(text: str, offered: ToolSet, *, first: bool) -> Header:
     """`first` marks the turn's first message, whose role the prompt has already given."""
-    fields = list(_fields(text, offer))
-    words = {field.text for field in fields if field.kind is _Kind.KNOWN_WORD}
-    tools = frozenset(field.text for field in fields if field.kind is _Kind.TOOL)
+    fields = list(_fields(text, offered))
+    words = {field.text for field in fields if field.kind is _FieldKind.KNOWN_WORD}
+    tools = frozenset(field.text for field in fields if field.kind is _FieldKind.TOOL)
     decisive = words & {ANALYSIS, FINAL} or words & {COMMENTARY}
     regular = _REGULAR.fullmatch("assistant" + text if first else text)
     recipient = regular and (regular["early"] or regular["late"])
     return Header(
-        author=Author.ASSISTANT if first else _author(text, offer),
+        author=Author.ASSISTANT if first else _author(text, offered),
         channel=decisive.pop() if len(decisive) == 1 else None,
         has_recipient=any(field.is_recipient for field in fields),
-        has_content_type=CONSTRAIN_MARK in text or bool(words & {"json", "code"}),
+        has_content_type=CONSTRAIN_CHAR in text or bool(words & {"json", "code"}),
         tools=tools,
-        other_names=frozenset(field.text for field in fields if field.kind is _Kind.OTHER_NAME and field.text),
-        regular=bool(regular) and (not recipient or any(offer[name].recipient == recipient for name in tools)),
+        other_names=frozenset(field.text for field in fields if field.kind is _FieldKind.OTHER_NAME and field.text),
+        regular=bool(regular) and (not recipient or any(offered[name].recipient == recipient for name in tools)),
     )
 
 
 def split_message(
-    pieces: Sequence[str], offer: ToolSet, *, first: bool, started: bool, ends_in_call: bool
+    pieces: Sequence[str], offered: ToolSet, *, first: bool, started: bool, ends_in_call: bool
 ) -> tuple[Header, str]:
     """Find the header and body of a message that has no <|message|>. `pieces` holds its text, token by token."""
     text = "".join(pieces)
     before_brace = text.partition("{")[0]
-    last_section = max(before_brace.rfind(mark) for mark in _MARKS) + 1
+    last_section = max(before_brace.rfind(char) for char in _SPECIAL_CHARS) + 1
     if last_section or started:
         body_start = _after_leading_words(text, last_section, set(itertools.accumulate(map(len, pieces))))
     else:
         body_start = len(text) if _ONLY_KNOWN_WORDS.fullmatch(text) else 0
-    header = read_header(text[:body_start], offer, first=first)
+    header = read_header(text[:body_start], offered, first=first)
 
     # One odd character just before the arguments stands where <|message|> should.
     call_header = re.sub(r"[^\w\s]$", "", before_brace) if before_brace != text else text
-    fields = [field for field in _fields(call_header, offer) if field.start >= last_section]
-    telling = next((field for field in fields if field.kind not in (_Kind.KNOWN_WORD, _Kind.CONTENT_TYPE)), None)
-    names_tool = bool(header.tools) or (telling is not None and telling.kind is _Kind.TOOL)
+    fields = [field for field in _fields(call_header, offered) if field.start >= last_section]
+    telling = next(
+        (field for field in fields if field.kind not in (_FieldKind.KNOWN_WORD, _FieldKind.CONTENT_TYPE)), None
+    )
+    names_tool = bool(header.tools) or (telling is not None and telling.kind is _FieldKind.TOOL)
     if header.has_recipient or (telling and telling.is_recipient) or (ends_in_call and names_tool):
-        header = read_header(call_header, offer, first=first)
-        junk_start = next((field.start for field in fields if field.kind is _Kind.JUNK), len(before_brace))
-        takes_text = any(offer[name].takes_text for name in header.tools)
+        header = read_header(call_header, offered, first=first)
+        junk_start = next((field.start for field in fields if field.kind is _FieldKind.JUNK), len(before_brace))
+        takes_text = any(offered[name].takes_text for name in header.tools)
         # With no brace, or a quote before it, the junk is the arguments, and must not pass for an empty body.
         keeps_junk = takes_text or before_brace == text or '"' in before_brace[junk_start:]
         body_start = junk_start if keeps_junk else len(before_brace)
     elif last_section == body_start == 0:
-        header = read_header("", offer, first=first)
-    body = text[body_start:].replace(CHANNEL_MARK, MARKERS[CHANNEL]).replace(CONSTRAIN_MARK, MARKERS[CONSTRAIN])
+        header = read_header("", offered, first=first)
+    body = text[body_start:].replace(CHANNEL_CHAR, MARKERS[CHANNEL]).replace(CONSTRAIN_CHAR, MARKERS[CONSTRAIN])
     return header, body.lstrip(" ") if body_start > last_section else body
 
 
 def _after_leading_words(text: str, start: int, token_ends: set[int]) -> int:
-    pattern = _LEADING_TYPE if text[start - 1 : start] == CONSTRAIN_MARK else _LEADING_WORDS
+    pattern = _LEADING_TYPE if text[start - 1 : start] == CONSTRAIN_CHAR else _LEADING_WORDS
     words = pattern.match(text, start)
     assert words  # every part is optional
     # A known word ends where a token does: "final" + "Yes" is a channel, "finally" is not.
     return max((end for _, end in words.regs[1:] if end in token_ends), default=start)
 
 
-def _author(text: str, offer: ToolSet) -> Author:
+def _author(text: str, offered: ToolSet) -> Author:
     author = _AUTHOR.match(text)
     if not author or _KNOWN_WORD.fullmatch(author["name"]) or "to=" in author["name"]:
         return Author.ASSISTANT
     if author["reply"] or author["name"] in ("user", "system", "developer", "tool"):
         return Author.OTHER
-    if author["name"].startswith("functions.") or author["name"] in offer.tools:
+    if author["name"].startswith("functions.") or author["name"] in offered.tools:
         return Author.TOOL_NAME
     return Author.ASSISTANT
 
 
-def _fields(text: str, offer: ToolSet) -> Iterator[_Field]:
+def _fields(text: str, offered: ToolSet) -> Iterator[_HeaderField]:
     position = 0
     while word := _NEXT_WORD.search(text, position):
         start, position = word.span()
         if address := _ADDRESS.search(text, start, position):
             yield from _known_words(text[start : address.start()], start)
-            name, position = _recipient(text, address, offer)
+            name, position = _recipient(text, address, offered)
             yield from name
         elif _ONLY_KNOWN_WORDS.fullmatch(word[0]):
             yield from _known_words(word[0], start)
-        elif text[start - 1 : start] == CONSTRAIN_MARK and (content_type := _NAME.match(word[0])):
-            yield _Field(_Kind.CONTENT_TYPE, content_type[0], start)
+        elif text[start - 1 : start] == CONSTRAIN_CHAR and (content_type := _NAME.match(word[0])):
+            yield _HeaderField(_FieldKind.CONTENT_TYPE, content_type[0], start)
             position = start + content_type.end()
-        elif found := _offered_name(text, start, offer):
-            yield _Field(_Kind.TOOL, found[0], start)
+        elif found := _offered_name(text, start, offered):
+            yield _HeaderField(_FieldKind.TOOL, found[0], start)
             position = found[1]
         else:
-            yield _Field(_Kind.JUNK, word[0], start)
+            yield _HeaderField(_FieldKind.JUNK, word[0], start)
 
 
-def _known_words(text: str, start: int) -> list[_Field]:
+def _known_words(text: str, start: int) -> list[_HeaderField]:
     words = _KNOWN_WORD.findall(text) if _ONLY_KNOWN_WORDS.fullmatch(text) else []
-    return [_Field(_Kind.KNOWN_WORD, word, start) for word in words]
+    return [_HeaderField(_FieldKind.KNOWN_WORD, word, start) for word in words]
 
 
-def _recipient(text: str, address: re.Match[str], offer: ToolSet) -> tuple[list[_Field], int]:
+def _recipient(text: str, address: re.Match[str], offered: ToolSet) -> tuple[list[_HeaderField], int]:
     """What follows `to=` or `functions.`, and where it ends."""
     word = _WORD.match(text, address.end())
     assert word  # it may be empty
     namespaced = address[0].endswith("functions.")
     if not namespaced and (known := _known_words(word[0], address.start())):
         return known, word.end()
-    found = _offered_name(text, word.start(), offer)
+    found = _offered_name(text, word.start(), offered)
     if namespaced and not found:  # the offered name may itself start with "functions."
-        found = _offered_name(text, word.start() - len("functions."), offer)
-    if namespaced and not found and offer.any_function and _NAME.fullmatch(word[0]):
+        found = _offered_name(text, word.start() - len("functions."), offered)
+    if namespaced and not found and offered.any_function and _NAME.fullmatch(word[0]):
         found = word[0], word.end()
     if found:
-        return [_Field(_Kind.TOOL, found[0], address.start(), is_recipient=True)], found[1]
+        return [_HeaderField(_FieldKind.TOOL, found[0], address.start(), is_recipient=True)], found[1]
     name = word[0] if word[0] != "functions" and re.search(r"\w", word[0]) else ""
-    return [_Field(_Kind.OTHER_NAME, name, address.start(), is_recipient=True)], word.end()
+    return [_HeaderField(_FieldKind.OTHER_NAME, name, address.start(), is_recipient=True)], word.end()
 
 
-def _offered_name(text: str, start: int, offer: ToolSet) -> tuple[str, int] | None:
-    for name in offer.longest_first:
+def _offered_name(text: str, start: int, offered: ToolSet) -> tuple[str, int] | None:
+    for name in offered.longest_first:
         if text.startswith(name, start) and (end := _NAME_END.match(text, start + len(name))):
             return name, end.end()
     return None

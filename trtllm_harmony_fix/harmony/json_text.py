@@ -39,27 +39,3 @@ def arguments_in(body: str) -> str | None:
     if end is None or body[end:].strip(_SPACE + ")]}"):
         return None
     return body[:end] if body[end:].strip(_SPACE) else body
-
-
-class ObjectScanner:
-    """Sees where the first JSON object of a growing text closes, reading each character once."""
-
-    def __init__(self) -> None:
-        self._depth = 0
-        self._in_string = self._escaped = False
-
-    def closes_in(self, text: str) -> bool:
-        for character in text:
-            if self._escaped:
-                self._escaped = False
-            elif self._in_string:
-                self._escaped, self._in_string = character == "\\", character != '"'
-            elif character == "{":
-                self._depth += 1
-            elif self._depth and character == '"':
-                self._in_string = True
-            elif self._depth and character == "}":
-                self._depth -= 1
-                if not self._depth:
-                    return True
-        return False

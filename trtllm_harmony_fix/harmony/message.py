@@ -9,12 +9,12 @@ from .tools import ToolSet
 
 
 @dataclass
-class Message:
+class OpenMessage:
     """`pieces` is its header until <|message|>, and its body from then on."""
 
     first: bool = False  # the prompt has given its role
     started: bool = False  # by <|start|>
-    marked: bool = False  # by <|channel|>, <|constrain|> or <|message|>
+    has_framing: bool = False  # by <|channel|>, <|constrain|> or <|message|>
     header: Header | None = None
     pieces: list[str] = field(default_factory=list)
     may_stream_as: Kind | None = None  # until its first visible character decides
@@ -24,12 +24,12 @@ class Message:
     has_brace: bool = False
     interrupted: bool = False  # a stray special token came after some of the body
     garbled: bool = False  # the body is not quite what the model meant to write
-    _scanned: int | None = 0  # pieces
+    _scanned: int | None = 0  # how many pieces `json` has read; None once it has refused one
 
     @property
-    def is_gap(self) -> bool:
-        """So far it is only what came after the last message, with no sign of a header."""
-        return not (self.first or self.started or self.marked)
+    def is_between_messages(self) -> bool:
+        """It shows no sign of a header, so it may be only stray tokens."""
+        return not (self.first or self.started or self.has_framing)
 
     def scan(self) -> bool:
         """Bring `json` up to date with a held body. False once that can no longer become a JSON object."""
@@ -41,14 +41,14 @@ class Message:
     def is_in_json_string(self, streaming_as: Kind | None) -> bool:
         return bool(streaming_as or self.scan()) and self.json.is_in_string
 
-    def split(self, offer: ToolSet, *, ends_in_call: bool) -> tuple[Header, str]:
+    def split(self, offered: ToolSet, *, ends_in_call: bool) -> tuple[Header, str]:
         if self.header:
             return self.header, "".join(self.pieces)
-        return split_message(self.pieces, offer, first=self.first, started=self.started, ends_in_call=ends_in_call)
+        return split_message(self.pieces, offered, first=self.first, started=self.started, ends_in_call=ends_in_call)
 
     def is_broken_off_header(self, header: Header, body: str) -> bool:
         """What passes for its body is only the start of a header's word, such as "comment" or "to"."""
-        if self.header or self.is_gap or header.channel == FINAL or not (self.marked or self.started):
+        if self.header or self.is_between_messages or header.channel == FINAL or not (self.has_framing or self.started):
             return False
         return any(word.startswith(body.strip()) for word in (ANALYSIS, COMMENTARY, FINAL, "assistant", "to"))
 

@@ -1,5 +1,6 @@
 """The incremental Harmony parser: token ids in, events out. docs/decoding.md states the rules that it follows."""
 
+import dataclasses
 import functools
 import sys
 from codecs import utf_8_decode
@@ -8,13 +9,13 @@ from operator import itemgetter
 from typing import Any
 
 from . import quoting, render
-from .events import CallStart, Halt, Joint, Kind, Noted, ParserEvent, Progress, Segment
+from .events import CallStart, Halt, Kind, Noted, ParserEvent, Progress, Segment, Text
 from .faults import Fault, Remedy
-from .header import ANALYSIS, CHANNEL_MARK, COMMENTARY, CONSTRAIN_MARK, FINAL, Author, read_header
-from .message import Message
+from .header import ANALYSIS, CHANNEL_CHAR, COMMENTARY, CONSTRAIN_CHAR, FINAL, Author, read_header
+from .message import OpenMessage
 from .tokens import BANG, CHANNEL, CONSTRAIN, END, MARKERS, MESSAGE, START, STOP_TOKENS, Vocabulary, is_ordinary
 from .tools import ToolSet
-from .verdict import Situation, Verdict, judge, judge_cut, recipient_fault
+from .verdict import TurnState, Verdict, judge, judge_cut, recipient_fault
 
 LOOP_LENGTH = 32
 _UNLIMITED = sys.maxsize
@@ -37,6 +38,7 @@ class Parser:
     """Reads one engine request's tokens. It never raises, and reads nothing after a Halt.
 
     The prompt ends in `start`, and then in `header`: the part of the next header that is ours, and not the model's.
+    `reasoning_budget` cuts only a message that is held whole: the caller must stop reasoning that streams.
     """
 
     def __init__(
@@ -56,22 +58,23 @@ class Parser:
         self.streaming_as: Kind | None = None  # what the current message is being sent as
         self.truncated = False
         self._vocabulary, self._plain, self._bytes = vocabulary, vocabulary.plain, vocabulary.seen
-        self._turn = Situation(tools, kinds, called=start.has(_CALL), answered=start.has(Kind.ANSWER))
+        self._turn = TurnState(tools, kinds, called=start.has(_CALL), answered=start.has(Kind.ANSWER))
         self._budget = _UNLIMITED if reasoning_budget is None else reasoning_budget
         self._hold = hold_arguments
         self._segments = list(start.segments)
         self._kept_until = self.position - (start.opened.tokens if start.opened else 0)
-        self._last_sent = {s.kind is _REASONING: s.kind for s in (*start.segments, start.opened) if s and not s.tool}
-        self._message = Message(first=True)
+        self._last_sent = {
+            s.kind is _REASONING: s.kind for s in start.messages if not s.tool
+        }  # of reasoning, of content
+        self._message = OpenMessage(first=True)
         self._events: list[ParserEvent] = []
-        self._damage: dict[str, Any] | None = None  # a Halt's fields, until the token has been read to its end
+        self._damage: Halt | None = None  # its progress is filled in once the token has been read to its end
         self._is_halted = False
         self._part_of_character = b""
         self._bang_run = self._held_bangs = 0
         self._maybe_quoted: list[int] = []
-        self._over_budget: list[int] = []
         self._complete_at: int | None = None  # the position at which a cut would lose nothing
-        self._skim_until = -1
+        self._skim_until = -1  # the last position that `skim` may reach
         for token in render.tokens(render.header_of(start.opened, tools) if start.opened else header, vocabulary):
             self._read(token)
         if opened := start.opened:
@@ -93,6 +96,9 @@ class Parser:
     def is_reasoning(self) -> bool:
         """Reasoning is the last thing that the model said."""
         return (self.streaming_as or (self._segments[-1].kind if self._segments else None)) is _REASONING
+
+    def counts_as_reasoning(self, token: int) -> bool:
+        return (self.streaming_as or self._message.may_stream_as) is _REASONING and is_ordinary(token)
 
     def skim(self, tokens: Sequence[int]) -> str | None:
         """The shortcut for tokens that only lengthen the body: the text to send, if any. None means `read` each."""
@@ -127,7 +133,7 @@ class Parser:
         while self._maybe_quoted and not self._damage:
             self._settle(bool(quoting.is_quoted(self._maybe_quoted, self._vocabulary, is_last=True)))
         if not self._damage:
-            self._release_bangs()
+            self._add_held_bangs()
         if not self._damage and cut and self._complete_at != self.position:
             self.truncated = True
             if self.streaming_as is not _CALL:
@@ -139,21 +145,20 @@ class Parser:
                 self._note(Fault.NO_ANSWER)
         return self._flush()
 
-    def lift_budget(self) -> list[ParserEvent]:
-        """Read on past a Halt for the reasoning budget."""
-        self._budget, self._damage, self._is_halted = _UNLIMITED, None, False
-        return self.read(self._over_budget.pop())
+    def release_bangs(self) -> list[ParserEvent]:
+        """Give out the `!` tokens that are held in case they grow into a loop."""
+        self._add_held_bangs()
+        return self._flush()
 
     def _flush(self) -> list[ParserEvent]:
         events, self._events, message = self._events, [], self._message
         if self._damage and not self._is_halted:
             self._is_halted = True
-            events.append(Halt(progress=self.progress, **self._damage))
+            events.append(dataclasses.replace(self._damage, progress=self.progress))
         if self._damage or self._bang_run or self._maybe_quoted or message.interrupted:
             self._skim_until = -1
         elif self.streaming_as:
-            room = self._budget - self.reasoning_tokens if self.streaming_as is _REASONING else _UNLIMITED
-            self._skim_until = self.position + room
+            self._skim_until = _UNLIMITED
         else:
             held_until = _UNLIMITED if message.streams_after is None else message.streams_after
             self._skim_until = held_until if message.tool else -1
@@ -163,7 +168,7 @@ class Parser:
         if fault.remedy is Remedy.RECOVER or self._damage:
             self._events.append(Noted(fault, self.position))
         else:
-            self._damage = {"fault": fault, "position": self.position, **about}
+            self._damage = Halt(fault, self.position, _NOTHING_YET, **about)
 
     # Tokens to messages
 
@@ -174,7 +179,8 @@ class Parser:
             self._maybe_quoted.append(token)
             if (is_quoted := quoting.is_quoted(self._maybe_quoted, self._vocabulary)) is not None:
                 self._settle(is_quoted)
-        elif self._is_within_budget(token):
+        else:
+            self.reasoning_tokens += self.counts_as_reasoning(token)
             self.position += 1
             self._read(token)
 
@@ -191,16 +197,6 @@ class Parser:
         for token in rest:
             self._take(token)
 
-    def _is_within_budget(self, token: int) -> bool:
-        if (self.streaming_as or self._message.may_stream_as) is _REASONING and is_ordinary(token):
-            if self.reasoning_tokens >= self._budget:
-                self._release_bangs()
-                self._note(Fault.BUDGET_REACHED)
-                self._over_budget.append(token)
-                return False
-            self.reasoning_tokens += 1
-        return True
-
     def _read(self, token: int, *, is_quoted: bool = False) -> None:
         if token == BANG:
             # Held until the run ends, so that none of a loop is sent.
@@ -209,7 +205,7 @@ class Parser:
             if self._bang_run >= LOOP_LENGTH and not self._turn.stopped:
                 self._note_loop()
             return
-        self._release_bangs()
+        self._add_held_bangs()
         self._bang_run = 0
         if is_ordinary(token):
             return self._add_bytes(self._vocabulary.bytes_of(token))
@@ -226,12 +222,14 @@ class Parser:
         header, _ = message.split(tools, ends_in_call=False)
         # A name that a loop broke into may be only the start of another.
         is_named = (message.header or header.has_content_type) and not recipient_fault(header, tools)
-        self._note(Fault.TOKEN_LOOP, tool=min(header.tools) if is_named else "", had_begun=not message.is_gap)
+        self._note(
+            Fault.TOKEN_LOOP, tool=min(header.tools) if is_named else "", had_begun=not message.is_between_messages
+        )
 
     def _read_special(self, token: int) -> None:
         message, turn = self._message, self._turn
         if token == END:
-            if message.is_gap and not message.pieces:
+            if message.is_between_messages and not message.pieces:
                 self._note(Fault.STRAY_TOKENS)
             self._close(END)
         elif token in STOP_TOKENS:
@@ -246,8 +244,8 @@ class Parser:
             if message.header:
                 self._close(START)
             if not self._damage:
-                self._message.marked = True
-                self._message.pieces.append(CHANNEL_MARK if token == CHANNEL else CONSTRAIN_MARK)
+                self._message.has_framing = True
+                self._message.pieces.append(CHANNEL_CHAR if token == CHANNEL else CONSTRAIN_CHAR)
         elif token == MESSAGE and not message.header:
             self._open_body()
         else:
@@ -257,7 +255,9 @@ class Parser:
     def _open_body(self) -> None:
         turn, before = self._turn, self._message
         header = read_header("".join(before.pieces), turn.tools, first=before.first)
-        self._message = message = Message(first=before.first, started=before.started, marked=True, header=header)
+        self._message = message = OpenMessage(
+            first=before.first, started=before.started, has_framing=True, header=header
+        )
         if turn.stopped or header.author is not Author.ASSISTANT:
             return
         if not (message.first or message.started):
@@ -265,7 +265,7 @@ class Parser:
         if not header.regular:
             self._note(Fault.IRREGULAR_HEADER)
         if header.has_recipient:
-            if turn.has_its_one_call:
+            if turn.allows_no_more_calls:
                 return
             if fault := recipient_fault(header, turn.tools):
                 return self._note(fault)
@@ -282,10 +282,11 @@ class Parser:
 
     # Bytes to text
 
-    def _release_bangs(self) -> None:
+    def _add_held_bangs(self) -> None:
         if self._held_bangs:
             self._add_bytes(b"!" * self._held_bangs)
-            self._held_bangs *= bool(self._damage)  # if they broke a call, they are still no part of it
+            if not self._damage:  # if they broke a call, they stay out of its count of tokens
+                self._held_bangs = 0
 
     def _add_bytes(self, raw: bytes, *, last: bool = False) -> None:
         if self._damage or not (raw := self._part_of_character + raw):
@@ -308,12 +309,12 @@ class Parser:
         message.pieces.append(text)
         if self.streaming_as:
             message.interrupted = False
-            self._events.append((self.streaming_as, text))
+            self._events.append(Text(self.streaming_as, text))
         elif message.streams_after is not None and self.position > message.streams_after and not text.isspace():
             message.streams_after = None
             if message.scan() and message.json.is_open and not message.garbled:
                 self.streaming_as = _CALL
-                self._events += [CallStart(message.tool), (_CALL, "".join(message.pieces))]
+                self._events += [CallStart(message.tool), Text(_CALL, "".join(message.pieces))]
         elif (kind := message.may_stream_as) and not text.isspace():
             message.may_stream_as = None
             on_commentary = message.header and message.header.channel == COMMENTARY
@@ -328,7 +329,7 @@ class Parser:
             return self._break_off_call()
         message.pieces.append(text)
         if sendable:
-            self._events.append((_CALL, sendable))
+            self._events.append(Text(_CALL, sendable))
         return None
 
     def _break_off_call(self, bad_call: Segment | None = None) -> None:
@@ -339,14 +340,14 @@ class Parser:
     def _begin(self, kind: Kind, text: str) -> None:
         """Send the start of a message, on a new line if one of its sort came before."""
         if earlier := self._last_sent.get(kind is _REASONING):
-            self._events.append((earlier, Joint("\n")))
+            self._events.append(Text(earlier, "\n", is_separator=True))
         self._last_sent[kind is _REASONING] = kind
-        self._events.append((kind, text))
+        self._events.append(Text(kind, text))
 
     # Messages to segments
 
     def _close(self, ending: int | None) -> None:
-        if not self._damage and (self._message.pieces or not self._message.is_gap):
+        if not self._damage and (self._message.pieces or not self._message.is_between_messages):
             self._conclude(judge(self._message, ending, self._turn))
 
     def _conclude(self, verdict: Verdict) -> None:
@@ -362,7 +363,8 @@ class Parser:
             kind, text = kind or self.streaming_as, "".join(message.pieces)
         elif kind and kind is not _CALL:
             if kind is _REASONING:
-                text, tokens = message.first_tokens(text, self._budget - self.reasoning_tokens)
+                room = self._budget - self.reasoning_tokens  # below 0 if the budget could not be enforced
+                text, tokens = message.first_tokens(text, room if room >= 0 else _UNLIMITED)
                 self.reasoning_tokens += tokens
             if text:
                 self._begin(kind, text)
@@ -372,7 +374,7 @@ class Parser:
             self._kept_until = self.position
             self._turn.called |= kind is _CALL
             self._turn.answered |= kind is Kind.ANSWER
-        self._message, self.streaming_as = Message(), None
+        self._message, self.streaming_as = OpenMessage(), None
         return None
 
     def _segment(self, kind: Kind, text: str, tool: str, less: int = 0) -> Segment:

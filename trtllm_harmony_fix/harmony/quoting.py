@@ -10,8 +10,8 @@ FILLER = " \t\r\n.,;:!?-…"
 _MAX_HELD = 32
 
 # Lone surrogates stand for special tokens: decoded text never holds one.
-_MARKS = {START: "\ud800", END: "\ud801", CHANNEL: "\ud802", CONSTRAIN: "\ud803", MESSAGE: "\ud804"}
-_S, _E, _C, _K, _M = _MARKS.values()
+_CHARS = {START: "\ud800", END: "\ud801", CHANNEL: "\ud802", CONSTRAIN: "\ud803", MESSAGE: "\ud804"}
+_S, _E, _C, _K, _M = _CHARS.values()
 _OTHER = "\ud805"
 _WORDS = ("assistant", "user", "system", "developer", "tool", "analysis", "commentary", "final", "json", "code")
 _ADDRESSES = ("to=", "functions.")
@@ -27,7 +27,7 @@ _VISIBLE = re.compile(r"[^\s!\ud800-\ud805]")
 def is_quoted(held: Sequence[int], vocabulary: Vocabulary, *, is_last: bool = False) -> bool | None:
     """`held` is the framing token and those after it. None if more of them are needed."""
     text = "".join(
-        vocabulary.bytes_of(token).decode(errors="replace") if is_ordinary(token) else _MARKS.get(token, _OTHER)
+        vocabulary.bytes_of(token).decode(errors="replace") if is_ordinary(token) else _CHARS.get(token, _OTHER)
         for token in held
     )
     if header := _HEADER.search(text):

@@ -8,28 +8,28 @@ from . import json_text
 from .events import Kind
 from .faults import Fault
 from .header import ANALYSIS, COMMENTARY, FINAL, Author, Header
-from .message import Message
+from .message import OpenMessage
 from .quoting import FILLER
 from .tokens import CALL, END, RETURN, START, STOP_TOKENS
 from .tools import Tool, ToolSet
 
 
 @dataclass
-class Situation:
-    """The turn round the message."""
+class TurnState:
+    """What the request allows, and what the turn has done before this message."""
 
     tools: ToolSet
     kinds: Mapping[str, Kind]  # by channel
     called: bool
     answered: bool
-    stopped: bool = False
+    stopped: bool = False  # a stop token has been read
 
     @property
     def owes_call(self) -> bool:
         return self.tools.required and not self.called
 
     @property
-    def has_its_one_call(self) -> bool:
+    def allows_no_more_calls(self) -> bool:
         return self.called and not self.tools.parallel
 
 
@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
     began_call: bool = True
 
 
-def judge(message: Message, ending: int | None, turn: Situation) -> Verdict:
+def judge(message: OpenMessage, ending: int | None, turn: TurnState) -> Verdict:
     """`ending` is the token that ended the message: START for a missing <|end|>, None for a stripped stop."""
     header, body = message.split(turn.tools, ends_in_call=ending in (CALL, None))
     if ending is None:
@@ -51,7 +51,7 @@ def judge(message: Message, ending: int | None, turn: Situation) -> Verdict:
         return Verdict([Fault.TEXT_AFTER_STOP if turn.stopped else Fault.FOREIGN_ROLE])
     if not (header.has_recipient or (ending == CALL and header.channel != FINAL)):
         return Verdict([Fault.TEXT_AFTER_STOP]) if turn.stopped else _prose(message, header, body, ending, turn)
-    if turn.has_its_one_call:
+    if turn.allows_no_more_calls:
         return Verdict([Fault.EXTRA_CALL])
     verdict = _call(message, header, body, ending, turn)
     # Past the stop token (ignore_eos) the model rambles; only the sibling of a real call is worth failing for.
@@ -60,7 +60,7 @@ def judge(message: Message, ending: int | None, turn: Situation) -> Verdict:
     return verdict
 
 
-def judge_cut(message: Message, turn: Situation) -> Verdict:
+def judge_cut(message: OpenMessage, turn: TurnState) -> Verdict:
     """Held text that `max_tokens` cut off is kept, unless it could be part of a header or a call."""
     header, body = message.split(turn.tools, ends_in_call=True)
     is_prose = header.author is Author.ASSISTANT and not (turn.stopped or header.has_recipient or header.tools)
@@ -71,22 +71,22 @@ def judge_cut(message: Message, turn: Situation) -> Verdict:
     return Verdict(_those_found(faults), turn.kinds[header.channel or ANALYSIS], body)
 
 
-def recipient_fault(header: Header, offer: ToolSet) -> Fault | None:
-    if not offer:
+def recipient_fault(header: Header, offered: ToolSet) -> Fault | None:
+    if not offered:
         return Fault.CALL_NOT_ALLOWED
     if len(header.tools) + len(header.other_names) > 1:
         return Fault.AMBIGUOUS_RECIPIENT
     if not header.tools:
         return Fault.UNKNOWN_TOOL if header.names_unknown_tool else Fault.MISSING_RECIPIENT
-    return Fault.CALL_REQUIRED if offer.named and offer.named not in header.tools else None
+    return Fault.CALL_REQUIRED if offered.named and offered.named not in header.tools else None
 
 
-def _may_be_nameless_call(header: Header, body: str, offer: ToolSet) -> bool:
+def _may_be_nameless_call(header: Header, body: str, offered: ToolSet) -> bool:
     held = header.has_content_type or body.lstrip().startswith("{")
-    return bool(offer) and header.channel == COMMENTARY and held
+    return bool(offered) and header.channel == COMMENTARY and held
 
 
-def _call(message: Message, header: Header, body: str, ending: int, turn: Situation) -> Verdict:
+def _call(message: OpenMessage, header: Header, body: str, ending: int, turn: TurnState) -> Verdict:
     if fault := recipient_fault(header, turn.tools):
         return Verdict([fault])
     (name,) = header.tools
@@ -101,7 +101,7 @@ def _call(message: Message, header: Header, body: str, ending: int, turn: Situat
     return Verdict([*faults, *_framing(message, ending, CALL), *_those_found(of_header)], Kind.CALL, arguments, name)
 
 
-def _arguments(tool: Tool, message: Message, body: str, ending: int) -> tuple[str | None, list[Fault]]:
+def _arguments(tool: Tool, message: OpenMessage, body: str, ending: int) -> tuple[str | None, list[Fault]]:
     if not body.strip():
         # A header that merely broke off says nothing about what its body would have been.
         meant_empty = ending == CALL or (message.header is not None and ending != START)
@@ -114,9 +114,9 @@ def _arguments(tool: Tool, message: Message, body: str, ending: int) -> tuple[st
     return arguments, [] if arguments == body else [Fault.TRAILING_BRACKETS]
 
 
-def _prose(message: Message, header: Header, body: str, ending: int, turn: Situation) -> Verdict:
+def _prose(message: OpenMessage, header: Header, body: str, ending: int, turn: TurnState) -> Verdict:
     is_filler = not (message.header or header.channel or body.strip(FILLER))
-    if message.is_gap and (is_filler or ending == START or turn.answered):
+    if message.is_between_messages and (is_filler or ending == START or turn.answered):
         return Verdict([Fault.STRAY_TOKENS])
     if is_filler or message.is_broken_off_header(header, body) or not body.strip():
         return Verdict([Fault.EMPTY_MESSAGE])
@@ -132,7 +132,7 @@ def _prose(message: Message, header: Header, body: str, ending: int, turn: Situa
     return Verdict(faults, kind, body)
 
 
-def _framing(message: Message, ending: int, *expected: int) -> list[Fault]:
+def _framing(message: OpenMessage, ending: int, *expected: int) -> list[Fault]:
     wrong_ending = Fault.MISSING_END if ending == START else Fault.WRONG_TERMINATOR
     return _those_found({Fault.MISSING_MESSAGE_TOKEN: not message.header, wrong_ending: ending not in expected})
 

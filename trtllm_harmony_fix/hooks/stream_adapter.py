@@ -5,7 +5,7 @@ from typing import Any
 
 from ..api.chat_reply import tool_call
 from ..harmony.eager import EagerParser
-from ..harmony.events import Halt, Kind, Noted, Segment
+from ..harmony.events import Halt, Kind, Noted, Segment, Text
 from ..harmony.faults import Fault
 from ..harmony.tools import Call
 from ..serving.metrics import Metrics
@@ -45,8 +45,8 @@ class _AdapterStream:
     def deltas(self, tokens: list[int]) -> list[dict[str, Any]]:
         deltas: list[dict[str, Any]] = []
         for event in self._parser.feed(tokens):
-            if isinstance(event, tuple):
-                deltas.append({"reasoning" if event[0] is Kind.REASONING else "content": event[1]})
+            if isinstance(event, Text):
+                deltas.append({"reasoning" if event.kind is Kind.REASONING else "content": event.text})
             elif isinstance(event, Segment) and event.kind is Kind.CALL:
                 deltas.append({"tool_calls": [tool_call(Call(event.tool, event.text)) | {"index": self._calls_sent}]})
                 self._calls_sent += 1

@@ -18,7 +18,7 @@ from .middleware import ROUTE_OF_HOOK, HarmonyMiddleware, Setup
 from .service import Service, ServiceSettings
 
 
-class _Playback:
+class _CapturedJob:
     cached_tokens = 0
 
     def __init__(self, capture: Capture, request: Request) -> None:
@@ -47,8 +47,8 @@ class _Captures:
     def prompt_limit(self, request: Request) -> None:
         return None
 
-    def job(self, request: Request, scope: Scope) -> _Playback:
-        return _Playback(self._captures.get(request.model) or next(self._in_turn), request)
+    def job(self, request: Request, scope: Scope) -> _CapturedJob:
+        return _CapturedJob(self._captures.get(request.model) or next(self._in_turn), request)
 
 
 def replay_app(captures: Mapping[str, Capture]) -> FastAPI:

@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from ..api.errors import FAILURES, Failure
 from ..api.request import Writer
-from ..turn.result import Event, Outcome, Result, TurnError
+from ..turn.result import Event, Outcome, TurnError, TurnResult
 from ..turn.runner import Turn
 from .asgi import error_response, json_response
 
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 class Reply:
-    """However it ends, no turn is left running, and each that reached the engine goes to `record`."""
+    """However it ends, no turn is left running, and each that began goes to `record`."""
 
     def __init__(
         self,
@@ -71,14 +71,15 @@ class Reply:
             if self._timer:
                 self._timer.cancel()
 
-    async def _run_turns(self) -> list[Result]:
-        tasks: list[asyncio.Future[Result]] = []
+    async def _run_turns(self) -> list[TurnResult]:
+        tasks: list[asyncio.Future[TurnResult]] = []
         otherwise = Outcome.DISCONNECTED
         try:
             for choice, turn in enumerate(self._turns):
-                turn.start()
                 tasks.append(asyncio.ensure_future(turn.run(functools.partial(self._emit, choice))))
                 await asyncio.sleep(0)  # many choices of a long prompt take a while to submit
+                if not turn.history.attempts:
+                    break  # the engine did not take this choice, which fails the reply
             return await asyncio.gather(*tasks)
         except Exception:
             otherwise = Outcome.CANCELLED

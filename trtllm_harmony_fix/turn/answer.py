@@ -1,9 +1,12 @@
-"""Filters that an answer passes through on its way to the client."""
+"""What a request's stop strings and JSON format do to its answer, on the way to the client."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..harmony import json_text
 from ..harmony.prompt import JsonFormat
+from ..harmony.tokens import Vocabulary
+from .options import TurnOptions
 
 _SPACE = " \t\r\n"
 _OPENINGS = {
@@ -17,81 +20,86 @@ _OPENINGS = {
 }
 
 
-class StopStrings:
-    """Ends the answer at the first stop string, holding back any text that could be the start of one."""
-
-    def __init__(self, stops: Sequence[str], *, include: bool) -> None:
-        self._stops, self._include = stops, include
-        self._last_bytes = {stop.encode(errors="replace")[-1] for stop in stops}
-        self._held = ""
-
-    def may_end_in(self, raw: bytes) -> bool:
-        return not self._last_bytes.isdisjoint(raw)
-
-    def filter(self, text: str) -> tuple[str, str | None]:
-        """What may be sent, and the stop string if one was reached."""
-        text, self._held = self._held + text, ""
-        if found := [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]:
-            end, start, matched = min(found)
-            return text[: end if self._include else start], matched
-        safe = min(self._possible_start(text, stop) for stop in self._stops)
-        self._held = text[safe:]
-        return text[:safe], None
-
-    def flush(self) -> str:
-        held, self._held = self._held, ""
-        return held
-
-    @staticmethod
-    def _possible_start(text: str, stop: str) -> int:
-        start = text.find(stop[0], max(0, len(text) - len(stop) + 1))
-        while start >= 0 and not stop.startswith(text[start:]):
-            start = text.find(stop[0], start + 1)
-        return len(text) if start < 0 else start
+class AnswerSoFar(NamedTuple):
+    sent_json: str = ""  # kept only where JSON was asked for, which is checked at its end
+    held: str = ""
 
 
-class JsonGate:
-    """Lets an answer through only once it has begun as the JSON that was asked for."""
+class AnswerFilter:
+    """Ends the answer at the first stop string, and holds it until it has begun as the JSON that was asked for."""
 
-    def __init__(self, answer_format: JsonFormat, prefill: str) -> None:
+    def __init__(self, options: TurnOptions, start: AnswerSoFar) -> None:
+        self.is_needed = bool(options.stop or options.answer_format)
+        self.stop_string: str | None = None
         self.is_junk = False
-        self.has_sent = bool(prefill)
-        self._pieces = [prefill]
-        self._head = ""  # its first two characters that are not space
-        declared = answer_format.schema.get("type")
-        types = [declared] if isinstance(declared, str) else declared if isinstance(declared, list) else _OPENINGS
-        self._openings = "".join(_OPENINGS.get(str(name), "") for name in types)
+        self._options = options
+        self._last_bytes = {stop.encode(errors="replace")[-1] for stop in options.stop}
+        self._possible_stop = ""  # the end of the text, if a stop string starts so
+        self._json = [start.sent_json]
+        self._has_sent_json = bool(start.sent_json)
+        self._head = ""  # the first two characters that are not space
+        self.filter(start.held, is_live=False)
 
-    @property
-    def is_undecided(self) -> bool:
-        return len(self._head) < 2 and not self.has_sent
+    def so_far(self) -> AnswerSoFar:
+        if self._has_sent_json:
+            return AnswerSoFar("".join(self._json), self._possible_stop)
+        return AnswerSoFar("", "".join(self._json) + self._possible_stop)
 
-    @property
-    def text(self) -> str:
-        return "".join(self._pieces)
+    def as_json(self) -> str | None:
+        text = "".join(self._json)
+        return text if not self.is_junk and json_text.is_json(text) else None
 
-    @property
-    def is_json(self) -> bool:
-        return not self.is_junk and json_text.is_json(self.text)
+    def may_end_in(self, tokens: Sequence[int], vocabulary: Vocabulary) -> bool:
+        if self._options.answer_format and len(self._head) < 2 and not self._has_sent_json:
+            return True
+        seen = vocabulary.seen
+        return bool(self._last_bytes) and not self._last_bytes.isdisjoint(b"".join([seen.get(t, b"") for t in tokens]))
 
-    def filter(self, text: str, *, may_open: bool) -> str:
-        self._pieces.append(text)
-        if self.has_sent:
+    def filter(self, text: str, *, is_live: bool) -> str:
+        """What may be sent now. JSON begins to go out only if `is_live`."""
+        if self._options.stop:
+            text = self._before_stop(self._possible_stop + text)
+        return self._if_json(text, is_live=is_live)
+
+    def release(self) -> str:
+        """The message has ended, so its last characters start no stop string."""
+        text, self._possible_stop = self._possible_stop, ""
+        return self._if_json(text, is_live=False)
+
+    def _before_stop(self, text: str) -> str:
+        stops = self._options.stop
+        if found := [(start + len(stop), start, stop) for stop in stops if (start := text.find(stop)) >= 0]:
+            end, start, self.stop_string = min(found)
+            self._possible_stop = ""
+            return text[: end if self._options.include_stop else start]
+        safe = min(_possible_start(text, stop) for stop in stops)
+        self._possible_stop = text[safe:]
+        return text[:safe]
+
+    def _if_json(self, text: str, *, is_live: bool) -> str:
+        if not (wanted := self._options.answer_format):
+            return text
+        self._json.append(text)
+        if self._has_sent_json:
             return text
         if len(self._head) < 2:
             self._head = (self._head + "".join(c for c in text if c not in _SPACE))[:2]
-            self.is_junk = bool(self._head) and not self._begins_well()
+            self.is_junk = bool(self._head) and not _begins_well(self._head, wanted)
         # A bare number or word cannot be told from prose until it ends.
-        is_certain = len(self._head) == 2 and self._head[0] in '{["' and not self.is_junk
-        return self.flush() if is_certain and may_open else ""
+        self._has_sent_json = is_live and len(self._head) == 2 and self._head[0] in '{["' and not self.is_junk
+        return "".join(self._json) if self._has_sent_json else ""
 
-    def flush(self) -> str:
-        if self.has_sent:
-            return ""
-        self.has_sent = True
-        return self.text
 
-    def _begins_well(self) -> bool:
-        first, second = self._head[0], self._head[1:]
-        allowed = {"{": '"}', "[": "]" + "".join(_OPENINGS.values())}.get(first)
-        return first in self._openings and (allowed is None or second in allowed)
+def _possible_start(text: str, stop: str) -> int:
+    start = text.find(stop[0], max(0, len(text) - len(stop) + 1))
+    while start >= 0 and not stop.startswith(text[start:]):
+        start = text.find(stop[0], start + 1)
+    return len(text) if start < 0 else start
+
+
+def _begins_well(head: str, wanted: JsonFormat) -> bool:
+    declared = wanted.schema.get("type")
+    types = [declared] if isinstance(declared, str) else declared if isinstance(declared, list) else _OPENINGS
+    openings = "".join(_OPENINGS.get(str(name), "") for name in types)
+    may_follow = {"{": '"}', "[": "]" + "".join(_OPENINGS.values())}.get(head[0])
+    return head[0] in openings and (may_follow is None or head[1:] in may_follow)

@@ -1,181 +1,230 @@
-"""Turns an engine's steps into the events that the client may see."""
+"""Reads the steps of one engine request into the events that the client may see."""
 
-import collections
-from collections.abc import Sequence
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from ..harmony.events import CallStart, Halt, Kind, Noted, ParserEvent, Progress, Segment
+from ..harmony.events import CallStart, Halt, Kind, Noted, ParserEvent, Progress, Segment, Text
 from ..harmony.faults import Fault
 from ..harmony.parser import Parser
-from ..harmony.render import Parts
 from ..harmony.tokens import Vocabulary
-from .answer import JsonGate, StopStrings
+from .answer import AnswerFilter, AnswerSoFar
 from .engine import Step
 from .options import TurnOptions
 from .repetition import CHECK_EVERY, RepetitionWatch, without_repeats
 from .result import Event
+from .resume import AttemptPlan
+from .schemas import CannotJudge, SchemaChecker
 
 _REASONING, _ANSWER, _CALL = Kind.REASONING, Kind.ANSWER, Kind.CALL  # looking a member up on its enum is slow
 
 
-class Reader:
-    """A parser for each attempt, and the options that act on text. It halts at the same token in any batching.
+@dataclass(frozen=True)
+class Delivery:
+    """How much of the turn its client has."""
 
-    It pauses, with the rest of its step unread, while there is a `halt` or an `unchecked` call.
+    answer: AnswerSoFar
+    calls: int = 0
+    is_mid_call: bool = False  # it has the start of a call, and not yet its end
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an engine request ended. The next reader starts from this, and from nothing else of the last."""
+
+    progress: Progress
+    delivery: Delivery
+    tokens: int
+    halt: Halt | None  # None if the turn is over
+    truncated: bool
+    stop_string: str | None
+
+
+class Reader:
+    """Give it steps until it has an `ending`. That comes at the same token however the steps are cut.
+
+    `note` is told of each fault. `can_steer` is asked at the reasoning budget whether the turn could go on from there.
     """
 
-    parser: Parser
-
-    def __init__(self, vocabulary: Vocabulary, options: TurnOptions) -> None:
-        self.faults: dict[Fault, int] = {}  # each with the position at which it was first seen
-        self.halt: Halt | None = None
-        self.unchecked: Segment | None = None  # a strict tool's call
-        self.stop_string: str | None = None
-        self.is_mid_call = False  # the client has the start of a call, and not yet its end
-        self.gate: JsonGate | None = None
-        self._vocabulary, self._options = vocabulary, options
-        self._budget = options.reasoning_budget
-        self._stops: StopStrings | None = None
-        self._watch = RepetitionWatch(options.loop_limits) if options.loop_limits else None
-        self._unread: collections.deque[int] = collections.deque()
-        self._finish: str | None = None
-        self._calls_sent = 0
-        self.forget_answer()
-
-    def begin(self, start: Progress, header: Parts, *, hold_arguments: int | None) -> None:
-        self.halt = self.unchecked = self._finish = None
-        self._unread.clear()
-        self.parser = Parser(
-            self._vocabulary,
-            self._options.tools,
-            start,
-            header,
-            reasoning_budget=self._budget,
-            hold_arguments=hold_arguments,
-            preambles=not self._options.answer_format,
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        options: TurnOptions,
+        plan: AttemptPlan,
+        delivery: Delivery,
+        checker: SchemaChecker,
+        note: Callable[[Fault, int], object],
+        can_steer: Callable[[Halt], Awaitable[bool]],
+    ) -> None:
+        self.ending: Ending | None = None
+        self._vocabulary, self._options, self._checker = vocabulary, options, checker
+        self._note, self._can_steer = note, can_steer
+        self._parser = Parser(
+            vocabulary,
+            options.tools,
+            plan.start,
+            plan.header,
+            reasoning_budget=options.reasoning_budget,
+            hold_arguments=options.hold_arguments,
+            preambles=not options.answer_format,
         )
+        self._budget = sys.maxsize if options.reasoning_budget is None else options.reasoning_budget
+        self._watch = options.loop_limits and RepetitionWatch(options.loop_limits, plan.start.reasoning)
+        self._answer = AnswerFilter(options, delivery.answer)
+        self._calls_sent, self._is_mid_call = delivery.calls, delivery.is_mid_call
+        self._halt: Halt | None = None
 
-    def forget_answer(self) -> None:
-        options = self._options
-        self.gate = JsonGate(options.answer_format, options.prefill) if options.answer_format else None
-        self._stops = StopStrings(options.stop, include=options.include_stop) if options.stop else None
+    @property
+    def tokens(self) -> int:
+        """The turn's, so far."""
+        return self._parser.position
 
-    def feed(self, step: Step) -> list[Event]:
-        tokens, self._finish = step
-        if not self._finish and (events := self._skim(tokens)) is not None:
-            return events
-        self._unread += tokens
-        return self.read_on()
-
-    def read_on(self) -> list[Event]:
-        parser = self.parser
-        events: list[Event] = []
-        while not (self.halt or self.unchecked or self.stop_string is not None):
-            if self._unread:
-                token = self._unread.popleft()
-                skimmed = self._skim((token,))
-                events += self._pass_on(parser.read(token)) if skimmed is None else skimmed
-                if not parser.position % CHECK_EVERY and parser.is_reasoning:
-                    self._look_for_loop()
-            elif self._finish:
-                is_cut, self._finish = self._finish == "length", None
-                events += self._pass_on(parser.finish(cut=is_cut))
-                if self._stops and not self.halt and self.stop_string is None:
-                    events += self._gated(self._stops.flush())
-            else:
-                break
+    async def read(self, step: Step) -> list[Event]:
+        tokens, finish = step
+        if (events := self._skim(tokens)) is None:
+            events = await self._read_each(tokens)
+        if finish and not self._has_stopped():
+            events += await self._pass_on(self._parser.finish(cut=finish == "length"))
+            if not self._has_stopped():
+                events += self._answer_events(self._answer.release())
+        if finish or self._halt or self._answer.stop_string is not None:
+            self.ending = await self._end()
         return events
 
-    def lift_budget(self) -> list[Event]:
-        self.halt = self._budget = None
-        del self.faults[Fault.BUDGET_REACHED]
-        self.note(Fault.BUDGET_NOT_ENFORCED)
-        return self._pass_on(self.parser.lift_budget())
-
-    def note(self, fault: Fault) -> None:
-        self.faults.setdefault(fault, self.parser.position)
-
-    def halt_for(self, fault: Fault, progress: Progress | None = None, *, tool: str = "", detail: str = "") -> None:
-        self.note(fault)
-        self.halt = Halt(fault, self.parser.position, progress or self.parser.progress, tool, detail=detail)
-
-    def last_events(self, progress: Progress) -> list[Event]:
-        """What was still held, now that the turn has ended well."""
-        text = holder.flush() if (holder := self.gate or self._stops) else ""
-        return [(_ANSWER, text), *self._unsent_calls(progress)] if text else self._unsent_calls(progress)
+    def _has_stopped(self) -> bool:
+        return self._halt is not None or self._answer.stop_string is not None
 
     def _skim(self, tokens: Sequence[int]) -> list[Event] | None:
-        """Takes the tokens at once, unless one of them could change what becomes of the next."""
-        parser = self.parser
+        """Take the tokens at once. None if one of them could change what becomes of the next."""
+        parser = self._parser
         kind = parser.streaming_as
         if kind is _REASONING:
-            if parser.position % CHECK_EVERY + len(tokens) >= CHECK_EVERY or (text := parser.skim(tokens)) is None:
+            count = len(tokens)
+            if parser.position % CHECK_EVERY + count >= CHECK_EVERY or parser.reasoning_tokens + count > self._budget:
                 return None
-            if self._watch:
+            if (text := parser.skim(tokens)) and self._watch:
                 self._watch.pieces.append(text)
-        elif kind is _ANSWER and (self._stops or self.gate):
-            if (len(tokens) > 1 and self._may_end_answer(tokens)) or (text := parser.skim(tokens)) is None:
+        elif kind is _ANSWER and self._answer.is_needed:
+            if len(tokens) > 1 and self._answer.may_end_in(tokens, self._vocabulary):
                 return None
-            return self._filtered(text)
-        elif (text := parser.skim(tokens)) is None:
+            return None if (text := parser.skim(tokens)) is None else self._filtered(text)
+        else:
+            text = parser.skim(tokens)
+        if text is None:
             return None
-        return [(kind, text)] if text and kind and (kind is not _CALL or self.is_mid_call) else []
+        return [Text(kind, text)] if text and kind and (kind is not _CALL or self._is_mid_call) else []
 
-    def _may_end_answer(self, tokens: Sequence[int]) -> bool:
-        if self.gate and self.gate.is_undecided:
-            return True
-        seen = self._vocabulary.seen
-        return self._stops is not None and self._stops.may_end_in(b"".join([seen.get(t, b"") for t in tokens]))
-
-    def _pass_on(self, parsed: list[ParserEvent]) -> list[Event]:
+    async def _read_each(self, tokens: Sequence[int]) -> list[Event]:
+        parser = self._parser
         events: list[Event] = []
-        for event in parsed:
-            if self.stop_string is not None:
+        for token in tokens:
+            if parser.reasoning_tokens >= self._budget and parser.counts_as_reasoning(token):
+                events += await self._pass_on(parser.release_bangs())
+                await self._reach_budget()
+                if self._halt:
+                    break
+            skimmed = self._skim((token,))
+            events += await self._pass_on(parser.read(token)) if skimmed is None else skimmed
+            if not parser.position % CHECK_EVERY and parser.is_reasoning:
+                self._look_for_loop()
+            if self._has_stopped():
                 break
-            if isinstance(event, tuple):
-                events += self._text(*event)
-            elif isinstance(event, Noted | Halt):
-                self.faults.setdefault(event.fault, event.position)
-                self.halt = event if isinstance(event, Halt) else self.halt
-            elif isinstance(event, CallStart):
-                if self._options.streamed:
-                    events += [*self._unsent_calls(self.parser.progress), event]
-                    self.is_mid_call = True
-            elif event.kind is _CALL and self._options.tools[event.tool].strict:
-                self.unchecked = event
         return events
 
-    def _text(self, kind: Kind, text: str) -> list[Event]:
-        if kind is _CALL:
-            return [(kind, text)] if self.is_mid_call else []
-        # No dialect can leave a call open round other text, and this one has closed soundly.
-        events = self._unsent_calls(self.parser.progress) if self.is_mid_call else []
-        if kind is _ANSWER:
-            return events + self._filtered(text)
-        if kind is _REASONING and self._watch:
-            self._watch.pieces.append(text)
-        if kind is Kind.PREAMBLE and self._stops:
-            events += self._gated(self._stops.flush())
-        return [*events, (kind, text)]
+    async def _pass_on(self, parsed: list[ParserEvent]) -> list[Event]:
+        events: list[Event] = []
+        for event in parsed:
+            if self._answer.stop_string is not None:
+                break
+            if isinstance(event, Text):
+                events += self._text(event)
+            elif isinstance(event, Noted):
+                self._note(event.fault, event.position)
+            elif isinstance(event, Halt):
+                self._stop_at(event)
+            elif isinstance(event, Segment):
+                await self._check_call(event)
+            elif isinstance(event, CallStart) and self._options.streamed:
+                events += [*self._unsent_calls(), event]
+                self._is_mid_call = True
+        return events
 
-    def _unsent_calls(self, progress: Progress) -> list[Event]:
-        calls = progress.calls
-        unsent, self._calls_sent, self.is_mid_call = calls[self._calls_sent :], len(calls), False
+    def _text(self, event: Text) -> list[Event]:
+        if event.kind is _CALL:
+            return [event] if self._is_mid_call else []
+        # No dialect can leave a call open while it sends other text, and this one has closed soundly.
+        events = self._unsent_calls() if self._is_mid_call else []
+        if event.kind is _ANSWER and self._answer.is_needed:
+            return events + self._filtered(event.text)
+        if event.kind is _REASONING and self._watch:
+            self._watch.pieces.append(event.text)
+        if event.kind is Kind.PREAMBLE:
+            events += self._answer_events(self._answer.release())
+        return [*events, event]
+
+    def _unsent_calls(self) -> list[Event]:
+        calls = self._parser.progress.calls
+        unsent = calls[self._calls_sent :]
+        self._calls_sent, self._is_mid_call = len(calls), False
         return list(unsent)
 
     def _filtered(self, text: str) -> list[Event]:
-        if self._stops:
-            text, self.stop_string = self._stops.filter(text)
-        return self._gated(text)
+        # An answer that the parser held to its end can be checked whole before any of it goes.
+        is_live = self._options.streamed and self._parser.streaming_as is not None
+        return self._answer_events(self._answer.filter(text, is_live=is_live))
 
-    def _gated(self, text: str) -> list[Event]:
-        if self.gate and text:
-            # An answer that was held to its end can be checked whole before any of it goes.
-            text = self.gate.filter(text, may_open=self._options.streamed and self.parser.streaming_as is not None)
-            if self.gate.is_junk and not self.halt:
-                self.halt_for(Fault.INVALID_ANSWER)
-        return [(_ANSWER, text)] if text else []
+    def _answer_events(self, text: str) -> list[Event]:
+        if self._answer.is_junk:
+            self._stop_at(self._halt_here(Fault.INVALID_ANSWER))
+        return [Text(_ANSWER, text)] if text else []
+
+    # Reasons to halt that the parser cannot see
+
+    async def _reach_budget(self) -> None:
+        halt = self._halt_here(Fault.BUDGET_REACHED)
+        if await self._can_steer(halt):
+            self._stop_at(halt)
+        else:
+            self._note(Fault.BUDGET_NOT_ENFORCED, self.tokens)
+            self._budget = sys.maxsize
 
     def _look_for_loop(self) -> None:
-        if self._watch and not self.halt and (excess := self._watch.repeated_characters()):
-            self._watch.pieces.clear()
-            self.halt_for(Fault.REASONING_LOOP, without_repeats(self.parser.progress, excess))
+        if self._watch and not self._halt and (excess := self._watch.repeated_characters()):
+            self._stop_at(Halt(Fault.REASONING_LOOP, self.tokens, without_repeats(self._parser.progress, excess)))
+
+    async def _check_call(self, segment: Segment) -> None:
+        tool = self._options.tools[segment.tool]
+        if segment.kind is _CALL and tool.strict and (problem := await self._violation(tool.parameters, segment.text)):
+            self._stop_at(self._halt_here(Fault.ARGUMENTS_BREAK_SCHEMA, tool=tool.name, detail=problem))
+
+    async def _check_answer(self) -> None:
+        wanted, parser = self._options.answer_format, self._parser
+        if not wanted or self._has_stopped() or parser.truncated or not parser.progress.has(_ANSWER):
+            return
+        if (text := self._answer.as_json()) is None:
+            self._stop_at(self._halt_here(Fault.INVALID_ANSWER))
+        elif wanted.strict and (problem := await self._violation(wanted.schema, text)):
+            self._stop_at(self._halt_here(Fault.INVALID_ANSWER, detail=problem))
+
+    async def _violation(self, schema: Mapping[str, Any], text: str) -> str | None:
+        try:
+            return await self._checker.violation(schema, text)
+        except CannotJudge:  # which is not the model's fault
+            self._note(Fault.SCHEMA_CHECK_FAILED, self.tokens)
+            return None
+
+    def _halt_here(self, fault: Fault, *, tool: str = "", detail: str = "") -> Halt:
+        return Halt(fault, self.tokens, self._parser.progress, tool, detail=detail)
+
+    def _stop_at(self, halt: Halt) -> None:
+        self._note(halt.fault, halt.position)
+        self._halt = self._halt or halt
+
+    async def _end(self) -> Ending:
+        progress = self._parser.progress
+        if self._halt and self._halt.fault is Fault.BUDGET_REACHED and progress.has(_ANSWER, _CALL):
+            self._halt = None  # the model has responded already, so only further reasoning is cut
+        await self._check_answer()
+        delivery = Delivery(self._answer.so_far(), self._calls_sent, self._is_mid_call)
+        return Ending(progress, delivery, self.tokens, self._halt, self._parser.truncated, self._answer.stop_string)

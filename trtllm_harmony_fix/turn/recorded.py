@@ -20,12 +20,12 @@ class RecordedEngine:
     def fits(self, prefix_length: int) -> bool:
         return True
 
-    def submit(self, submission: Submission) -> "_Playback":
+    def submit(self, submission: Submission) -> "_RecordedAttempt":
         self.submissions.append(submission)
-        return _Playback(self._attempts[len(self.submissions) - 1], submission.max_tokens)
+        return _RecordedAttempt(self._attempts[len(self.submissions) - 1], submission.max_tokens)
 
 
-class _Playback:
+class _RecordedAttempt:
     def __init__(self, steps: Sequence[Step], max_tokens: int | None) -> None:
         self._steps, self._max_tokens = steps, max_tokens
 

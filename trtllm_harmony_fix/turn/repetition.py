@@ -9,7 +9,7 @@ from ..harmony.events import Kind, Progress
 CHECK_EVERY = 64  # tokens; fixed positions make the verdict the same for any batching
 MIN_REPEATS = 4
 MAX_PERIOD = 4000
-_PROBE = 200
+_SAMPLE = 200  # characters at the end, whose last occurrence gives the period
 _WORD = re.compile(r"[a-z]{2}[ .?]|[a-z], [a-z]+ |[^\W\x00-\x7f][^\W\x00-\x7f]")
 _LAYOUT = re.compile(r"[|\t\[\]{}<>=_/\\;]")
 
@@ -25,8 +25,8 @@ LOOP_LIMITS = LoopLimits(prose=7_000, data=50_000)
 
 
 class RepetitionWatch:
-    def __init__(self, limits: LoopLimits) -> None:
-        self.pieces: list[str] = []
+    def __init__(self, limits: LoopLimits, earlier: str = "") -> None:
+        self.pieces = [earlier]
         self._limits = limits
 
     def repeated_characters(self) -> int:
@@ -35,10 +35,10 @@ class RepetitionWatch:
         self.pieces[:] = [tail]
         if len(tail) < self._limits.prose:
             return 0
-        earlier = tail.rfind(tail[-_PROBE:], max(0, len(tail) - _PROBE - MAX_PERIOD), len(tail) - 1)
+        earlier = tail.rfind(tail[-_SAMPLE:], max(0, len(tail) - _SAMPLE - MAX_PERIOD), len(tail) - 1)
         if earlier < 0:
             return 0
-        period = len(tail) - _PROBE - earlier
+        period = len(tail) - _SAMPLE - earlier
         is_prose = _WORD.search(tail, earlier) and not _LAYOUT.search(tail, earlier)
         span = max(self._limits.prose if is_prose else self._limits.data, period * MIN_REPEATS)
         if span > len(tail) or tail[-span:-period] != tail[period - span :]:
@@ -50,7 +50,7 @@ class RepetitionWatch:
 
 def without_repeats(progress: Progress, excess: int) -> Progress:
     """Take that many characters off the end of the reasoning."""
-    segments = [*progress.segments, *filter(None, [progress.opened])]
+    segments = list(progress.messages)
     for index, segment in reversed(list(enumerate(segments))):
         if segment.kind is Kind.REASONING and excess > 0:
             segments[index] = dataclasses.replace(segment, text=segment.text[:-excess])

@@ -1,6 +1,7 @@
-"""What a turn gives its client: events as it goes, and then a Result or a TurnError."""
+"""What a turn gives its client: events as it goes, and then a TurnResult or a TurnError."""
 
 import enum
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,7 +37,7 @@ class TurnError(Exception):
 
 
 @dataclass(frozen=True)
-class Result:
+class TurnResult:
     events: Sequence[Event]  # the whole turn
     last_events: Sequence[Event]  # the end of those, which were held until it was certain to succeed
     truncated: bool
@@ -61,5 +62,19 @@ class Result:
         return "length" if self.truncated else "tool_calls" if self.calls else "stop"
 
 
+def joined(events: Sequence[Event]) -> list[Event]:
+    """One event for each run of text of one kind. A separator that starts a run stays apart."""
+    runs: list[Event] = []
+    for kind, run in itertools.groupby(events, lambda event: isinstance(event, Text) and event.kind):
+        first, *rest = run
+        if not kind or not rest:
+            runs += [first, *rest]
+        elif isinstance(first, Text) and first.is_separator:
+            runs += [first, Text(kind, text_in(rest, kind))]
+        else:
+            runs.append(Text(kind, text_in([first, *rest], kind)))
+    return runs
+
+
 def text_in(events: Sequence[object], *kinds: Kind) -> str:
-    return "".join(event[1] for event in events if isinstance(event, tuple) and event[0] in kinds)
+    return "".join(event.text for event in events if isinstance(event, Text) and event.kind in kinds)

@@ -57,14 +57,14 @@ _POLICIES = {
 _LOOSE_JSON = ResumePolicy("free", "at once", "I must either call a function by its name, or give my final answer.")
 
 
-class Action(enum.Enum):
+class Decision(enum.Enum):
     STEER = enum.auto()  # uses up no resume
     RESUME = enum.auto()
     GIVE_UP = enum.auto()
 
 
 @dataclass(frozen=True)
-class Plan:
+class AttemptPlan:
     """One attempt, and what it takes to plan the next."""
 
     submission: Submission
@@ -87,16 +87,16 @@ def is_broken_framing(halt: Halt) -> bool:
     return halt.fault in (*broken, Fault.TOKEN_LOOP) or (halt.fault is Fault.MISSING_RECIPIENT and halt.had_begun)
 
 
-def decide(halt: Halt, last: Plan, options: TurnOptions, *, can_resubmit: bool, had_bad_call: bool) -> Action:
+def decide(halt: Halt, last: AttemptPlan, options: TurnOptions, *, can_resubmit: bool, had_bad_json: bool) -> Decision:
     if not can_resubmit:
-        return Action.GIVE_UP
+        return Decision.GIVE_UP
     # A model that resists steering counts as damaged.
     if halt.fault is Fault.CALL_REQUIRED and not last.has_forced_call:
-        return Action.STEER
+        return Decision.STEER
     if halt.fault is Fault.BUDGET_REACHED and last.budget_steers < BUDGET_STEERS:
-        return Action.STEER
-    is_bad_again = had_bad_call and halt.bad_call and not _goes_on_in_place(halt)
-    return Action.GIVE_UP if is_bad_again or last.resumes >= options.resumes else Action.RESUME
+        return Decision.STEER
+    is_bad_again = had_bad_json and halt.bad_call and not _goes_on_in_place(halt)
+    return Decision.GIVE_UP if is_bad_again or last.resumes >= options.resumes else Decision.RESUME
 
 
 def kept(halt: Halt) -> Progress:
@@ -112,20 +112,24 @@ def kept(halt: Halt) -> Progress:
     return Progress(tuple(segments), None, progress.reasoning_tokens)
 
 
-def first_plan(options: TurnOptions, vocabulary: Vocabulary, *, skips_reasoning: bool) -> Plan:
-    plan = Plan(Submission(), Progress(opened=Segment(Kind.ANSWER, options.prefill) if options.prefill else None))
+def first_plan(options: TurnOptions, vocabulary: Vocabulary, *, skips_reasoning: bool) -> AttemptPlan:
+    plan = AttemptPlan(
+        Submission(), Progress(opened=Segment(Kind.ANSWER, options.prefill) if options.prefill else None)
+    )
     if skips_reasoning:
         plan = dataclasses.replace(plan, header=_narrowed(options.tools, 0), notes=((0, Segment(Kind.REASONING, "")),))
     return _with_submission(plan, _prefix(plan, options, vocabulary), options, after_damage=False)
 
 
-def next_plan(halt: Halt, action: Action, last: Plan, options: TurnOptions, vocabulary: Vocabulary) -> Plan:
+def next_plan(
+    halt: Halt, decision: Decision, last: AttemptPlan, options: TurnOptions, vocabulary: Vocabulary
+) -> AttemptPlan:
     fault, policy, in_place = halt.fault, _policy_for(halt), _goes_on_in_place(halt)
     plan = dataclasses.replace(
         last,
         start=halt.progress if in_place else kept(halt),
         header=render.NEW_MESSAGE if in_place else _header(halt, policy, options.tools, last.budget_steers),
-        resumes=last.resumes + (action is Action.RESUME),
+        resumes=last.resumes + (decision is Decision.RESUME),
         budget_steers=last.budget_steers + (fault is Fault.BUDGET_REACHED),
         has_forced_call=last.has_forced_call or fault is Fault.CALL_REQUIRED,
     )
@@ -147,7 +151,7 @@ def _goes_on_in_place(halt: Halt) -> bool:
     return opened is not None and (opened.is_long_call or halt.fault is Fault.TOKEN_LOOP)
 
 
-def _reopened(halt: Halt, plan: Plan) -> Plan | None:
+def _reopened(halt: Halt, plan: AttemptPlan) -> AttemptPlan | None:
     """After a loop that follows a whole answer or call, a new message would only invite the same again."""
     segments = plan.start.segments
     if halt.fault is not Fault.TOKEN_LOOP or plan.start.opened or halt.tool or not segments:
@@ -190,7 +194,7 @@ def _note(halt: Halt, policy: ResumePolicy, tools: ToolSet) -> Segment:
     return Segment(Kind.REASONING, text.strip())
 
 
-def _prefix_parts(plan: Plan, tools: ToolSet) -> Parts:
+def _prefix_parts(plan: AttemptPlan, tools: ToolSet) -> Parts:
     segments = [segment if segment.text else None for segment in plan.start.segments]
     for index, note in reversed(plan.notes):
         segments.insert(index, note)
@@ -198,11 +202,11 @@ def _prefix_parts(plan: Plan, tools: ToolSet) -> Parts:
     return [*render.closed(filter(None, segments), tools), *ending]
 
 
-def _prefix(plan: Plan, options: TurnOptions, vocabulary: Vocabulary) -> list[int]:
+def _prefix(plan: AttemptPlan, options: TurnOptions, vocabulary: Vocabulary) -> list[int]:
     return render.tokens(_prefix_parts(plan, options.tools), vocabulary)
 
 
-def _with_submission(plan: Plan, prefix: list[int], options: TurnOptions, *, after_damage: bool) -> Plan:
+def _with_submission(plan: AttemptPlan, prefix: list[int], options: TurnOptions, *, after_damage: bool) -> AttemptPlan:
     is_mid_answer = plan.start.opened is not None and plan.start.opened.kind is Kind.ANSWER
     submission = Submission(
         prefix=prefix,
