@@ -8,7 +8,7 @@ import pytest
 
 from support import hosts, loopback
 from support.commands import harmony
-from trtllm_harmony_fix.base.terminal import shown
+from trtllm_harmony_fix.base.terminal import printable
 from trtllm_harmony_fix.cli.client_settings import CLIENTS
 
 HOOKS = [{"name": name, "state": "applied"} for name in ("chat", "responses", "messages")]
@@ -61,7 +61,7 @@ def test_every_client_gets_the_servers_own_address_model_and_limit(host, tmp_pat
 @pytest.mark.parametrize("name", NAMES)
 def test_a_shell_reads_any_name_back(name):
     script = printed("claude-code", name) + "printenv ANTHROPIC_MODEL CLAUDE_CODE_MAX_CONTEXT_TOKENS"
-    assert subprocess.check_output(["sh", "-c", script], text=True) == f"{shown(name)}\n100000\n"
+    assert subprocess.check_output(["sh", "-c", script], text=True) == f"{printable(name)}\n100000\n"
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="needs tomllib")
@@ -70,7 +70,7 @@ def test_codex_reads_any_name_back_above_the_users_own_settings(name):
     import tomllib
 
     config = tomllib.loads(printed("codex", name) + 'mine = 1\n[model_providers.other]\nname = "Other"\n')
-    assert (config["model"], config["model_context_window"], config["mine"]) == (shown(name), 100_000, 1)
+    assert (config["model"], config["model_context_window"], config["mine"]) == (printable(name), 100_000, 1)
     assert config["model_providers"].keys() == {"trtllm", "other"}
 
 
@@ -78,7 +78,7 @@ def test_codex_reads_any_name_back_above_the_users_own_settings(name):
 def test_opencode_reads_any_name_back_and_finds_nothing_to_expand(name):
     text = printed("opencode", name)
     assert "{env:" not in text and "{file:" not in text
-    assert json.loads(text)["provider"]["trtllm"]["models"][shown(name)]["limit"]["context"] == 100_000
+    assert json.loads(text)["provider"]["trtllm"]["models"][printable(name)]["limit"]["context"] == 100_000
 
 
 @pytest.mark.parametrize(

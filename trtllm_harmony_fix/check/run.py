@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from ..base.files import BadInput
-from ..base.terminal import shown
+from ..base.terminal import printable
 from .battery import Body, Scenario, with_results
 from .classify import CLEAN, classify
 from .client import Client, Exchange, Unreachable, server_url
@@ -83,7 +83,7 @@ class Checker:
 
     def _run_jobs(self, jobs: list[tuple[Scenario, bool]]) -> None:
         rows: list[JudgedReply] = []  # filled by the threads themselves, so that Ctrl-C cannot catch one in transit
-        label = f"Checking {shown(self.results.model)[:30]}"
+        label = f"Checking {printable(self.results.model)[:30]}"
         try:
             # Unlike concurrent.futures, this pool does not make Ctrl-C wait for a slow reply.
             with ThreadPool(min(self.results.concurrency, len(jobs))) as pool:
@@ -138,7 +138,7 @@ class Checker:
         try:
             first, *others = [str(model["id"]) for model in _parsed(exchange)["data"]]
         except (ValueError, LookupError, TypeError) as error:
-            cause = exchange.broken or f"HTTP {exchange.status}, {shown(exchange.text[:80])!r}"
+            cause = exchange.broken or f"HTTP {exchange.status}, {printable(exchange.text[:80])!r}"
             raise BadInput(
                 f"{where} lists no model ({cause}). Is this an OpenAI-compatible server? Try --model."
             ) from error
@@ -152,7 +152,7 @@ class Checker:
         except (ValueError, LookupError, TypeError):
             reason, speculates = "it is not a trtllm-harmony-serve that was started with --harmony-per-request", True
         if reason or not speculates:
-            reason = shown(str(reason or "it does not use speculation at all"))
+            reason = printable(str(reason or "it does not use speculation at all"))
             raise BadInput(f"{self._client.url} cannot turn speculation off for a request: {reason}.")
 
     def _turn_counts(self) -> dict[str, int] | None:

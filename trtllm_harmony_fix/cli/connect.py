@@ -7,7 +7,7 @@ import click
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from ..base.files import BadInput
-from ..base.terminal import shown
+from ..base.terminal import printable
 from ..check.client import Client, Unreachable, server_url
 from .client_settings import CLIENTS, Served
 
@@ -60,12 +60,12 @@ def connect(client: str, url: str, as_json: bool) -> None:
             f"{client} needs the `{kind.hook}` hook, which is not in place. See {url}/harmony/status for why."
         )
     model = _get(url, "/v1/models", _Models, "It should list the model.").data[0].id
-    served = Served(url, shown(model), context.tokens)  # the server answers to any name
+    served = Served(url, printable(model), context.tokens)  # the server answers to any name
     settings, warning = kind.settings(served), None
     if kind.has_long_prompt and context.tokens < _ROOM_FOR_AN_AGENT:
         warning = (
             f"{client} needs a context of about {_ROOM_FOR_AN_AGENT} tokens or more, but the server's "
-            f"{shown(context.set_by)} allows {context.tokens}. Change that, and run this again."
+            f"{printable(context.set_by)} allows {context.tokens}. Change that, and run this again."
         )
     if as_json:
         facts = {"client": client, "url": url, "model": served.model, "context": context.model_dump()}

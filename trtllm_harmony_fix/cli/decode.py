@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ..base.terminal import shown
+from ..base.terminal import printable
 from ..harmony.tools import Tool, ToolSet
 from .explain import explain
 from .turn_files import read_turns
@@ -29,9 +29,9 @@ def decode(file: Path, tools: tuple[str, ...], as_json: bool) -> None:
         if as_json:
             click.echo(json.dumps({"id": turn.id, **summary}))
             continue
-        click.secho(f"{shown(turn.id)}: {summary['outcome']}", bold=True)
+        click.secho(f"{printable(turn.id)}: {summary['outcome']}", bold=True)
         if turn.capture.note:
-            click.echo(f"  {shown(turn.capture.note)}")
+            click.echo(f"  {printable(turn.capture.note)}")
         tokens = () if turn.is_case else explanation.token_lines()
         click.echo("\n".join([*tokens, *explanation.fault_lines(), *explanation.result_lines()]))
     sys.exit(int(found_fault))

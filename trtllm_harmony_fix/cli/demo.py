@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import uvicorn
 
-from ..base.terminal import shown
+from ..base.terminal import printable
 from ..check.client import Client
 from ..check.replies import read_chat
 from ..serving.capture import Capture
@@ -42,7 +42,7 @@ def demo(as_json: bool) -> None:
             for way, stream in (("not streamed", False), ("streamed", True)):
                 reply = read_chat(client.post("/v1/chat/completions", ROME_REQUEST | {"model": name, "stream": stream}))
                 calls = "; ".join(f"{call['name']} {call['arguments']}" for call in reply.calls) or reply.error
-                lines.append(f"  {way:<12}  {click.style(shown(calls), fg='green')}  finish_reason={reply.finish}")
+                lines.append(f"  {way:<12}  {click.style(printable(calls), fg='green')}  finish_reason={reply.finish}")
                 replies[way] = dataclasses.asdict(reply)
             turns.append({"capture": name, **explanation.to_json(), "replies": replies})
     click.echo(json.dumps({"notice": NOTICE, "turns": turns}) if as_json else "\n".join(lines))

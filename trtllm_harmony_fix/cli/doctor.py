@@ -10,7 +10,7 @@ import click
 
 from ..app.examination import Examination, examine
 from ..base.files import BadInput
-from ..base.terminal import shown
+from ..base.terminal import printable
 from ..kernel.diagnosis import diagnose
 from ..kernel.gpu import first_gpu
 from ..launch.plan import Plan
@@ -46,8 +46,8 @@ def doctor(arguments: tuple[str, ...], library: Path | None, as_json: bool) -> N
         click.echo(json.dumps(examination.to_json() | {"next": step}))
     else:
         for finding in examination.findings:
-            click.secho(shown(finding), fg=_COLOURS[finding.level])
-        click.echo(f"\nNext: {shown(step)}")
+            click.secho(printable(finding), fg=_COLOURS[finding.level])
+        click.echo(f"\nNext: {printable(step)}")
     sys.exit(int(examination.would_fail or examination.is_unfit or examination.kernel.is_defective))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ..base.terminal import shown
+from ..base.terminal import printable
 from ..harmony.events import Kind
 from ..serving.capture import Capture
 from ..turn.engine import Submission
@@ -47,12 +47,12 @@ class Explanation:
         spell = self.turn.vocabulary.spell
         for number, steps in enumerate(self.capture.attempts):
             if number < len(self.submissions) and (prefix := self.submissions[number].prefix):
-                continued = shown("".join(map(spell, prefix)))
+                continued = printable("".join(map(spell, prefix)))
                 yield f"  submitted again, the prompt now ending: {click.style(continued[-_MAX_STEP_WIDTH:], dim=True)}"
             hidden = range(_MAX_STEPS_SHOWN // 2, len(steps) - _MAX_STEPS_SHOWN // 2)
             for index, step in enumerate(steps):
                 if index not in hidden:
-                    tokens = shown("·".join(map(spell, step.tokens)))
+                    tokens = printable("·".join(map(spell, step.tokens)))
                     if len(tokens) > _MAX_STEP_WIDTH:
                         tokens = f"{tokens[: _MAX_STEP_WIDTH // 2]} … {tokens[-_MAX_STEP_WIDTH // 2 :]}"
                     yield f"  step {index + 1:>2}  {tokens}"
@@ -67,12 +67,12 @@ class Explanation:
         summary = self.to_json()
         for key in ("reasoning", "content"):
             if summary[key]:
-                yield f"  {key}: {shown(summary[key])}"
+                yield f"  {key}: {printable(summary[key])}"
         if isinstance(self.ending, TurnError):
             yield f"  error: {self.ending.fault.code}"
             return
         for call in self.ending.calls:
-            yield f"  call: {shown(call.name)} {shown(call.arguments)}"
+            yield f"  call: {printable(call.name)} {printable(call.arguments)}"
         yield f"  finish_reason: {self.ending.finish_reason}"
 
 

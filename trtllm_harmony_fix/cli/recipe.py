@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..base.files import BadInput
-from ..base.terminal import shown
+from ..base.terminal import printable
 from ..launch.findings import CannotStart
 from ..launch.recipes import RECOMMENDED, Recipe, bundled_names, load_recipe
 from ..launch.yaml_file import check_options
@@ -63,8 +63,8 @@ def export(name: str, kind: str, image: str | None, host: str | None, port: int 
         raise BadInput(f"{one.file.place('flags', 'port')}: the port {error.message}") from error
     for finding in check_options(one.options) if one.options and not one.is_bundled else ():
         if finding.level == "error":
-            raise BadInput(shown(f"{finding.message} {finding.advice}"))
-        click.echo(shown(finding), err=True)
+            raise BadInput(printable(f"{finding.message} {finding.advice}"))
+        click.echo(printable(finding), err=True)
     if any(
         not text.isprintable() for text in (image or "", host, hf_cache or "", one.name, one.image, str(one.file.path))
     ):

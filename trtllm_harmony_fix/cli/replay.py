@@ -8,7 +8,7 @@ import uvicorn
 
 from ..base.files import BadInput
 from ..base.log import show_log
-from ..base.terminal import shown
+from ..base.terminal import printable
 from ..serving.capture import Capture
 from ..serving.replay import replay_app
 from .turn_files import read_captures
@@ -30,7 +30,7 @@ def replay(captures: tuple[Path, ...], host: str, port: int) -> None:
     show_log()
     with listen(host, port) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
-        click.echo(f"Replaying {shown(', '.join(loaded))} at {address}. These are recorded tokens, not a model.")
+        click.echo(f"Replaying {printable(', '.join(loaded))} at {address}. These are recorded tokens, not a model.")
         uvicorn.Server(uvicorn.Config(replay_app(loaded), log_level="warning")).run([listener])
 
 

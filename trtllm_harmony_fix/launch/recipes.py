@@ -10,7 +10,7 @@ import pydantic
 
 from ..base.files import data_folder
 from ..base.stored import BadStoredFile, StoredFile
-from ..base.terminal import shown
+from ..base.terminal import printable
 from .command_line import canonical
 from .findings import CannotStart
 from .settings import OPTIONS, nearest
@@ -118,7 +118,7 @@ def _checked_keys(file: YamlFile) -> RecipeFile:
     # A key with nothing under it counts as left out.
     keys = RecipeFile.from_json({key: value for key, value in file.values.items() if value is not None})
     for path, _ in file.repeats():
-        raise BadStoredFile(path, f"{shown(path[-1])} is given twice")
+        raise BadStoredFile(path, f"{printable(path[-1])} is given twice")
     spellings: dict[str, object] = {}
     for flag in file.values.get("flags") or ():
         if (earlier := spellings.setdefault(canonical(_flag_name(flag)), flag)) != flag:

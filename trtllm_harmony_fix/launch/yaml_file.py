@@ -10,7 +10,7 @@ import yaml
 
 from ..base import installed
 from ..base.files import line_of
-from ..base.terminal import shown
+from ..base.terminal import printable
 from .findings import CannotStart, Finding
 from .settings import nearest
 
@@ -54,7 +54,7 @@ def read_yaml(path: Path, check: str = "yaml") -> YamlFile:
     except UnicodeDecodeError as error:
         raise CannotStart(check, f"{path}, line {line_of(error)}: not UTF-8 text.", "Save it as UTF-8.") from error
     except (OSError, ValueError) as error:
-        message = f"{shown(path)}: {getattr(error, 'strerror', None) or error}."
+        message = f"{printable(path)}: {getattr(error, 'strerror', None) or error}."
         raise CannotStart(check, message, "Check the path, as the container sees it.") from error
     try:
         values, root = yaml.load(text, _Loader), yaml.compose(text, _Loader)
