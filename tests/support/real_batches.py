@@ -93,7 +93,7 @@ def check_mixed_batches(mode):
         drafts = torch.zeros(len(rows), DRAFTS, dtype=torch.int)
         following = worker._prepare_next_new_tokens(tokens, drafts, metadata.batch_indices_cuda, len(rows), counts)
         assert following[:, 0].tolist() == [target[count - 1] for target, count in zip(targets, expected, strict=True)]
-    assert reordered and per_request.state() == {"stopped_by": None, "has_filled": True, "has_clamped": True}
+    assert reordered and per_request.masks[0].to_json() == {"stopped_by": None, "has_filled": True, "has_clamped": True}
 
 
 def check_a_hash_that_looks_like_the_tag():
