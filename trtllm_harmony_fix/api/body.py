@@ -23,7 +23,9 @@ _EXPECTED = {
 _PROBLEMS = {"missing": "is missing", "extra_forbidden": "is not a known field", "too_short": "must not be empty"}
 
 
-class Model(BaseModel):
+class BodyPart(BaseModel):
+    """An object in a request's body, or the body itself."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -46,7 +48,8 @@ def validated(model: type[M], given: Any, within: str = "") -> M:
 
 
 def load_json(raw: bytes) -> Any:
-    return json.loads(raw, object_hook=lambda parsed: parsed)  # running Python lets other threads have a turn
+    # The hook changes nothing. Calling it lets other threads run while a large body is parsed.
+    return json.loads(raw, object_hook=lambda parsed: parsed)
 
 
 def parse_object(raw: bytes) -> dict[str, Any]:
@@ -61,13 +64,16 @@ def parse_object(raw: bytes) -> dict[str, Any]:
         raise BadRequest(None, "The body must be a JSON object.", code="invalid_json")
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):
-        if not (level := [child for node in level for child in _mended_containers(node)]):
+        if not (level := [child for node in level for child in _mend_and_list_containers(node)]):
             return body
     raise too_deep
 
 
-def _mended_containers(node: Any) -> list[Any]:
-    """Replaces half a surrogate pair, which no later step can encode, in the node's own keys and strings."""
+def _mend_and_list_containers(node: Any) -> list[Any]:
+    """Replaces half a surrogate pair, which no later step can encode, in the node's own keys and strings.
+
+    Returns the objects and arrays directly within the node.
+    """
     containers = []
     if isinstance(node, dict) and not all(map(str.isascii, node)):
         mended = {_whole_characters(key): value for key, value in node.items()}

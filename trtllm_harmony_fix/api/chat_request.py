@@ -5,23 +5,23 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from .body import Model, validated
+from .body import BodyPart, validated
 from .chat_reply import ChatStyle, ChatWriter
 from .fields import OpenAIBody
-from .history import Message
+from .history import OpenAIMessage
 from .request import Parsed
 from .tools import declarations
 
 MAX_CHOICES = 128
 
 
-class _StreamOptions(Model):
+class _StreamOptions(BodyPart):
     include_usage: bool = True
     continuous_usage_stats: bool = False
 
 
 class ChatBody(OpenAIBody):
-    messages: Annotated[list[Message], Field(min_length=1)]
+    messages: Annotated[list[OpenAIMessage], Field(min_length=1)]
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
     response_format: dict[str, Any] | None = None
     stream_options: _StreamOptions | None = None
@@ -31,13 +31,13 @@ class ChatBody(OpenAIBody):
 
 def parse_chat(given: dict[str, Any], served_model: str) -> Parsed:
     body = validated(ChatBody, given)
-    is_legacy = bool(body.functions) and not body.tools
+    is_legacy = bool(body.functions) and not body.tools  # OpenAI's form from before `tools`
     if is_legacy:
         tools = [{"function": function} for function in body.functions or ()]
         body = body.model_copy(update={"tools": tools, "tool_choice": body.function_call, "parallel_tool_calls": False})
     declared = declarations(body.tools or (), is_chat=True)
     entries = [entry for i, message in enumerate(body.messages) for entry in message.entries(f"messages[{i}]")]
-    request = body.with_conversation(
+    request = body.to_openai_request(
         entries, declared, body.response_format, format_field="response_format", default_effort="low", choices=body.n
     )
     usage = body.stream_options

@@ -10,7 +10,7 @@ _PAYLOADS = frozenset({"file", "file_id", "file_data", "file_url", "image_url", 
 
 
 def text_of(content: Any) -> str:
-    """A picture or the like leaves a mark, so that the model knows that something was there. Data is shown as JSON."""
+    """A picture or the like leaves a placeholder, so that the model knows it was there. Data is shown as JSON."""
     if content is None or isinstance(content, str):
         return content or ""
     parts = content if isinstance(content, list) else [content]

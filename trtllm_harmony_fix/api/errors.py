@@ -19,7 +19,9 @@ FAILURES = (BadRequest, Refusal, PromptTooLong, TurnError)
 
 
 def status_of(error: Failure) -> int:
-    return error.status if isinstance(error, BadRequest) else 500 if isinstance(error, TurnError) else 400
+    if isinstance(error, BadRequest):
+        return error.status
+    return 500 if isinstance(error, TurnError) else 400
 
 
 def openai_error(error: Failure) -> dict[str, Any]:
@@ -27,10 +29,10 @@ def openai_error(error: Failure) -> dict[str, Any]:
     if isinstance(error, PromptTooLong):
         # Agents compact their history on these very words.
         code, param = "context_length_exceeded", "messages"
+        size = f"{error.tokens} tokens or more" if error.is_estimate else f"{error.tokens} tokens"
         message = (
             f"This model's maximum context length is {error.limit} tokens. However, your messages resulted in "
-            f"{error.tokens} tokens{' or more' * error.is_estimate}. Please reduce the length of the messages. "
-            f"The server's {error.setting} sets this limit."
+            f"{size}. Please reduce the length of the messages. The server's {error.setting} sets this limit."
         )
     elif isinstance(error, Refusal):
         code, param, message = "request_refused", error.field, f"The engine refused the request: {error}"

@@ -7,9 +7,9 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, ConfigDict, 
 
 from ..harmony.prompt import Conversation, Entry, JsonFormat
 from ..turn.options import TurnOptions
-from .body import Model, validated
+from .body import BodyPart, validated
 from .errors import BadRequest
-from .history import split_prefill
+from .history import ends_with_assistant_text, split_prefill
 from .request import Request
 from .tools import Declarations, tool_set
 
@@ -38,18 +38,23 @@ def _limit(least: int) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _strings(given: Any) -> Any:
+def _as_list(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
+
+
+def _switch_as_effort(given: Any) -> Any:
+    """Ollama's `think` is an effort, or true or false."""
+    return {"True": "default", "False": "none"}.get(str(given), given)
 
 
 Effort = Annotated[str | None, AfterValidator(_effort)]
 TokenLimit = Annotated[int | None, _limit(1)]
 Budget = Annotated[StrictInt | None, _limit(0)]
-Strings = Annotated[list[str], BeforeValidator(_strings)]
+Strings = Annotated[list[str], BeforeValidator(_as_list)]
 _Fraction = Annotated[float | None, Field(ge=0, le=1)]
 
 
-class Sampling(Model):
+class Sampling(BodyPart):
     temperature: Annotated[float | None, Field(ge=0)] = None
     top_p: _Fraction = None
     min_p: _Fraction = None
@@ -72,7 +77,7 @@ class Body(Sampling):
     stream: bool = False
     speculation: StrictBool = True
 
-    def request(self, conversation: Conversation, options: TurnOptions, **more: Any) -> Request:
+    def to_request(self, conversation: Conversation, options: TurnOptions, **more: Any) -> Request:
         sampling = {name: value for name in Sampling.model_fields if (value := getattr(self, name)) is not None}
         if (seed := sampling.pop("seed", -1)) != -1:  # llama.cpp's word for a random one
             sampling["seed"] = seed % 2**64
@@ -88,24 +93,24 @@ class Body(Sampling):
         )
 
 
-class Reasoning(Model):
+class Reasoning(BodyPart):
     effort: Effort = None
     enabled: bool = True
     max_tokens: Budget = None
     summary: str | None = Field(default=None, validation_alias=AliasChoices("summary", "generate_summary"))
 
 
-class _TemplateArguments(Model):
+class _TemplateArguments(BodyPart):
     reasoning_effort: Effort = None
     enable_thinking: bool = True
 
 
-class _Thinking(Model):
+class _ThinkingSwitch(BodyPart):
     type: str = "enabled"
     budget_tokens: Budget = None
 
 
-class _Format(Model):
+class _ResponseFormat(BodyPart):
     type: str = "text"
     name: str = ""
     description: str = ""
@@ -115,7 +120,7 @@ class _Format(Model):
 
 
 def answer_format(given: dict[str, Any] | None, within: str) -> JsonFormat | None:
-    read = validated(_Format, given or {}, within)
+    read = validated(_ResponseFormat, given or {}, within)
     if read.type == "text" or read.type in _GRAMMAR_TYPES:
         return None
     if read.type not in ("json", "json_schema", "json_object"):
@@ -124,7 +129,7 @@ def answer_format(given: dict[str, Any] | None, within: str) -> JsonFormat | Non
     if (wrapper := read.json_schema) is not None:
         if "schema" not in wrapper and "name" not in wrapper:
             return JsonFormat(wrapper)
-        read = validated(_Format, {"schema": {}} | wrapper, f"{within}.json_schema")
+        read = validated(_ResponseFormat, {"schema": {}} | wrapper, f"{within}.json_schema")
     elif read.schema_ is None:
         if read.type != "json_object":
             raise BadRequest(within, "gives no schema.")
@@ -154,15 +159,15 @@ class OpenAIBody(Body):
     reasoning: Reasoning = Reasoning()
     reasoning_effort: Effort = None
     chat_template_kwargs: _TemplateArguments = _TemplateArguments()
-    thinking: _Thinking = _Thinking()
+    thinking: _ThinkingSwitch = _ThinkingSwitch()
     enable_thinking: bool = True
-    think: Annotated[Effort, BeforeValidator(lambda given: {"True": "", "False": "none"}.get(str(given), given))] = None
+    think: Annotated[Effort, BeforeValidator(_switch_as_effort)] = None
     thinking_token_budget: Budget = None
     reasoning_budget_tokens: Budget = None
     thinking_budget_tokens: Budget = None
     reasoning_budget: Budget = None
 
-    def with_conversation(
+    def to_openai_request(
         self,
         entries: Sequence[Entry],
         declared: Declarations,
@@ -173,9 +178,9 @@ class OpenAIBody(Body):
     ) -> Request:
         prefill = ""
         if self.continue_final_message or not self.add_generation_prompt:
-            before, (entries, prefill) = entries, split_prefill(entries)
-            if self.continue_final_message and entries is before:
+            if self.continue_final_message and not ends_with_assistant_text(entries):
                 raise BadRequest("continue_final_message", "needs the last message to be text from the assistant.")
+            entries, prefill = split_prefill(entries)
         tools = tool_set([*declared.tools, *declared.built_in], self.tool_choice, parallel=self.parallel_tool_calls)
         wanted = answer_format(given_format, format_field)
         options = TurnOptions(
@@ -189,7 +194,7 @@ class OpenAIBody(Body):
             prefill=prefill,
         )
         has_grammar = given_format is not None and given_format.get("type") in _GRAMMAR_TYPES
-        return self.request(
+        return self.to_request(
             Conversation(entries, declared.tools if tools else (), wanted, self.effort()),
             options,
             format_field=format_field,
@@ -204,7 +209,8 @@ class OpenAIBody(Body):
         template = self.chat_template_kwargs
         named = self.reasoning_effort or self.reasoning.effort or template.reasoning_effort or self.think
         switches = (self.reasoning.enabled, self.enable_thinking, template.enable_thinking)
-        return named or (None if all(switches) and self.thinking.type != "disabled" else "low")
+        is_switched_off = not all(switches) or self.thinking.type == "disabled"
+        return named or ("low" if is_switched_off else None)  # gpt-oss has no lower effort
 
     def _budget(self) -> int | None:
         budgets = {name: getattr(self, name) for name in BUDGET_FIELDS}

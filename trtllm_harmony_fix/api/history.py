@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from ..harmony.prompt import Entry, Role
-from .body import Model
+from .body import BodyPart
 from .content import arguments_text, reasoning_in, text_of
 from .errors import BadRequest
 from .tools import FREE_FORM_PARAMETER, flat_name
@@ -12,7 +12,7 @@ from .tools import FREE_FORM_PARAMETER, flat_name
 _CALL_PARTS = ("function_call", "tool_call", "tool_use")  # LangChain repeats `tool_calls` among the content
 
 
-class PastCall(Model):
+class PastCall(BodyPart):
     name: str
     namespace: str | None = None
     arguments: Any = None
@@ -23,18 +23,18 @@ class PastCall(Model):
         return Entry(Role.CALL, arguments_text(arguments), call_id, flat_name(self.name, self.namespace))
 
 
-class ToolCall(Model):
+class _ListedCall(BodyPart):
     id: str | int = ""
     function: PastCall | None = None
     custom: PastCall | None = None
 
 
-class Message(Model):
+class OpenAIMessage(BodyPart):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Any = None
     name: str = ""
     tool_call_id: str | int = ""
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[_ListedCall] | None = None
     function_call: PastCall | None = None
     refusal: Any = None
     reasoning: Any = None
@@ -48,7 +48,7 @@ class Message(Model):
         elif self.role != "assistant":
             yield Entry(Role.USER if self.role == "user" else Role.DEVELOPER, text_of(self.content))
         else:
-            yield from self._said()
+            yield from self._reasoning_and_text()
             for index, call in enumerate(self.tool_calls or ()):
                 if not (made := call.function or call.custom):
                     raise BadRequest(f"{within}.tool_calls[{index}].function.name", "is missing.")
@@ -56,7 +56,7 @@ class Message(Model):
             if self.function_call and not self.tool_calls:
                 yield self.function_call.entry("")
 
-    def _said(self) -> Iterator[Entry]:
+    def _reasoning_and_text(self) -> Iterator[Entry]:
         content, thoughts = self.content, list[Any]()
         if isinstance(content, list):
             thoughts = [text for part in content if (text := reasoning_in(part))]
@@ -71,6 +71,10 @@ class Message(Model):
         return bool(self.tool_calls) and isinstance(part, dict) and part.get("type") in _CALL_PARTS
 
 
+def ends_with_assistant_text(entries: Sequence[Entry]) -> bool:
+    return bool(entries) and entries[-1].role is Role.ASSISTANT
+
+
 def split_prefill(entries: Sequence[Entry]) -> tuple[Sequence[Entry], str]:
     """Take off the assistant's last text, for the model to go on from."""
-    return (entries[:-1], entries[-1].text) if entries and entries[-1].role is Role.ASSISTANT else (entries, "")
+    return (entries[:-1], entries[-1].text) if ends_with_assistant_text(entries) else (entries, "")

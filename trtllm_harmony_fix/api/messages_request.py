@@ -10,14 +10,14 @@ from pydantic import BeforeValidator, Field, StrictBool
 
 from ..harmony.prompt import Conversation, Entry, JsonFormat, Role
 from ..turn.options import TurnOptions
-from .body import Model, validated
+from .body import BodyPart, validated
 from .content import arguments_text, reasoning_in, text_of
 from .errors import BadRequest
 from .fields import Body, Budget, Effort, Strings
 from .history import split_prefill
 from .messages_reply import MessagesWriter
 from .request import Parsed
-from .tools import Declarations, Function, tool_set
+from .tools import Declarations, FunctionFields, tool_set
 
 # Claude Code's first system block. It is no instruction, and it differs between conversations, which spoils the cache.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -31,24 +31,24 @@ def _as_blocks(given: Any) -> Any:
 _Blocks = Annotated[list[dict[str, Any]], BeforeValidator(_as_blocks)]
 
 
-class _Text(Model):
+class _TextBlock(BodyPart):
     text: str
 
 
-class _ToolUse(Model):
+class _ToolUseBlock(BodyPart):
     id: str
     name: str
     input: Any = None
 
 
-class _ToolResult(Model):
+class _ToolResultBlock(BodyPart):
     tool_use_id: str
     content: Any = None
     is_error: bool = False
     status: str = ""
 
 
-class _Tool(Model):
+class _AnthropicTool(BodyPart):
     type: str = "custom"
     name: str = ""
     description: str = ""
@@ -57,13 +57,13 @@ class _Tool(Model):
     strict: StrictBool = False
 
 
-class _ToolChoice(Model):
+class _AnthropicToolChoice(BodyPart):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str | None = None
     disable_parallel_tool_use: bool = False
 
 
-class _Thinking(Model):
+class _ThinkingConfig(BodyPart):
     type: str
     budget_tokens: Budget = None
 
@@ -72,23 +72,23 @@ class _Thinking(Model):
         return 0 if self.type == "disabled" else self.budget_tokens
 
 
-class _Format(Model):
+class _OutputFormat(BodyPart):
     schema_: dict[str, Any] = Field(alias="schema")
 
 
-class _OutputConfig(Model):
+class _OutputConfig(BodyPart):
     effort: Effort = None
-    format: _Format | None = None
+    format: _OutputFormat | None = None
 
 
-class _Message(Model):
+class _AnthropicMessage(BodyPart):
     role: Literal["user", "assistant", "system"]
     content: _Blocks | None = None  # a system message may do no more than change the effort
     output_config: _OutputConfig = _OutputConfig()
     clear_at: str = "never"
 
 
-class _Thread(Model):
+class _Thread(BodyPart):
     previous_message_id: str = ""
 
 
@@ -97,15 +97,15 @@ class MessagesBody(Body):
         {"cache_control", "context_management", "diagnostics", "inference_geo", "metadata", "service_tier", "speed"}
     )
 
-    messages: Annotated[list[_Message], Field(min_length=1)]
+    messages: Annotated[list[_AnthropicMessage], Field(min_length=1)]
     max_tokens: Budget = None
     system: _Blocks | None = None
-    tools: list[_Tool] | None = None
-    tool_choice: _ToolChoice = _ToolChoice()
-    thinking: _Thinking | None = None
+    tools: list[_AnthropicTool] | None = None
+    tool_choice: _AnthropicToolChoice = _AnthropicToolChoice()
+    thinking: _ThinkingConfig | None = None
     stop_sequences: Strings | None = None
     output_config: _OutputConfig = _OutputConfig()
-    output_format: _Format | None = None  # its name in the beta
+    output_format: _OutputFormat | None = None  # its name in the beta
     thread: _Thread = _Thread()
 
 
@@ -133,11 +133,12 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
         prefill=prefill,
         passes_on_bad_json=False,
     )
-    # Without `thinking`, Anthropic's effort buys no reasoning. Claude Code asks for mere titles so, at high effort.
+    # On Anthropic's API, a request without `thinking` gets no reasoning at any effort. Claude Code relies on that:
+    # it asks for a conversation's title at high effort. So without `thinking` or tools, the effort is low.
     is_quick = not (body.thinking or declared.functions)
     configs = [body.output_config, *(message.output_config for message in body.messages)]
     effort = next((config.effort for config in reversed(configs) if config.effort), None)
-    request = body.request(
+    request = body.to_request(
         Conversation(entries, declared.tools if tools else (), wanted, "low" if is_quick and effort else effort),
         options,
         default_effort="low" if is_quick else "medium",
@@ -148,7 +149,7 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
     return Parsed(request, functools.partial(MessagesWriter, body.model or served_model, max_tokens))
 
 
-def _declarations(tools: list[_Tool]) -> Declarations:
+def _declarations(tools: list[_AnthropicTool]) -> Declarations:
     declared = Declarations()
     for index, tool in enumerate(tools):
         if tool.type != "custom" and tool.input_schema is None:
@@ -158,11 +159,11 @@ def _declarations(tools: list[_Tool]) -> Declarations:
         else:
             examples = (f"Example: {arguments_text(example)}" for example in tool.input_examples or ())
             description, schema = "\n".join(filter(None, [tool.description, *examples])), tool.input_schema or {}
-            declared.add(Function(name=tool.name, description=description, parameters=schema, strict=tool.strict))
+            declared.add(FunctionFields(name=tool.name, description=description, parameters=schema, strict=tool.strict))
     return declared
 
 
-def _history(messages: list[_Message]) -> Iterator[Entry]:
+def _history(messages: list[_AnthropicMessage]) -> Iterator[Entry]:
     last_user = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
     for index, message in enumerate(messages):
         if message.content is None and message.role != "system":
@@ -171,7 +172,7 @@ def _history(messages: list[_Message]) -> Iterator[Entry]:
             yield from _entries(message, f"messages[{index}].content")
 
 
-def _entries(message: _Message, within: str) -> Iterator[Entry]:
+def _entries(message: _AnthropicMessage, within: str) -> Iterator[Entry]:
     """Text blocks that follow each other are one message."""
     role = _ROLES[message.role]
     blocks = (_entry(block, role, f"{within}[{index}]") for index, block in enumerate(message.content or ()))
@@ -183,14 +184,14 @@ def _entries(message: _Message, within: str) -> Iterator[Entry]:
 def _entry(block: dict[str, Any], role: Role, within: str) -> Entry:
     kind = block.get("type")
     if kind == "text":
-        return Entry(role, validated(_Text, block, within).text)
+        return Entry(role, validated(_TextBlock, block, within).text)
     if kind == "tool_use":
-        use = validated(_ToolUse, block, within)
+        use = validated(_ToolUseBlock, block, within)
         return Entry(Role.CALL, arguments_text(use.input), use.id, use.name)
     if kind == "tool_result":
-        result = validated(_ToolResult, block, within)
-        has_failed = result.is_error or result.status == "failed"
-        return Entry(Role.RESULT, "Error: " * has_failed + _shown(result.content), result.tool_use_id)
+        result = validated(_ToolResultBlock, block, within)
+        prefix = "Error: " if result.is_error or result.status == "failed" else ""
+        return Entry(Role.RESULT, prefix + _blocks_text(result.content), result.tool_use_id)
     if (reasoning := reasoning_in(block)) is not None:
         return Entry(Role.REASONING, reasoning)
     if not isinstance(kind, str):
@@ -198,14 +199,14 @@ def _entry(block: dict[str, Any], role: Role, within: str) -> Entry:
     if kind == "compaction":  # a summary, in place of the messages before it
         return Entry(role, text_of(block.get("content")))
     # The rest of what an assistant can hold is the work of Anthropic's own tools, much of it encrypted.
-    return Entry(Role.REASONING, f"[{kind} omitted]") if role is Role.ASSISTANT else Entry(role, _shown(block))
+    return Entry(Role.REASONING, f"[{kind} omitted]") if role is Role.ASSISTANT else Entry(role, _blocks_text(block))
 
 
-def _shown(content: Any) -> str:
-    return text_of([_readable(block) for block in content] if isinstance(content, list) else _readable(content))
+def _blocks_text(content: Any) -> str:
+    return text_of([_simplified(block) for block in content] if isinstance(content, list) else _simplified(content))
 
 
-def _readable(block: Any) -> Any:
+def _simplified(block: Any) -> Any:
     """A document of plain text becomes that text. `cache_control` moves at every step, so it is never shown."""
     if not isinstance(block, dict):
         return block

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..harmony.prompt import Entry, Role
-from .body import Model, validated
+from .body import BodyPart, validated
 from .content import reasoning_in, text_of
 from .errors import BadRequest
-from .history import Message, PastCall
+from .history import OpenAIMessage, PastCall
 from .store import Store
 
 # `encrypted_content` only has to come back intact. Ours says that it is not encrypted.
 _PACKED = "plain.v1."
 
 
-class _Item(Model):
+class _InputItem(BodyPart):
     type: str | None = None
     id: str = ""
     call_id: str = ""
@@ -24,14 +24,15 @@ class _Item(Model):
 
 
 def packed(reasoning: str) -> str:
+    """The reasoning as a value for `encrypted_content`."""
     return _PACKED + base64.urlsafe_b64encode(reasoning.encode()).decode()
 
 
 def entries_of(given: dict[str, Any], within: str, store: Store | None) -> Sequence[Entry]:
-    item = validated(_Item, given, within)
+    item = validated(_InputItem, given, within)
     kind = item.type or ("item_reference" if item.id and "role" not in given else "message")
     if kind == "message":
-        return list(validated(Message, given, within).entries(within))
+        return list(validated(OpenAIMessage, given, within).entries(within))
     if kind in ("reasoning", "item_reference"):
         if text := _unpacked(item.encrypted_content, within) or reasoning_in(given):
             return [Entry(Role.REASONING, text)]

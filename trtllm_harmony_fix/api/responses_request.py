@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from ..harmony.prompt import Entry, JsonFormat, Role
-from .body import Model, validated
+from .body import BodyPart, validated
 from .content import text_of
 from .errors import BadRequest
 from .fields import OpenAIBody
@@ -30,7 +30,7 @@ _ECHOED: dict[str, Any] = {
 _NO_STORE = "cannot be used, because this server stores no responses. Send the whole conversation in `input`."
 
 
-class _Text(Model):
+class _TextConfig(BodyPart):
     format: dict[str, Any] | None = None
     verbosity: str | None = None
 
@@ -48,7 +48,7 @@ class ResponsesBody(OpenAIBody):
     request_id: str | None = None
     store: bool = True
     include: list[str] | None = None
-    text: _Text = _Text()
+    text: _TextConfig = _TextConfig()
 
 
 def parse_responses(given: dict[str, Any], served_model: str, store: Store | None) -> Parsed:
@@ -64,7 +64,7 @@ def parse_responses(given: dict[str, Any], served_model: str, store: Store | Non
     added = [entry for i, item in enumerate(body.input or ()) for entry in entries_of(item, f"input[{i}]", store)]
     entries = [Entry(Role.DEVELOPER, text_of(body.instructions)), *(earlier.conversation() if earlier else ()), *added]
     declared = declarations(body.tools or (), is_chat=False)
-    request = body.with_conversation(
+    request = body.to_openai_request(
         entries, declared, body.text.format, format_field="text.format", default_effort="medium"
     )
     style = ResponsesStyle(

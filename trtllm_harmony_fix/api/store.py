@@ -21,7 +21,7 @@ class Link:
 
     earlier: "Link | None"
     entries: Sequence[Entry]
-    holders: int = 0
+    holders: int = 0  # the stored responses and later links that need it
 
     def __post_init__(self) -> None:
         self.size = _OVERHEAD + sum(_OVERHEAD + sum(map(sys.getsizeof, entry[1:])) for entry in self.entries)
@@ -35,7 +35,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _StoredResponse:
     body: str
     link: Link
     items: Mapping[str, Sequence[Entry]]
@@ -51,16 +51,17 @@ class Store:
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self.size = 0
         self._max_bytes = max_bytes
-        self._responses: collections.OrderedDict[str, _Stored] = collections.OrderedDict()
+        self._responses: collections.OrderedDict[str, _StoredResponse] = collections.OrderedDict()
         self._response_of_item: dict[str, str] = {}
         self._lock = threading.RLock()
 
     def put(self, response_id: str, body: str, link: Link, items: Mapping[str, Sequence[Entry]]) -> None:
-        stored = _Stored(body, link, items)
+        stored = _StoredResponse(body, link, items)
         if stored.size + link.chain_size > self._max_bytes:
-            return logger.warning("request=%.100a is too large to be stored.", response_id)
+            logger.warning("request=%.100a is too large to be stored.", response_id)
+            return
         with self._lock:
-            self._hold(link, 1)
+            self._hold(link)
             if response_id in self._responses:  # a client may choose the id
                 self.delete(response_id)
             self._responses[response_id] = stored
@@ -68,7 +69,6 @@ class Store:
             self.size += stored.size
             while self.size > self._max_bytes:
                 self.delete(next(iter(self._responses)))
-        return None
 
     def body(self, response_id: str) -> str:
         return self._use(response_id).body
@@ -88,9 +88,9 @@ class Store:
             for item_id in stored.items:
                 del self._response_of_item[item_id]
             self.size -= stored.size
-            self._hold(stored.link, -1)
+            self._release(stored.link)
 
-    def _use(self, response_id: str, *, is_previous: bool = False) -> _Stored:
+    def _use(self, response_id: str, *, is_previous: bool = False) -> _StoredResponse:
         with self._lock:
             if response_id in self._responses:
                 self._responses.move_to_end(response_id)
@@ -100,11 +100,19 @@ class Store:
             raise BadRequest("previous_response_id", message, code="previous_response_not_found", status=404)
         raise BadRequest(None, f"Response with id '{response_id}' not found.", code="not_found", status=404)
 
-    def _hold(self, link: Link | None, change: int) -> None:
+    def _hold(self, link: Link | None) -> None:
         """A link counts towards the size, and holds the one before it, while anything holds it."""
         while link:
-            link.holders += change
-            if link.holders != (1 if change > 0 else 0):
+            link.holders += 1
+            if link.holders > 1:
                 return
-            self.size += change * link.size
+            self.size += link.size
+            link = link.earlier
+
+    def _release(self, link: Link | None) -> None:
+        while link:
+            link.holders -= 1
+            if link.holders:
+                return
+            self.size -= link.size
             link = link.earlier

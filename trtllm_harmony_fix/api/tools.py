@@ -10,7 +10,7 @@ from pydantic import StrictBool
 
 from ..harmony import json_text
 from ..harmony.tools import Tool, ToolSet
-from .body import Model, validated
+from .body import BodyPart, validated
 from .errors import BadRequest
 
 FREE_FORM_PARAMETER = "input"
@@ -21,7 +21,7 @@ BUILT_IN = {
 }
 
 
-class Function(Model):
+class FunctionFields(BodyPart):
     name: str
     description: str = ""
     parameters: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
@@ -29,14 +29,14 @@ class Function(Model):
     format: dict[str, Any] | None = None  # of a free-form tool
 
 
-class _Declaration(Model):
+class _OpenAITool(BodyPart):
     type: str = "function"
     function: dict[str, Any] | None = None
     custom: dict[str, Any] | None = None
     tools: list[dict[str, Any]] | None = None  # in a namespace
 
 
-class _Choice(_Declaration):
+class _OpenAIToolChoice(_OpenAITool):
     name: str | None = None
     namespace: str | None = None
     mode: str = "auto"
@@ -61,11 +61,11 @@ class Declarations:
     def tools(self) -> list[Tool]:
         return [declared.tool for declared in self.functions.values()]
 
-    def add(self, function: Function, *, namespace: str | None = None, is_free_form: bool = False) -> None:
+    def add(self, function: FunctionFields, *, namespace: str | None = None, is_free_form: bool = False) -> None:
         name = flat_name(function.name, namespace)
         tool = Tool(name, function.parameters, function.strict, description=function.description)
         if is_free_form:
-            tool = dataclasses.replace(tool, parameters=_one_string(function), strict=False, takes_text=True)
+            tool = dataclasses.replace(tool, parameters=_free_form_schema(function), strict=False, takes_text=True)
         if name:
             self.functions[name] = Declared(tool, function.name, namespace)
 
@@ -80,14 +80,14 @@ def declarations(tools: Sequence[dict[str, Any]], *, is_chat: bool) -> Declarati
     read = Declarations()
     for index, given in enumerate(tools):
         within = f"tools[{index}]"
-        tool = validated(_Declaration, given, within)
-        namespace = validated(Function, given, within).name if tool.type == "namespace" else None
+        tool = validated(_OpenAITool, given, within)
+        namespace = validated(FunctionFields, given, within).name if tool.type == "namespace" else None
         for member in (tool.tools or ()) if namespace else [given]:
-            kind = validated(_Declaration, member, within).type if namespace else tool.type
+            kind = validated(_OpenAITool, member, within).type if namespace else tool.type
             if kind in ("function", "custom"):
                 is_nested = kind in member or (is_chat and "name" not in member)
                 fields, path = (member.get(kind) or {}, f"{within}.{kind}") if is_nested else (member, within)
-                read.add(validated(Function, fields, path), namespace=namespace, is_free_form=kind == "custom")
+                read.add(validated(FunctionFields, fields, path), namespace=namespace, is_free_form=kind == "custom")
             elif kind in BUILT_IN and not is_chat:
                 read.built_in += BUILT_IN[kind]
             else:
@@ -98,7 +98,7 @@ def declarations(tools: Sequence[dict[str, Any]], *, is_chat: bool) -> Declarati
 def tool_set(tools: Sequence[Tool], choice: Any, *, parallel: bool) -> ToolSet:
     """`choice` is OpenAI's `tool_choice`."""
     if isinstance(choice, dict):
-        chosen = validated(_Choice, choice.get("allowed_tools") or choice, "tool_choice")
+        chosen = validated(_OpenAIToolChoice, choice.get("allowed_tools") or choice, "tool_choice")
         if choice.get("type") == "allowed_tools":
             tools, choice = [tool for one in chosen.tools or () for tool in _named(tools, one)], chosen.mode
         elif chosen.type in ("none", "auto", "required"):
@@ -115,16 +115,16 @@ def tool_set(tools: Sequence[Tool], choice: Any, *, parallel: bool) -> ToolSet:
 
 
 def _named(tools: Iterable[Tool], given: dict[str, Any]) -> list[Tool]:
-    choice = validated(_Choice, given, "tool_choice")
+    choice = validated(_OpenAIToolChoice, given, "tool_choice")
     if not (wanted := [tool.name for tool in BUILT_IN.get(choice.type, [])]):
-        name = validated(Function, choice.function or choice.custom or given, "tool_choice").name
+        name = validated(FunctionFields, choice.function or choice.custom or given, "tool_choice").name
         wanted = [flat_name(name, choice.namespace)]
     if not (named := [tool for tool in tools if tool.name in wanted]):
         raise BadRequest("tool_choice", f"names {wanted[0]!r}, which `tools` does not offer.")
     return named
 
 
-def _one_string(function: Function) -> dict[str, Any]:
+def _free_form_schema(function: FunctionFields) -> dict[str, Any]:
     """The prompt can describe a free-form tool only as a function of one string."""
     text, given = {"type": "string"}, function.format or {}
     grammar = given.get("grammar", given)
@@ -141,4 +141,5 @@ def free_form_input(body: str) -> str:
 
 
 def object_in(arguments: str) -> dict[str, Any]:
+    """The arguments as an object, with its integers as text. Empty unless they are one whole JSON object."""
     return dict(json.loads(arguments, parse_int=str)) if json_text.arguments_in(arguments) == arguments else {}

@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +28,8 @@ class Role(enum.Enum):
 
 
 class Entry(NamedTuple):
+    """One message of a conversation, whichever API it came through."""
+
     role: Role
     text: str
     call_id: str = ""
@@ -69,7 +72,9 @@ def _system_text(effort: str, today: datetime.date, has_functions: bool) -> str:
         f"Knowledge cutoff: 2024-06\nCurrent date: {today}\n\nReasoning: {effort}\n\n"
         "# Valid channels: analysis, commentary, final. Channel must be included for every message."
     )
-    return text + "\nCalls to these tools must go to the commentary channel: 'functions'." * has_functions
+    if has_functions:
+        text += "\nCalls to these tools must go to the commentary channel: 'functions'."
+    return text
 
 
 def _developer_sections(instructions: str, conversation: Conversation) -> Iterator[str]:
@@ -95,8 +100,8 @@ def _history(entries: Sequence[Entry]) -> Iterator[Parts]:
             yield (*ASSISTANT, *call_header(Tool(tool)), text, CALL)
         elif role is Role.RESULT:
             called = tool_of_call.get(call_id)
-            author = f"functions.{((called or tool) if call_id else (tool or called)) or 'unknown'} to=assistant"
-            yield (START, author, CHANNEL, "commentary", MESSAGE, text, END)
+            name = (called or tool) if call_id else (tool or called)  # without an id, `called` is only the last call
+            yield (START, f"functions.{name or 'unknown'} to=assistant", CHANNEL, "commentary", MESSAGE, text, END)
         elif role is Role.ASSISTANT:
             yield (*ASSISTANT, *HEADERS[Kind.ANSWER if index in answers else Kind.PREAMBLE], text, END)
         elif role is not Role.REASONING:
@@ -106,11 +111,10 @@ def _history(entries: Sequence[Entry]) -> Iterator[Parts]:
 
 
 def _final_answers(entries: Sequence[Entry]) -> set[int]:
-    """The assistant's text is a preamble if it went on to say or call more, or was waiting for a tool."""
-    said = [(index, entry.role) for index, entry in enumerate(entries) if entry.role is not Role.REASONING]
-    following = [role for _, role in said[1:]] + [Role.USER] * bool(said)
+    """The indexes of the answers. The assistant's text is only a preamble if more text, a call or a result follows."""
+    roles = [(index, entry.role) for index, entry in enumerate(entries) if entry.role is not Role.REASONING]
     return {
         index
-        for (index, role), then in zip(said, following, strict=True)
-        if role is Role.ASSISTANT and then in (Role.USER, Role.DEVELOPER)
+        for (index, role), (_, next_role) in itertools.pairwise([*roles, (len(entries), Role.USER)])
+        if role is Role.ASSISTANT and next_role in (Role.USER, Role.DEVELOPER)
     }

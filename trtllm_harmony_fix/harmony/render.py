@@ -18,7 +18,7 @@ HEADERS: dict[Kind, Parts] = {
     Kind.PREAMBLE: (CHANNEL, "commentary", MESSAGE),
     Kind.ANSWER: (CHANNEL, "final", MESSAGE),
 }
-_BANGS = re.compile("!{3,}")
+_EXCLAMATION_RUN = re.compile("!{3,}")
 
 
 def call_header(tool: Tool) -> Parts:
@@ -31,12 +31,14 @@ def header_of(segment: Segment, tools: ToolSet) -> Parts:
 
 
 def opened(segment: Segment, tools: ToolSet) -> Parts:
+    """The segment as a message that has no end yet, for the model to go on with."""
     is_models_prose = segment.tokens and segment.kind is not Kind.CALL
     # A run of "!" left in the prompt seeds the next loop.
-    return (*header_of(segment, tools), _BANGS.sub("!", segment.text) if is_models_prose else segment.text)
+    return (*header_of(segment, tools), _EXCLAMATION_RUN.sub("!", segment.text) if is_models_prose else segment.text)
 
 
 def closed(segments: Iterable[Segment], tools: ToolSet) -> Parts:
+    """The segments as whole messages, and the start of the next one."""
     return [part for segment in segments for part in (*opened(segment, tools), END, *ASSISTANT)]
 
 

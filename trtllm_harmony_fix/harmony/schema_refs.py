@@ -35,10 +35,10 @@ class References:
         """References are written out in place until `hops` of them lie within one another."""
         self._root = root
         self._hops = hops
-        self._spent = 0
+        self._added_size = 0
         self._names: dict[int, str] = {}
-        self._taken = {"any", "never", "null", "string", "number", "boolean", "object", "array", "Array"}
-        self._named: list[Schema] = []
+        self._taken_names = {"any", "never", "null", "string", "number", "boolean", "object", "array", "Array"}
+        self._named_schemas: list[Schema] = []
 
     def flatten(self, schema: Any, trail: Trail) -> tuple[Schema, Trail]:
         """The schema as one object, in which `$ref` is a type's name and `allOf` is what would not merge."""
@@ -55,13 +55,13 @@ class References:
         parts += [self._follow(schema[key], trail) for key in _REFERENCES if isinstance(schema.get(key), str)]
         if isinstance(schema.get("allOf"), list):
             parts += [self.flatten(part, trail) for part in schema["allOf"]]
-        followed = tuple({target for _, way in parts for target in way.followed})[: self._hops]
+        followed = tuple({target for _, part_trail in parts for target in part_trail.followed})[: self._hops]
         return _merge([part for part, _ in parts]), Trail(trail.depth, followed)
 
     def definitions(self) -> Iterator[tuple[str, Schema, Trail]]:
         """Each type that was named, once. Printing one can name more."""
         self._hops = 0
-        for schema in self._named:
+        for schema in self._named_schemas:
             yield self._names[id(schema)], *self.flatten(schema, Trail())
 
     def _follow(self, reference: str, trail: Trail) -> tuple[Schema, Trail]:
@@ -72,8 +72,8 @@ class References:
             return self.flatten(target, trail)
         if target is self._root or id(target) in trail.followed or len(trail.followed) >= self._hops:
             return {"$ref": self._name(target, reference)}, trail
-        self._spent += _size(target)
-        if self._spent > _ALLOWANCE and self._spent > _ALLOWANCE + _GROWTH * self._root_size:
+        self._added_size += _size(target)
+        if self._added_size > _ALLOWANCE and self._added_size > _ALLOWANCE + _GROWTH * self._root_size:
             raise TooLarge
         return self.flatten(target, Trail(trail.depth, (*trail.followed, id(target))))
 
@@ -94,11 +94,11 @@ class References:
         if id(schema) not in self._names:
             name = re.sub(r"\W+", "_", unquote(reference).rpartition("/")[2]).strip("_")[:40] or "Arguments"
             name = name if name.isidentifier() else f"Type{name}"
-            while name in self._taken:
-                name += f"_{len(self._named)}"
-            self._taken.add(name)
+            while name in self._taken_names:
+                name += f"_{len(self._named_schemas)}"
+            self._taken_names.add(name)
             self._names[id(schema)] = name
-            self._named.append(schema)
+            self._named_schemas.append(schema)
         return self._names[id(schema)]
 
     @functools.cached_property
@@ -107,12 +107,14 @@ class References:
 
     @functools.cached_property
     def _labelled(self) -> dict[str, Schema]:
+        """Subschemas by their id, or by `#` and their anchor."""
         labels = {"$id": "", "$anchor": "#", "$dynamicAnchor": "#"}
-        return {labels[key] + node[key]: node for node, key in _strings(self._root, tuple(labels))}
+        return {labels[key] + node[key]: node for node, key in _objects_with(self._root, tuple(labels))}
 
     @functools.cached_property
     def _targets(self) -> dict[int, str]:
-        return {id(self._target(node[key])): node[key] for node, key in _strings(self._root, _REFERENCES)}
+        """A reference to each subschema that has one, by the subschema's `id()`."""
+        return {id(self._target(node[key])): node[key] for node, key in _objects_with(self._root, _REFERENCES)}
 
 
 def _merge(parts: list[Schema]) -> Schema:
@@ -153,7 +155,7 @@ def _size(value: Any) -> int:
         raise TooLarge from error
 
 
-def _strings(root: Any, keys: tuple[str, ...]) -> Iterator[tuple[Schema, str]]:
+def _objects_with(root: Any, keys: tuple[str, ...]) -> Iterator[tuple[Schema, str]]:
     """Every object in `root` that has a string under one of the keys."""
     pending = [root]
     while pending:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .schema_refs import References, Schema, TooLarge, Trail
 
-_FACTS = frozenset(
+_NOTED_KEYWORDS = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "pattern"}
     | {"format", "contentEncoding", "contentMediaType", "minItems", "maxItems", "uniqueItems", "minContains"}
     | {"maxContains", "minProperties", "maxProperties", "dependentRequired", "deprecated", "readOnly", "writeOnly"}
@@ -33,7 +33,7 @@ _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _STRING_OR_EXPONENT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(\d)\.?(\d*)e([+-]\d+)')
 
 
-class _Type(NamedTuple):
+class _PrintedType(NamedTuple):
     members: list[str]  # of a union
     notes: list[str]  # what TypeScript cannot say
     stacked: bool = False  # each member has a line of its own, which may end in a comment
@@ -43,7 +43,7 @@ class _Type(NamedTuple):
             "".join(f"\n{indent} | {member}" for member in self.members) if self.stacked else " | ".join(self.members)
         )
 
-    def open_text(self, indent: str) -> str:
+    def text_ending_in_code(self, indent: str) -> str:
         """The text, such that what follows it is not part of a comment."""
         in_comment = self.stacked and " // " in self.members[-1].rpartition("\n")[2]
         return self.text(indent) + (f"\n{indent}" if in_comment else "")
@@ -57,31 +57,31 @@ def function_text(name: str, description: str, parameters: Mapping[str, Any] | N
         root = dict(parameters) if isinstance(parameters, Mapping) else parameters
         for hops in (16, 1, 0):  # references are written out in place as far as the size allows
             with contextlib.suppress(TooLarge):
-                printed, remarks = _Printer(References(root, hops)).arguments(root)
+                printed, remarks = _TypePrinter(References(root, hops)).arguments(root)
                 break
         arguments = f"_: {printed}"
         comments += remarks
     return "".join(_comment(text, "") for text in comments) + f"type {name} = ({arguments}) => any;"
 
 
-class _Printer:
+class _TypePrinter:
     def __init__(self, references: References) -> None:
         self._references = references
 
     def arguments(self, root: Any) -> tuple[str, list[str]]:
         """The type of the arguments, and the comments to put above the function."""
-        printed = self._described(*self._references.flatten(root, Trail()), "")
+        printed = self._type_with_description(*self._references.flatten(root, Trail()), "")
         remarks = [f"Arguments: {', '.join(printed.notes)}"] if printed.notes else []
         # In comments, because to the model every type in the namespace is a function.
         for name, schema, trail in self._references.definitions():
-            named = self._described(schema, trail, "")
-            remarks.append(f"type {name} = {named.open_text('')};{_trailing(named.notes, '')}")
-        return printed.open_text(""), remarks
+            named = self._type_with_description(schema, trail, "")
+            remarks.append(f"type {name} = {named.text_ending_in_code('')};{_trailing(named.notes, '')}")
+        return printed.text_ending_in_code(""), remarks
 
-    def _child(self, schema: Any, trail: Trail, indent: str) -> _Type:
-        return self._described(*self._references.flatten(schema, trail), indent)
+    def _child(self, schema: Any, trail: Trail, indent: str) -> _PrintedType:
+        return self._type_with_description(*self._references.flatten(schema, trail), indent)
 
-    def _described(self, schema: Schema, trail: Trail, indent: str) -> _Type:
+    def _type_with_description(self, schema: Schema, trail: Trail, indent: str) -> _PrintedType:
         """A type that has no lines of its own for its description, default and examples."""
         printed = self._type(schema, trail, indent)
         if (description := _description(schema)) and not _describes_itself(schema):
@@ -89,48 +89,52 @@ class _Printer:
         printed.notes.extend(f"{key}: {_json(schema[key])}" for key in ("examples", "default") if key in schema)
         return printed
 
-    def _type(self, schema: Schema, trail: Trail, indent: str) -> _Type:
+    def _type(self, schema: Schema, trail: Trail, indent: str) -> _PrintedType:
         union = _union_keyword(schema)
         if union:
             printed = self._union(schema, union, trail, indent, is_property=False)
         else:
             printed = self._shape(schema, trail, indent)
-        return self._completed(printed, schema, union, trail)
+        return self._with_notes(printed, schema, union, trail)
 
-    def _completed(self, printed: _Type, schema: Schema, union: str | None, trail: Trail) -> _Type:
-        """Add all that the shape left unsaid."""
+    def _with_notes(self, printed: _PrintedType, schema: Schema, union: str | None, trail: Trail) -> _PrintedType:
+        """Adds a note for each keyword that the type itself does not express."""
         notes = printed.notes
         for key, value in schema.items():
-            if key in _FACTS and value is not False and value is not None:
+            if key in _NOTED_KEYWORDS and value is not False and value is not None:
                 notes.append(key if value is True else f"{key}: {_bare(value)}")
             elif key in _SUBSCHEMAS and (key, value) not in _NOTHING_TO_SAY:
-                notes.append(f"{key}: {self._aside(value, trail)}")
+                notes.append(f"{key}: {self._for_comment(value, trail)}")
             elif key in _SCHEMA_MAPS and isinstance(value, dict):
                 for name, needs in value.items():
-                    also = _json(needs) if isinstance(needs, list) else self._aside(needs, trail)
+                    also = _json(needs) if isinstance(needs, list) else self._for_comment(needs, trail)
                     notes.append(f"{_json(name)} requires: {also}")
             elif key in _UNIONS and key != union and _list(value):
-                notes.append(f"{key}: {' | '.join(self._aside(variant, trail) for variant in value)}")
+                notes.append(f"{key}: {' | '.join(self._for_comment(variant, trail) for variant in value)}")
             elif key == "allOf":
-                notes.extend(f"also: {self._aside(part, trail)}" for part in value)
+                notes.extend(f"also: {self._for_comment(part, trail)}" for part in value)
             elif key == "$ref" and printed.members != [value]:
                 notes.append(f"also: {value}")
         if schema.get("nullable") is True and "null" not in printed.members:
             printed.members.append("null")
         return printed
 
-    def _aside(self, schema: Any, trail: Trail) -> str:
+    def _for_comment(self, schema: Any, trail: Trail) -> str:
+        """A subschema, printed for use within a comment."""
         printed = self._child(schema, trail.deeper(), "")
-        return printed.open_text("") + (f" ({', '.join(printed.notes)})" if printed.notes else "")
+        return printed.text_ending_in_code("") + (f" ({', '.join(printed.notes)})" if printed.notes else "")
 
-    def _shape(self, schema: Schema, trail: Trail, indent: str) -> _Type:
+    def _shape(self, schema: Schema, trail: Trail, indent: str) -> _PrintedType:
+        """The type of a schema that is not a union."""
         if "const" in schema:
-            return _Type([_json(schema["const"])], [])
+            return _PrintedType([_json(schema["const"])], [])
         kinds = _kinds(schema)
         if values := _list(schema.get("enum")):
-            return _Type([_json(value) for value in values + [None] * ("null" in kinds and None not in values)], [])
+            if "null" in kinds and None not in values:
+                values = [*values, None]
+            return _PrintedType([_json(value) for value in values], [])
         if "$ref" in schema and _SHAPE_KEYWORDS.isdisjoint(schema):
-            return _Type([schema["$ref"]], [])
+            return _PrintedType([schema["$ref"]], [])
         members: list[str] = []
         notes: list[str] = []
         is_list = isinstance(schema.get("type"), list)
@@ -146,14 +150,14 @@ class _Printer:
                 notes.append(f"type: {kind}")
         if "integer" in kinds and "number" not in kinds:
             notes.append("integer")
-        return _Type(members or ["any"], notes)
+        return _PrintedType(members or ["any"], notes)
 
     def _array(self, schema: Schema, trail: Trail, indent: str, notes: list[str]) -> str:
         def element(item: Any, label: str, *, enclose: bool) -> str:
             printed = self._child(item, trail, indent)
             if printed.notes:
                 notes.append(f"{label}: ({', '.join(printed.notes)})")
-            text = printed.open_text(indent)
+            text = printed.text_ending_in_code(indent)
             return f"({text})" if enclose and (printed.stacked or len(printed.members) > 1) else text
 
         first, rest = _list(schema.get("prefixItems")), schema.get("items")
@@ -195,7 +199,7 @@ class _Printer:
             printed = self._union(schema, union, trail, indent, is_property=True)
         else:
             printed = self._shape(schema, trail, indent + "    ")
-        notes = self._completed(printed, schema, union, trail).notes + default
+        notes = self._with_notes(printed, schema, union, trail).notes + default
         if not printed.stacked:
             return f"{head}{about}{shown}{indent}{label}: {printed.text(indent)},{_trailing(notes, indent)}\n"
         if description is not None and printed.members[0].startswith(_comment(description, indent + "   ")):
@@ -203,28 +207,31 @@ class _Printer:
         above = _comment(", ".join(notes), indent) if notes else ""
         return f"{head}{shown}{about}{above}{indent}{label}:{printed.text(indent)}\n{indent},\n"
 
-    def _union(self, schema: Schema, keyword: str, trail: Trail, indent: str, *, is_property: bool) -> _Type:
+    def _union(self, schema: Schema, keyword: str, trail: Trail, indent: str, *, is_property: bool) -> _PrintedType:
         variants = [self._references.flatten(variant, trail.deeper()) for variant in schema[keyword]]
         if kinds := [kind for kind in _kinds(schema) if kind in _SCALARS or kind in ("object", "array")]:
-            variants = [({"type": kinds[0] if len(kinds) == 1 else kinds} | each, way) for each, way in variants]
+            variants = [
+                ({"type": kinds[0] if len(kinds) == 1 else kinds} | each, its_trail) for each, its_trail in variants
+            ]
         inner = indent + "   "
         if keyword == "anyOf":
-            solid = [variant for variant in variants if variant[0] != {"type": "null"}]
-            if len(solid) == 1:  # an optional value
-                printed = self._described(*solid[0], indent + "    " * is_property)
+            not_null = [variant for variant in variants if variant[0] != {"type": "null"}]
+            if len(not_null) == 1:  # an optional value
+                printed = self._type_with_description(*not_null[0], indent + "    " if is_property else indent)
                 if len(variants) > 1 and "null" not in printed.members:
                     printed.members.append("null")
                 return printed
-        said = _description(schema) if is_property else None
+        property_description = _description(schema) if is_property else None
         types, lines = [], []
-        for index, (variant, way) in enumerate(variants):
-            types.append(printed := self._type(variant, way, inner))
+        for index, (variant, its_trail) in enumerate(variants):
+            types.append(printed := self._type(variant, its_trail, inner))
             description = _description(variant)
             if description is None and "const" in variant and isinstance(variant.get("title"), str):
                 description = variant["title"]
-            says_twice = keyword == "oneOf" and (index > 0 or said is None)  # as openai-harmony does for an object
-            is_said = description == said or (_describes_itself(variant) and not says_twice)
-            remarks = [] if description is None or is_said else [description]
+            # openai-harmony prints an object's description a second time in these cases.
+            repeats_it = keyword == "oneOf" and (index > 0 or property_description is None)
+            is_shown_already = description == property_description or (_describes_itself(variant) and not repeats_it)
+            remarks = [] if description is None or is_shown_already else [description]
             if variant.get("examples"):
                 printed.notes.append(f"examples: {_json(variant['examples'])}")
             if printed.notes:
@@ -233,8 +240,8 @@ class _Printer:
                 remarks.append(f"default: {_default(variant) if is_property else _quoted(variant['default'])}")
             lines.append(printed.text(inner) + _trailing([" ".join(remarks)] if remarks else [], inner))
         if keyword == "anyOf" and not any("\n" in line or " // " in line for line in lines):
-            return _Type(list(dict.fromkeys(member for printed in types for member in printed.members)), [])
-        return _Type(lines, [], stacked=True)
+            return _PrintedType(list(dict.fromkeys(member for printed in types for member in printed.members)), [])
+        return _PrintedType(lines, [], stacked=True)
 
 
 def _union_keyword(schema: Schema) -> str | None:
@@ -251,7 +258,8 @@ def _kinds(schema: Schema) -> list[str]:
         return [stated]
     if kinds := list(dict.fromkeys(kind for kind in _list(stated) if isinstance(kind, str))):
         return kinds
-    return ["object"] * (not _OBJECT_KEYWORDS.isdisjoint(schema)) + ["array"] * (not _ARRAY_KEYWORDS.isdisjoint(schema))
+    implied_by = {"object": _OBJECT_KEYWORDS, "array": _ARRAY_KEYWORDS}
+    return [kind for kind, keywords in implied_by.items() if not keywords.isdisjoint(schema)]
 
 
 def _description(schema: Schema) -> str | None:
