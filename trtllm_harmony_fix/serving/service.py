@@ -47,7 +47,7 @@ class ServiceSettings:
 
 
 @dataclass
-class _Usage:
+class _UsageOfTurns:
     prompt_tokens: int
     job: Job
     turns: Sequence[Turn]
@@ -83,7 +83,7 @@ class Service:
         if prefilled := await job.prefill_only(prompt):
             return await json_response(compact(prefilled))(scope, receive, send)
         turns = [Turn(engine, job.vocabulary, job.options, self._checker) for engine in job.engines(prompt)]
-        reply = Reply(turns, writer(_Usage(length, job, turns)), scope.get(OBSERVER, self._record), job.report)
+        reply = Reply(turns, writer(_UsageOfTurns(length, job, turns)), scope.get(OBSERVER, self._record), job.report)
         return await reply(scope, receive, send)
 
     async def count_tokens(self, parse: Parse, raw: bytes) -> int:
