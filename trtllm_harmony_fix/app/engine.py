@@ -12,7 +12,7 @@ from ..kernel.diagnosis import diagnose
 from ..kernel.gpu import first_gpu
 from ..launch.kernel_decision import KernelAction, decide
 from ..launch.vocabulary import SET_IT, provide_vocabulary
-from ..serving.middleware import ROUTE_OF_HOOK
+from ..serving.middleware import ROUTE_OF_SWITCH
 from ..trtllm.vocabulary import upstream_vocabulary
 from .process import Process
 
@@ -22,7 +22,7 @@ _PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size", "context_paral
 
 def load_vocabulary(process: Process, model: Any) -> None:
     """Upstream would load it at the first request."""
-    if not is_served_with_harmony(model) or not any(map(process.is_on, ROUTE_OF_HOOK)):
+    if not is_served_with_harmony(model) or not any(map(process.is_on, ROUTE_OF_SWITCH)):
         return
     if (finding := provide_vocabulary(model)).level == "error":
         raise SystemExit(f"trtllm-harmony: {finding.message} {finding.advice}")

@@ -12,7 +12,7 @@ from ..base.checkpoint import is_gpt_oss
 from ..base.speculation import Speculation
 from ..launch.settings import Settings
 from ..serving.guard import Guard, stop_if_unfixed
-from ..serving.middleware import ROUTE_OF_HOOK, HarmonyMiddleware, Setup
+from ..serving.middleware import ROUTE_OF_SWITCH, HarmonyMiddleware, Setup
 from ..serving.other_models import Watch
 from ..serving.recorder import Recorder
 from ..serving.self_test import SelfTest
@@ -57,7 +57,7 @@ def add_middleware(server: Upstream, process: Process) -> None:
         metrics=metrics,
         status=status,
         service=Service(backend, _service_settings(settings), metrics, recorder) if backend else None,
-        routes=[route for switch, route in ROUTE_OF_HOOK.items() if backend and process.is_on(switch)],
+        routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and process.is_on(switch)],
         store=Store() if backend and _may_store(server) else None,
         guard=guard,
         watch=Watch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
@@ -82,7 +82,7 @@ def _may_be_gpt_oss(server: Upstream) -> bool:
 
 def _backend(server: Upstream, process: Process, per_request: PerRequest) -> EngineBackend | None:
     """If there can be none, the routes are reported as unfit, and the guard takes over."""
-    if not (routes := [switch for switch in ROUTE_OF_HOOK if process.is_on(switch)]):
+    if not (routes := [switch for switch in ROUTE_OF_SWITCH if process.is_on(switch)]):
         return None
     try:
         if not server.uses_harmony:

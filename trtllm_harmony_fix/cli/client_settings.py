@@ -22,7 +22,7 @@ class Served(NamedTuple):
         return min(self.context // 4, 32_000)
 
 
-class Settings(NamedTuple):
+class ClientSettings(NamedTuple):
     format: str
     text: str
     variables: Mapping[str, str] = {}
@@ -30,17 +30,17 @@ class Settings(NamedTuple):
 
 class ClientKind(NamedTuple):
     hook: str  # that answers its route
-    settings: Callable[[Served], Settings]
+    settings: Callable[[Served], ClientSettings]
     advice: str
     has_long_prompt: bool = False
 
 
-def _exports(**variables: str) -> Settings:
+def _exports(**variables: str) -> ClientSettings:
     lines = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
-    return Settings("shell", "\n".join(lines), variables)
+    return ClientSettings("shell", "\n".join(lines), variables)
 
 
-def _claude(served: Served) -> Settings:
+def _claude(served: Served) -> ClientSettings:
     return _exports(
         ANTHROPIC_BASE_URL=served.url,
         ANTHROPIC_AUTH_TOKEN=_KEY,
@@ -55,7 +55,7 @@ def _claude(served: Served) -> Settings:
     )
 
 
-def _codex(served: Served) -> Settings:
+def _codex(served: Served) -> ClientSettings:
     """Printable text is quoted in TOML as in JSON. With dotted keys, no table takes in the lines that follow."""
     values = {
         "model": served.model,
@@ -67,10 +67,10 @@ def _codex(served: Served) -> Settings:
         "model_providers.trtllm.wire_api": "responses",
     }
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
-    return Settings("toml", "\n".join(lines))
+    return ClientSettings("toml", "\n".join(lines))
 
 
-def _opencode(served: Served) -> Settings:
+def _opencode(served: Served) -> ClientSettings:
     model = {
         "reasoning": True,
         "limit": {"context": served.context, "output": served.longest_reply},
@@ -84,18 +84,18 @@ def _opencode(served: Served) -> Settings:
     }
     text = json.dumps({"model": f"trtllm/{served.model}", "provider": {"trtllm": provider}}, indent=2)
     # opencode would put a file's or a variable's content in place of {file:...} and {env:...}.
-    return Settings("json", _JSON_STRING.sub(lambda string: string[0].replace("{", r"\u007b"), text))
+    return ClientSettings("json", _JSON_STRING.sub(lambda string: string[0].replace("{", r"\u007b"), text))
 
 
-def _anthropic(served: Served) -> Settings:
+def _anthropic(served: Served) -> ClientSettings:
     return _exports(ANTHROPIC_BASE_URL=served.url, ANTHROPIC_API_KEY=_KEY)
 
 
-def _openai(served: Served, **more: str) -> Settings:
+def _openai(served: Served, **more: str) -> ClientSettings:
     return _exports(OPENAI_BASE_URL=f"{served.url}/v1", OPENAI_API_KEY=_KEY, **more)
 
 
-def _openai_agents(served: Served) -> Settings:
+def _openai_agents(served: Served) -> ClientSettings:
     return _openai(served, OPENAI_DEFAULT_MODEL=served.model, OPENAI_AGENTS_DISABLE_TRACING="1")
 
 

@@ -17,33 +17,37 @@ class KernelAction(str, enum.Enum):
     NO_SPECULATION = "no-speculation"
 
 
-class Decision(NamedTuple):
+class KernelDecision(NamedTuple):
     action: KernelAction
     reason: str
     is_warning: bool = True
 
 
-def decide(diagnosis: Diagnosis, settings: Settings) -> Decision:
+def decide(diagnosis: Diagnosis, settings: Settings) -> KernelDecision:
     if settings.engine == "no-speculation":
-        return Decision(KernelAction.NO_SPECULATION, "Starting without speculation, as --harmony-engine asks.", False)
+        return KernelDecision(
+            KernelAction.NO_SPECULATION, "Starting without speculation, as --harmony-engine asks.", False
+        )
     if diagnosis.in_use is False:
-        return Decision(KernelAction.NONE, f"{_KERNEL} is not in use: {diagnosis.in_use_reason}.", False)
+        return KernelDecision(KernelAction.NONE, f"{_KERNEL} is not in use: {diagnosis.in_use_reason}.", False)
     if diagnosis.is_harmless:
-        return Decision(KernelAction.NONE, f"{_KERNEL} needs no repair: this release has neither known defect.", False)
+        return KernelDecision(
+            KernelAction.NONE, f"{_KERNEL} needs no repair: this release has neither known defect.", False
+        )
     if not diagnosis.is_defective:
-        return Decision(KernelAction.NONE, _not_judged(diagnosis))
+        return KernelDecision(KernelAction.NONE, _not_judged(diagnosis))
     effects = " and ".join(edit.effect for edit in load_edits() if diagnosis.defects.get(edit.name) == DEFECTIVE)
     defective = f"{_KERNEL} can pick wrong ones in this release: it {effects}."
     if settings.engine == "stock" or "kernel-repair" in settings.skip:
-        return Decision(KernelAction.NONE, f"{defective} It is left as it is, as asked.")
+        return KernelDecision(KernelAction.NONE, f"{defective} It is left as it is, as asked.")
     if not diagnosis.obstacle:
-        return Decision(KernelAction.REPAIR, f"{defective} It will be repaired in memory. {EVIDENCE}", False)
+        return KernelDecision(KernelAction.REPAIR, f"{defective} It will be repaired in memory. {EVIDENCE}", False)
     cannot = f"{defective} It cannot be repaired: {diagnosis.obstacle}."
     if diagnosis.in_use:
-        return Decision(
+        return KernelDecision(
             KernelAction.NO_SPECULATION, f"{cannot} Starting without speculation, which avoids that kernel."
         )
-    return Decision(KernelAction.NONE, f"{cannot} It may not be in use ({diagnosis.in_use_reason}). {_SAFE_WAY}")
+    return KernelDecision(KernelAction.NONE, f"{cannot} It may not be in use ({diagnosis.in_use_reason}). {_SAFE_WAY}")
 
 
 def _not_judged(diagnosis: Diagnosis) -> str:

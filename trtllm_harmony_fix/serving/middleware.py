@@ -27,7 +27,7 @@ from .other_models import Watch
 from .service import Parse, Service
 
 logger = logging.getLogger(__name__)
-ROUTE_OF_HOOK = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
+ROUTE_OF_SWITCH = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
 _COUNT_TOKENS = f"{MESSAGES}/count_tokens"
 
 

@@ -14,7 +14,7 @@ from ..turn.options import TurnOptions
 from ..turn.recorded import RecordedEngine
 from .capture import Capture
 from .metrics import Metrics
-from .middleware import ROUTE_OF_HOOK, HarmonyMiddleware, Setup
+from .middleware import ROUTE_OF_SWITCH, HarmonyMiddleware, Setup
 from .service import Service, ServiceSettings
 
 
@@ -54,7 +54,7 @@ class _Captures:
 def replay_app(captures: Mapping[str, Capture]) -> FastAPI:
     app, metrics, backend = FastAPI(openapi_url=None), Metrics(), _Captures(captures)
     service = Service(backend, ServiceSettings(), metrics)
-    setup = Setup(metrics, lambda: {"replay": True, "hooks": []}, service, ROUTE_OF_HOOK.values(), Store())
+    setup = Setup(metrics, lambda: {"replay": True, "hooks": []}, service, ROUTE_OF_SWITCH.values(), Store())
     app.add_middleware(HarmonyMiddleware, setup=setup)
 
     @app.get("/v1/models")
