@@ -12,7 +12,8 @@ from trtllm_harmony_fix.harmony.faults import Fault
 from trtllm_harmony_fix.launch.settings import OPTIONS, Settings
 
 COMMANDS = "demo decode replay doctor recipe report check compare kernel-check connect"
-FLAGS = "unfixed skip engine resumes reasoning-effort capture recipe dry-run hold-arguments keep-loops per-request"
+FLAGS = """unfixed skip engine resumes reasoning-effort capture recipe dry-run hold-arguments keep-loops per-request
+    api-key allow-origin"""
 SERVER_HOOKS = """chat responses other-models prometheus stream-adapter output-adapter self-test
     worker-entry messages"""
 OTHER_HOOKS = "kernel-repair sampler-audit download per-request"

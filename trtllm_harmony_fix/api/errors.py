@@ -5,7 +5,7 @@ from typing import Any
 from ..turn.engine import PromptTooLong, Refusal
 from ..turn.result import TurnError
 
-_ANTHROPIC_TYPES = {404: "not_found_error", 500: "api_error"}
+_ANTHROPIC_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 500: "api_error"}
 
 
 class BadRequest(Exception):

@@ -17,7 +17,7 @@ from ..kernel.gpu import first_gpu
 from ..launch.findings import Finding
 from ..launch.plan import Plan
 from ..launch.preflight import check_start, check_vocabulary, kernel_findings
-from ..launch.redaction import Redactor
+from ..launch.redaction import REMOVED, Redactor
 from ..launch.settings import Settings
 from ..trtllm.lookup import find_in_source, misfit
 
@@ -79,6 +79,7 @@ def check_hooks(settings: Settings) -> Iterator[Finding]:
 def described(plan: Plan) -> str:
     redactor = Redactor()
     settings = vars(plan.settings) | {"skip": sorted(plan.settings.skip), "dry_run": None}
+    settings |= {"api_key": [REMOVED for _ in plan.settings.api_key], "allow_origin": list(plan.settings.allow_origin)}
     settings["hold_arguments"] = "all" if plan.settings.hold_arguments is None else plan.settings.hold_arguments
     settings = {name: value for name, value in settings.items() if value is not False and value not in (None, [])}
     parts = redactor.ours({"options": redactor.value(plan.options), "settings": settings})

@@ -11,6 +11,7 @@ from ..api.store import Store
 from ..base.checkpoint import is_gpt_oss
 from ..base.speculation import Speculation
 from ..launch.settings import Settings
+from ..serving.access import KeyCheck, OriginCheck
 from ..serving.guard import Guard, stop_if_unfixed
 from ..serving.middleware import ROUTE_OF_SWITCH, HarmonyMiddleware, Setup
 from ..serving.other_models import Watch
@@ -67,6 +68,9 @@ def add_middleware(server: Upstream, process: Process) -> None:
     # Innermost, so that upstream's middleware and the user's own, such as authentication, still run first.
     server.middleware.append(Middleware(HarmonyMiddleware, setup=setup))
     server.middleware.append(Middleware(SpeculationField, per_request.needs_salt, IS_DRAFTLESS))
+    # Outermost. The origin comes first: a browser's preflight has no key, and its page must be able to read a 401.
+    key_check = [Middleware(KeyCheck, settings.api_key)] if settings.api_key else []
+    server.middleware[:0] = [Middleware(OriginCheck, settings.allow_origin), *key_check]
     if per_request.is_wanted:
         process.apply("cache-salt")
 

@@ -5,8 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .settings import OPTIONS
-
 REMOVED = "<removed>"
 _WORD = r"(?:token|apikey|key|secret|password|passwd|pass|credentials?|auth|authorization)"
 _SECRET_NAME = re.compile(rf"(?:^|[_.-]){_WORD}(?:$|[_.-](?!budget|ids?$))", re.IGNORECASE)
@@ -18,12 +16,11 @@ _SECRET_VALUE = re.compile(
     r"\b(?:hf_[A-Za-z0-9]{16,}|(?:sk|nvapi)-[\w-]{12,}|gh[pousr]_\w{16,}|AKIA[0-9A-Z]{16})"
     r"|(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]+(?=@)"
 )
-_OUR_NAMES = frozenset(name for option in OPTIONS for name in (option.flag, option.variable))
 _MIN_SECRET_LENGTH = 6  # shorter values would match ordinary text
 
 
 def _is_secret(name: str) -> bool:
-    return name not in _OUR_NAMES and bool(_SECRET_NAME.search(name))
+    return bool(_SECRET_NAME.search(name))
 
 
 class Redactor:
@@ -67,10 +64,14 @@ class Redactor:
 
     def command(self, words: Sequence[str]) -> list[str]:
         flags = [word if word.startswith("--") and "=" not in word else "" for word in ("", *words)]
-        return [
-            self.value(word, "" if word.startswith("--") else flag) for flag, word in zip(flags, words, strict=False)
-        ]
+        return [self._word(word, flag) for flag, word in zip(flags, words, strict=False)]
+
+    def _word(self, word: str, flag_before: str) -> str:
+        if not word.startswith("--"):
+            return str(self.value(word, flag_before))
+        flag, equals, value = word.partition("=")
+        return f"{flag}={self.value(value, flag)}" if equals else word
 
     def _remember(self, secret: object) -> None:
-        if isinstance(secret, str) and len(secret) >= _MIN_SECRET_LENGTH:
-            self._seen.add(secret)
+        if isinstance(secret, str):  # it may be a list of keys
+            self._seen |= {part for part in (secret, *re.split(r"[,\s]+", secret)) if len(part) >= _MIN_SECRET_LENGTH}

@@ -2,13 +2,15 @@
 
 import difflib
 import os
+import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import click
 
 from ..base.catalogue import SKIPPABLE
+from ..base.origins import normal_origin
 
 
 class SettingError(ValueError):
@@ -33,6 +35,8 @@ class Settings:
     hold_arguments: int | None = 64  # None holds them all
     keep_loops: bool = False
     per_request: bool = False
+    api_key: tuple[str, ...] = field(default=(), repr=False)
+    allow_origin: tuple[str, ...] = ()
     capture: str | None = None
     recipe: str | None = None
     dry_run: bool = False
@@ -86,6 +90,25 @@ def _skipped_names(text: str) -> frozenset[str]:
     return frozenset(known if "all" in names else names)
 
 
+def _items(text: str) -> tuple[str, ...]:
+    items = tuple(dict.fromkeys(item.strip() for item in re.split(r"[,\n]", text) if item.strip()))
+    if not items:
+        raise ValueError("holds nothing but commas.")
+    return items
+
+
+def _keys(text: str) -> tuple[str, ...]:
+    """No complaint quotes the text."""
+    keys = _items(text)
+    if not all(re.fullmatch(r"[!-~]+", key) for key in keys):
+        raise ValueError("must be keys of ASCII letters, digits and punctuation, with a comma between two keys.")
+    return keys
+
+
+def _origins(text: str) -> tuple[str, ...]:
+    return tuple(map(normal_origin, _items(text)))
+
+
 OPTIONS = (
     Option(
         "unfixed",
@@ -129,6 +152,13 @@ OPTIONS = (
         bool,
         'Allow "speculation": false in a request, which then accepts no drafted token. For one-model Eagle3 or MTP.',
         in_recipes=True,
+    ),
+    Option("api_key", _keys, "Every route but /health needs one of these keys.", metavar="KEY,..."),
+    Option(
+        "allow_origin",
+        _origins,
+        "Web pages that may call the server, beyond those on localhost, such as https://chat.example.com.",
+        metavar="ORIGIN,...",
     ),
     Option("capture", str, "Write each damaged turn there as a capture. Off by default.", metavar="DIR"),
     Option("recipe", str, "Take the model, flags and YAML from a recipe. Your own win.", metavar="NAME|FILE"),

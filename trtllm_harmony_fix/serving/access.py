@@ -1,0 +1,89 @@
+"""Who gets in: the keys, and the web pages that may call. It is outermost, so it covers every route of any model."""
+
+import hashlib
+import hmac
+from collections.abc import Sequence
+
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from ..api.errors import BadRequest
+from ..base.origins import is_allowed
+from .asgi import error_response, path_of
+
+_OWNER = "trtllm_harmony.owner"
+_POLICY_VIOLATION = 1008
+
+
+def owner_of(scope: Scope) -> str:
+    """Whose request this is: `key-1` for the first key, and so on. It is no secret, and is empty if there is no key."""
+    return str(scope.get(_OWNER, ""))
+
+
+class OriginCheck:
+    """ASGI middleware. CORS alone would hide the reply from a page, but still let its request run."""
+
+    def __init__(self, app: ASGIApp, named: Sequence[str]) -> None:
+        self._app, self._named = app, named
+        self._with_cors = CORSMiddleware(
+            app, allow_origin_regex=".*", allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or not (origin := (headers := Headers(scope=scope)).get("origin")):
+            return await self._app(scope, receive, send)
+        if is_allowed(origin, headers.get("host", ""), self._named):
+            return await self._with_cors(scope, receive, send)
+        message = (
+            f"A web page at {origin[:200]!a} may not call this server. To allow it, name that origin in the server's "
+            "--harmony-allow-origin."
+        )
+        return await _refuse(BadRequest(None, message, code="origin_not_allowed", status=403), scope, receive, send)
+
+
+class KeyCheck:
+    """ASGI middleware. It never reads the body."""
+
+    def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
+        self._app = app
+        self._owners = {f"key-{number}": _digest(key) for number, key in enumerate(keys, 1)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or (scope.get("method") in ("GET", "HEAD") and path_of(scope) == "/health"):
+            return await self._app(scope, receive, send)
+        offered = _offered_keys(Headers(scope=scope))
+        # Either header will do: a client may also send a key that it has for another server.
+        owners = [
+            owner
+            for given in map(_digest, offered)
+            for owner, known in self._owners.items()
+            if hmac.compare_digest(given, known)
+        ]
+        if owners:
+            scope[_OWNER] = owners[0]
+            return await self._app(scope, receive, send)
+        problem = "The API key is not one of this server's." if offered else "This server needs an API key."
+        message = f"{problem} Send a key from its owner in the header `Authorization` (as a bearer) or `x-api-key`."
+        return await _refuse(BadRequest(None, message, code="invalid_api_key", status=401), scope, receive, send)
+
+
+def _offered_keys(headers: Headers) -> list[str]:
+    scheme, _, token = headers.get("authorization", "").strip().partition(" ")
+    keys = [token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+    return [key.strip() for key in keys if key.strip()]
+
+
+def _digest(key: str) -> bytes:
+    """Digests are of one length, so the time of a comparison says nothing of a key's."""
+    return hashlib.sha256(key.encode()).digest()
+
+
+async def _refuse(error: BadRequest, scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "websocket":
+        return await WebSocketClose(_POLICY_VIOLATION, error.code)(scope, receive, send)
+    response = error_response(error, scope)
+    if error.status == 401:
+        response.headers["www-authenticate"] = "Bearer"
+    return await response(scope, receive, send)
