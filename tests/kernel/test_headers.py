@@ -1,3 +1,4 @@
+import platform
 import subprocess
 import sys
 
@@ -5,7 +6,8 @@ import pytest
 
 from support import kernels, nvrtc
 from support.needs import needs
-from trtllm_harmony_fix.kernel import scan
+from trtllm_harmony_fix.kernel import elf, scan
+from trtllm_harmony_fix.kernel.check.sources import headers_for
 from trtllm_harmony_fix.kernel.headers import NoHeaders, headers_in
 
 pytestmark = needs(programs=["gcc"])
@@ -13,9 +15,18 @@ pytestmark = needs(programs=["gcc"])
 
 @pytest.mark.parametrize("options", [["-O0"], ["-O3", "-s"], ["-O2", "-Wl,-O2", "-Wl,-z,noseparate-code"]])
 def test_each_header_is_read_under_its_name(tmp_path, options):
-    headers = nvrtc.headers_for(kernels.XQA)
+    headers = headers_for(kernels.XQA)
     assert {"mma.cuh", "gmma.cuh"} < set(headers)  # a linker may store one name as the end of the other
     assert headers_in(kernels.build_library(tmp_path / "lib.so", "", headers, options)) == headers
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has the medium code model")
+def test_long_headers_are_read_from_the_large_data_section(tmp_path):
+    headers = headers_for(kernels.XQA)
+    library = kernels.build_library(tmp_path / "lib.so", "", headers, ["-O2", "-mcmodel=medium"])
+    with library.open("rb") as file:
+        assert any(section.name == b".lrodata" and section.size > 1 << 16 for section in elf.sections(file))
+    assert headers_in(library) == headers
 
 
 @pytest.mark.parametrize("content", [b"", b"\x7fELF\x02\x01" + b"\xff" * 200, b"mha_stdheaders.cuh\0namespace mha"])
@@ -44,9 +55,10 @@ def test_what_upstreams_own_generator_embeds_is_read_back(tmp_path):
             for (auto text : kernels::xqa_headers_name) all.push_back(text);
             return all;
         }"""
-    build = ["g++", "-std=c++17", "-O3", "-s", "-shared", "-fPIC", "-I.", "-x", "c++", "-", "-o", "lib.so"]
+    model = ["-mcmodel=medium"] if platform.machine() == "x86_64" else []  # as upstream builds
+    build = ["g++", *model, "-std=c++17", "-O3", "-s", "-shared", "-fPIC", "-I.", "-x", "c++", "-", "-o", "lib.so"]
     subprocess.run(build, input=code, text=True, cwd=tmp_path, check=True)
     found = headers_in(tmp_path / "lib.so")
-    assert found.items() <= nvrtc.headers_for(kernels.UPSTREAM_XQA).items()
+    assert found.items() <= headers_for(kernels.UPSTREAM_XQA).items()
     assert {"cuda_hint.cuh", "defines.h", "cuda_bf16.hpp", "device_types.h"} < set(found)
     assert [source.text.decode() for source in scan.sources_in(tmp_path / "lib.so")] == [kernels.upstream_mha()]

@@ -8,13 +8,15 @@ import pytest
 
 pytest.importorskip("cuda.bindings", reason="needs cuda-bindings; see scripts/test --all")
 
-from support import kernels, nvrtc
+from support import kernels
 from support.commands import harmony
 from support.mock_driver import Library, MockDriver
 from support.needs import needs
 from trtllm_harmony_fix.kernel import scan
 from trtllm_harmony_fix.kernel.check import compiler, driver
-from trtllm_harmony_fix.kernel.check.cases import CASES
+from trtllm_harmony_fix.kernel.check.cases import CASES, SPLIT_CASES
+from trtllm_harmony_fix.kernel.check.run import cases_for
+from trtllm_harmony_fix.kernel.check.sources import from_checkout, headers_for
 
 pytestmark = needs(programs=["gcc"])
 HEADERS = {"mha_stdheaders.cuh": b"namespace mha { template <class T> class numeric_limits; }"}
@@ -75,8 +77,40 @@ def test_a_wrong_kernel_fails_and_the_report_says_so(gpu, install):
     assert result.exit_code == 1 and "On Mock GB10, the stock kernel is wrong, and cannot be repaired" in result.stdout
     assert not gpu.allocations
     found = json.loads(harmony("report", "--json", "some/model").stdout)["kernel_check"]
-    assert (found["checked"], found["edits"], list(found["stock"]["cases"])) == (True, [], list(map(str, CASES)))
+    assert (found["checked"], found["edits"], list(found["stock"]["cases"])) == (
+        True,
+        [],
+        list(map(str, CASES + SPLIT_CASES)),
+    )
     assert (found["edited"]["agrees"], found["edited"]["max_error"]) == (False, 1)
+
+
+def checkout(folder, source, version):
+    (xqa := folder / "cpp" / "kernels" / "xqa").mkdir(parents=True)
+    for name, text in {"mha.cu": source.encode(), **HEADERS}.items():
+        (xqa / name).write_bytes(text)
+    if version:
+        (folder / "tensorrt_llm").mkdir()
+        (folder / "tensorrt_llm" / "version.py").write_text(f'__version__ = "{version}"')
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("version", "splits"),
+    [("1.2.1", False), ("1.3.0rc13", False), ("1.3.0rc20", True), ("1.3.0", True), ("1.4.0rc1", True), (None, True)],
+)
+def test_a_checkout_is_run_on_several_blocks_unless_its_release_never_is(tmp_path, version, splits):
+    folder = checkout(tmp_path, WRONG_KERNEL, version)
+    assert from_checkout(folder) == from_checkout(folder / "cpp" / "kernels" / "xqa")
+    assert (SPLIT_CASES[0] in cases_for(from_checkout(folder))) == splits
+
+
+def test_a_checkout_needs_nothing_installed(gpu, install, tmp_path):
+    install()
+    result = harmony("kernel-check", "--source", checkout(tmp_path / "tree", WRONG_KERNEL, "1.3.0rc13"))
+    assert result.exit_code == 1 and "Not checked: several thread blocks" in result.stdout
+    result = harmony("kernel-check", "--source", tmp_path)
+    assert result.exit_code == 2 and "it has no cpp/kernels/xqa/mha.cu" in result.stdout
 
 
 def test_output_that_is_never_written_does_not_agree(gpu, install):
@@ -106,7 +140,7 @@ def test_a_kernel_that_cannot_be_run_is_not_checked(gpu, install, old, new, reas
 @pytest.mark.slow
 def test_another_projects_copy_of_the_kernel_is_not_checked(gpu, install):
     source = kernels.without_launcher(kernels.mha().encode()).decode()
-    headers = {name: text.replace(b"#include <cassert>", b"") for name, text in nvrtc.headers_for(kernels.XQA).items()}
+    headers = {name: text.replace(b"#include <cassert>", b"") for name, text in headers_for(kernels.XQA).items()}
     install(source, headers=headers)
     assert_not_checked("other parameters")
 
@@ -161,6 +195,6 @@ def test_a_machine_that_lacks_something_is_told_what(tmp_path, setup, reason):
 @pytest.mark.slow
 @kernels.on_upstream_source
 def test_upstreams_kernel_is_wrong_until_it_is_edited(gpu, install):
-    install(kernels.upstream_mha(), headers=nvrtc.headers_for(kernels.UPSTREAM_XQA))
+    install(kernels.upstream_mha(), headers=headers_for(kernels.UPSTREAM_XQA))
     result = harmony("kernel-check")
     assert result.exit_code == 0 and "the stock kernel is wrong, and the edited kernel is right" in result.stdout

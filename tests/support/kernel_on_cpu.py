@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from support.nvrtc import headers_for
 from support.ptx import Interpreter, PtxError
-from trtllm_harmony_fix.kernel.check.cases import CASES, EACH_DEFECT, AttentionCase
+from trtllm_harmony_fix.kernel.check.cases import CASES, EACH_DEFECT, SPLIT_CASES, AttentionCase
 from trtllm_harmony_fix.kernel.check.result import NotChecked
 from trtllm_harmony_fix.kernel.check.run import check, measure
+from trtllm_harmony_fix.kernel.check.sources import from_checkout
 from trtllm_harmony_fix.kernel.edits import changed, changes_for
 
 _NEAR_EDGES = [context for edge in (64, 128, 192, 256, 384, 512) for context in range(edge - 7, edge + 2)]
@@ -34,10 +34,10 @@ def main(tree, sweep, as_json):
 
     It takes a few minutes. The exit status is that of trtllm-harmony kernel-check.
     """
-    xqa, device = tree / "cpp" / "kernels" / "xqa", Interpreter()
+    device = Interpreter()
     try:
-        source, headers = (xqa / "mha.cu").read_bytes(), headers_for(xqa)
-        result = check(device, source, headers, SWEEP if sweep else CASES)
+        source, headers, _ = from_checkout(tree)
+        result = check(device, source, headers, SWEEP if sweep else (*CASES, *SPLIT_CASES))
         alone = {
             name: measure(device, changed(source, [changes_for(source)[name]]), headers, EACH_DEFECT)
             for name in result.edits

@@ -5,7 +5,6 @@ import sysconfig
 from pathlib import Path
 
 CUDA = Path(sysconfig.get_path("purelib"), "nvidia", "cu13")
-_EMBEDDED = ("cuda_bf16.h*", "cuda_fp16.h*", "cuda_fp8.h*", "vector_types.h", "vector_functions.h", "device_types.h")
 MACROS = {
     "GENERATE_CUBIN": 1,
     "NDEBUG": 1,
@@ -21,12 +20,6 @@ MACROS = {
     "IS_SPEC_DEC_TREE": 0,
     "LOW_PREC_OUTPUT": 0,
 }
-
-
-def headers_for(xqa: Path) -> dict[str, bytes]:
-    """XQA's own, and those of CUDA that TensorRT-LLM embeds with them."""
-    cuda = [path for pattern in _EMBEDDED for path in (CUDA / "include").glob(pattern)]
-    return {path.name: path.read_bytes() for path in sorted([*xqa.glob("*.h"), *xqa.glob("*.cuh"), *cuda])}
 
 
 def compile_kernel(source: bytes, headers: Path, *, multi_token: bool, arch="sm_121a") -> bytes:

@@ -1,28 +1,21 @@
 """`trtllm-harmony report`"""
 
 import datetime
-import importlib.metadata
 import json
 import os
-import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import click
-import psutil
 
-from .. import __version__
 from ..app.examination import examine
 from ..app.worker import ORDERS_VARIABLE
-from ..base import installed
 from ..base.checkpoint import local_folder
 from ..base.files import BadInput, write_file
 from ..check.client import Client, Unreachable, server_url
-from ..kernel import scan
-from ..kernel.check.installed import check_libraries
-from ..kernel.check.result import NotChecked
-from ..kernel.gpu import first_gpu
+from ..kernel.check.on_gpu import installed_kernel_check
+from ..launch.machine import machine_facts
 from ..launch.plan import Plan
 from ..launch.recipes import draft_of
 from ..launch.redaction import Redactor
@@ -32,7 +25,6 @@ from .serve_arguments import PASS_THROUGH, plan_of
 from .turn_files import REPORT_FORMAT, read_captures
 
 VERSION = 1
-_PACKAGES = ("tensorrt-llm", "torch", "transformers", "openai-harmony", "xgrammar", "fastapi", "openai", "mpi4py")
 _VARIABLES = ("TRTLLM", "TRT_LLM", "TLLM", "TIKTOKEN", "HF_", "CUDA_", "NVIDIA_", "NCCL_", "UCX_", "DISABLE_HARMONY")
 _NEWEST_OF_A_FOLDER = 5
 
@@ -57,10 +49,10 @@ def report(
     running = None if arguments else running_server(url)
     started = running or Running(list(arguments), dict(os.environ))
     redactor, plan = Redactor(started.environment), plan_of(started.arguments, started.environment)
-    facts = _machine() | redactor.value(_start(plan, started, redactor)) | examine(plan).to_json()
+    facts = machine_facts() | redactor.value(_start(plan, started, redactor)) | examine(plan).to_json()
     if running:
         facts["findings"] = [finding for finding in facts["findings"] if finding["check"] not in ("port", "memory")]
-    facts["kernel_check"] = _kernel_check()
+    facts["kernel_check"] = installed_kernel_check()
     facts["status"] = _status(url or (running and running.url))
     content = {"format": REPORT_FORMAT, "version": VERSION, **redactor.ours(facts)}
     content["captures"] = [capture.to_json() for path in captures for capture in _chosen(path, redactor)]
@@ -71,32 +63,6 @@ def report(
         click.echo(f"Wrote {out}. Read it before you post it: a capture holds what the model wrote.", err=as_json)
     if as_json:
         click.echo(text, nl=False)
-
-
-def _machine() -> dict[str, Any]:
-    versions = {"trtllm-harmony-fix": __version__, "python": platform.python_version()}
-    versions |= {name: version for name in _PACKAGES if (version := _version(name))}
-    gpu, memory = first_gpu(), psutil.virtual_memory()
-    return {
-        "versions": versions | {"tensorrt-llm": installed.version() or versions.get("tensorrt-llm")},
-        "platform": platform.platform(),
-        "gpu": gpu and gpu._asdict(),
-        "memory_bytes": {"MemTotal": memory.total, "MemAvailable": memory.available, "MemFree": memory.free},
-    }
-
-
-def _kernel_check() -> dict[str, Any]:
-    try:
-        return check_libraries(scan.installed_libraries()).to_json()
-    except NotChecked as reason:
-        return reason.to_json()
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
 
 
 def _start(plan: Plan, started: Running, redactor: Redactor) -> dict[str, Any]:

@@ -15,6 +15,7 @@ _KNOWN_NAME = b"mha_stdheaders.cuh"
 _ONLY_IN_ITS_CONTENT = re.compile(rb"namespace mha\b.*\bclass numeric_limits\b", re.DOTALL)
 _FILE_NAME = re.compile(rb"\w+\.(h|hpp|cuh)")
 _RELATIVE = (8, 1027)  # R_X86_64_RELATIVE and R_AARCH64_RELATIVE
+_READ_ONLY_DATA = (b".rodata", b".lrodata")  # upstream's x86-64 build puts strings over 64 KiB in the second
 _POINTER = 8
 _MAX_HEADER = 4 << 20
 
@@ -43,6 +44,8 @@ def headers_in(library: Path) -> dict[str, bytes]:
             name -= _POINTER
         headers = {}
         while _FILE_NAME.fullmatch(file_name := text(name, 256)):
+            if name + distance not in strings:
+                raise NoHeaders(f"the text of the kernel's header {file_name.decode()} was not found in {library}")
             headers[file_name.decode()] = text(name + distance, _MAX_HEADER)
             name += _POINTER
     return headers
@@ -51,12 +54,13 @@ def headers_in(library: Path) -> dict[str, bytes]:
 def _string_pointers(file: BinaryIO) -> dict[int, int]:
     """For the address of each pointer into the read-only data, the offset in the file that it points to."""
     sections = {section.name: section for section in elf.sections(file)}
-    data, table = sections.get(b".rodata"), sections.get(b".rela.dyn")
-    if not (data and table):
+    if not (table := sections.get(b".rela.dyn")):
         return {}
+    read_only = [sections[name] for name in _READ_ONLY_DATA if name in sections]
     relocations = struct.iter_unpack("<QQQ", elf.read(file, table.offset, table.size - table.size % 24))
     return {
         pointer: target - data.address + data.offset
         for pointer, kind, target in relocations
+        for data in read_only
         if kind in _RELATIVE and 0 <= target - data.address < data.size
     }

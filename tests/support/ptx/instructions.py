@@ -242,6 +242,20 @@ def _store(space, kind, target, source):
     return store
 
 
+@instruction(r"atom\.acq_rel\.gpu\.global\.inc\.u32")
+def _increment(target, place, limit):
+    where, read = address(place, "global"), reader(limit, "u32")
+
+    def increment(warp):
+        memory, olds = warp.memories["global"], np.zeros(32, np.uint32)
+        for lane, at in zip(warp.lanes, where(warp)[:, None], strict=True):
+            olds[lane] = old = memory.read(at, 4).view(np.uint32).item()
+            memory.write(at, np.array([[0 if old >= read(warp)[lane] else old + 1]], np.uint32).view(np.uint8))
+        warp.set(target, olds)
+
+    return increment
+
+
 @instruction(r"cp\.async\.c[ag]\.shared\.global")
 def _copy(target, source, size, filled=None):
     to, origin, count = address(target, "shared"), address(source, "global"), reader(filled or size, "u32")

@@ -1,4 +1,4 @@
 """Runs the kernel, stock and edited, against a plain softmax.
 
-Only `result` and `installed` can be imported without NumPy and cuda-python.
+Only `result`, `sources` and `on_gpu` can be imported without NumPy and cuda-python.
 """

@@ -20,11 +20,14 @@ class AttentionCase(NamedTuple):
     sinks: bool = True
     fp8: bool = False  # of the cache, which is otherwise bf16
     kv_heads: int = 2  # gpt-oss has 8, which run apart from each other
+    blocks: int = 1  # thread blocks that share out a request's keys, a tile each in turn
 
     def __str__(self) -> str:
         parts = [f"{self.tokens} tokens after {' and '.join(map(str, self.contexts))}"]
         parts += ["window" if self.window else "full", "sinks" if self.sinks else "no sinks"]
-        return ", ".join(parts + ["fp8"] * self.fp8)
+        parts += ["fp8"] if self.fp8 else []
+        parts += [f"{self.blocks} blocks"] if self.blocks > 1 else []
+        return ", ".join(parts)
 
 
 NEITHER_DEFECT = (AttentionCase(6, (20,), sinks=False), AttentionCase(8, (150,), window=False, sinks=False))
@@ -44,6 +47,13 @@ CASES = (
     AttentionCase(5, (96,)),
     AttentionCase(7, (124,)),
     AttentionCase(8, (380,)),
+)
+SPLIT_CASES = (
+    AttentionCase(6, (600,), window=False, sinks=False, kv_heads=1, blocks=2),
+    AttentionCase(6, (1100, 300), window=False, kv_heads=1, blocks=4),  # the second request leaves two blocks idle
+    AttentionCase(4, (600,), kv_heads=1, blocks=4),
+    # The first two tokens may see no key of the second block's tile, which upstream's PR 19220 is about.
+    AttentionCase(6, (254,), window=False, kv_heads=1, blocks=2),
 )
 
 

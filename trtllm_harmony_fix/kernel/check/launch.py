@@ -1,5 +1,6 @@
 """Calls the kernel as TensorRT-LLM's decoderXQAImplJIT.cpp does when it verifies drafts."""
 
+import math
 import re
 import struct
 from typing import NamedTuple, Protocol
@@ -13,6 +14,7 @@ from .result import NotChecked
 ENTRY = "kernel_mha"
 _BLOCK = (128, 1, 2)
 _NO_WINDOW = 131072  # a full layer's window is the longest sequence
+_SCRATCH_PER_BLOCK = 16 << 10  # its rows' maxima, sums and outputs take under 5 KiB
 _BF16_NAN = 0x7FC0
 _PARAMETERS = {  # each with its layout, for `struct`
     "qSeqLen": "I",
@@ -72,6 +74,9 @@ def attention_on(device: Device, ptx: str, case: AttentionCase, inputs: Attentio
         return device.upload(array.tobytes())
 
     requests = len(case.contexts)
+    # Up to 16 tokens upstream counts blocks of 16 rows, although each takes 32. The spare ones must write nothing.
+    row_blocks = -(-case.tokens * GROUP_SIZE // (16 if case.tokens <= 16 else 32))
+    grid = (case.blocks, case.kv_heads * row_blocks, requests)
     output = upload(np.full_like(inputs.queries, _BF16_NAN))  # so that a row that is never written shows
     lengths = np.array(case.contexts, np.uint32) + np.uint32(case.tokens)
     values: dict[str, tuple[float, ...]] = {
@@ -88,15 +93,12 @@ def attention_on(device: Device, ptx: str, case: AttentionCase, inputs: Attentio
         "cacheList": (upload(inputs.pool), upload(inputs.pages), upload(lengths), inputs.pages.shape[-1]),
         "batchSize": (requests,),
         "kvCacheScale": (upload(np.array([FP8_SCALE], np.float32)) if case.fp8 else 0,),
-        "semaphores": (0,),  # these two serve only a sequence that is split over several blocks
-        "scratch": (0,),
+        # Through these two, the blocks that share a request's keys merge their results.
+        "semaphores": (upload(np.zeros(grid[1:], np.uint32)),),
+        "scratch": (upload(np.full(math.prod(grid) * _SCRATCH_PER_BLOCK // 2, _BF16_NAN, np.uint16)),),
     }
     arguments = [struct.pack(f"<{layout}", *values[name]) for name, layout in _PARAMETERS.items()]
-    # Up to 16 tokens upstream counts blocks of 16 rows, although each takes 32. The spare ones must write nothing.
-    row_blocks = -(-case.tokens * GROUP_SIZE // (16 if case.tokens <= 16 else 32))
-    device.run(
-        ptx, KernelLaunch(ENTRY, (1, case.kv_heads * row_blocks, requests), _BLOCK, _shared_bytes(ptx), arguments)
-    )
+    device.run(ptx, KernelLaunch(ENTRY, grid, _BLOCK, _shared_bytes(ptx), arguments))
     bits = np.frombuffer(device.download(output, inputs.queries.nbytes), np.uint16)
     device.free_all()
     return from_bf16(bits).reshape(inputs.queries.shape)

@@ -47,6 +47,7 @@ class KernelComparison:
     edited: Measurement  # the same as `stock` if there are no `edits`
     edits: tuple[str, ...]
     obstacle: str | None  # why a defect could not be edited
+    ran_several_blocks: bool
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -55,6 +56,7 @@ class KernelComparison:
             "tolerance": TOLERANCE,
             "edits": list(self.edits),
             "obstacle": self.obstacle,
+            "ran_several_blocks": self.ran_several_blocks,
             "stock": self.stock.to_json(),
             "edited": self.edited.to_json(),
         }
@@ -63,6 +65,8 @@ class KernelComparison:
         yield from self.stock.lines("Stock")
         if self.edits:
             yield from self.edited.lines(f"Edited ({', '.join(self.edits)})")
+        if not self.ran_several_blocks:
+            yield "Not checked: several thread blocks for one request, which releases launch from about 1.3.0rc20."
         yield f"On {self.device}, {self._verdict()}"
 
     def _verdict(self) -> str:

@@ -3,10 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 from ..edits import CannotEdit, changed, changes_for
-from .cases import CASES, AttentionCase, errors_by_token, inputs_of, plain_attention
+from .cases import CASES, SPLIT_CASES, AttentionCase, errors_by_token, inputs_of, plain_attention
 from .compiler import to_ptx
 from .launch import Device, attention_on, require_known_signature
 from .result import KernelComparison, Measurement
+from .sources import KernelSource
+
+
+def cases_for(source: KernelSource) -> Sequence[AttentionCase]:
+    """A path that the release never launches must not fail it."""
+    return (*CASES, *SPLIT_CASES) if source.may_split else CASES
 
 
 def check(
@@ -18,7 +24,9 @@ def check(
         changes, obstacle = {}, str(error)
     stock = measure(device, source, headers, cases)
     edited = measure(device, changed(source, changes.values()), headers, cases) if changes else stock
-    return KernelComparison(device.name, stock, edited, tuple(changes), obstacle)
+    return KernelComparison(
+        device.name, stock, edited, tuple(changes), obstacle, any(case.blocks > 1 for case in cases)
+    )
 
 
 def measure(
