@@ -24,6 +24,7 @@ from support.turns import CHECKER, VOCABULARY, options_of
 from trtllm_harmony_fix.api.chat_reply import ChatStyle, ChatWriter
 from trtllm_harmony_fix.harmony.events import Halt
 from trtllm_harmony_fix.harmony.parser import Parser
+from trtllm_harmony_fix.serving.meter import Meter
 from trtllm_harmony_fix.trtllm.attempts import EngineCall, OwnRequests
 from trtllm_harmony_fix.turn.runner import Turn
 
@@ -119,8 +120,14 @@ async def our_sse(steps, options):
     params = SimpleNamespace(seed=None, stop_token_ids=[], guided_decoding=None)
     engine = OwnRequests(EngineCall(lambda **_: Promise(steps), [], params), 0)
     turn, frames = Turn(engine, VOCABULARY, options, CHECKER), []
-    writer = ChatWriter(ChatStyle("gpt-oss"), SimpleNamespace(prompt_tokens=0, cached_tokens=0))
-    frames.append(writer.closing([await turn.run(lambda events: frames.append(writer.write(0, events)))]))
+    meter = Meter(time.monotonic(), 0, SimpleNamespace(cached_tokens=0, drafts=None), [turn])
+    writer = ChatWriter(ChatStyle("gpt-oss"), meter)
+
+    def emit(events):
+        meter.note_step(0)
+        frames.append(writer.write(0, events))
+
+    frames.append(writer.closing([await turn.run(emit)]))
     assert len(turn.history.attempts) == 1
 
 

@@ -48,6 +48,9 @@ class RunningUsage:
     def completion_tokens(self):
         return sum(turn.tokens for turn in self.turns)
 
+    def timings(self, completion_tokens):
+        return {}
+
 
 async def exchange(engines, stream, on_frame=lambda count: None, leaves=None, style=PLAIN):
     fields, frames, outcomes = {"model": "m", "tools": TOOLS, "stream": stream}, [], []

@@ -65,16 +65,18 @@ class ChatWriter:
         return self.write(0, []) + self._frame(0, "{}")
 
     def closing(self, results: Sequence[TurnResult]) -> str:
-        frames, usage = [], self._totals(results)
+        frames, figures = [], self._figures(results)
+        if self._style.usage == "never":
+            del figures["usage"]
         for choice, result in enumerate(results):
             ending = f'"{self._finish_reason(result)}"'
             if result.stop_string is not None:
                 ending += f',"stop_reason":{quote(result.stop_string)}'
-            has_usage = self._style.usage == "unasked" and result is results[-1]
+            is_last = result is results[-1] and self._style.usage != "last"
             frames += [self.write(choice, result.last_events)]
-            frames += [self._frame(choice, "{}", ending, usage if has_usage else None)]
+            frames += [self._frame(choice, "{}", ending, figures if is_last else None)]
         if self._style.usage == "last":
-            frames.append(f'{self._head}],"usage":{compact(usage)}}}\n\n')
+            frames.append(f"{self._head}],{compact(figures)[1:]}\n\n")
         return "".join(frames) + _DONE
 
     def failure(self, error: Failure) -> str:
@@ -91,8 +93,7 @@ class ChatWriter:
             }
             for index, result in enumerate(results)
         ]
-        usage = self._totals(results)
-        return compact({**self._identity, "object": "chat.completion", "choices": choices, "usage": usage})
+        return compact({**self._identity, "object": "chat.completion", "choices": choices, **self._figures(results)})
 
     def _message(self, result: TurnResult) -> dict[str, Any]:
         calls, reasoning = [tool_call(call, self._style.free_form) for call in result.calls], result.reasoning or None
@@ -120,11 +121,17 @@ class ChatWriter:
         legacy = f',"function_call":{function}' if self._style.is_legacy else ""
         return f'{{"tool_calls":[{{"index":{sent.count - 1},"function":{function}}}]{legacy}}}'
 
-    def _frame(self, choice: int, delta: str, finish: str = "null", usage: dict[str, Any] | None = None) -> str:
+    def _frame(self, choice: int, delta: str, finish: str = "null", figures: dict[str, Any] | None = None) -> str:
         if self._style.has_running_usage:
-            usage = usage or self._totals(())
-        tail = f',"usage":{compact(usage)}' if usage else ""
+            figures = {"usage": self._totals(())} | (figures or {})
+        tail = f",{compact(figures)[1:-1]}" if figures else ""
         return f'{self._head}{{"index":{choice},"delta":{delta},"finish_reason":{finish}}}]{tail}}}\n\n'
+
+    def _figures(self, results: Sequence[TurnResult]) -> dict[str, Any]:
+        usage = self._totals(results)
+        if not self._style.has_token_details:
+            return {"usage": usage}
+        return {"usage": usage, "timings": self._usage.timings(usage["completion_tokens"])}
 
     def _totals(self, results: Sequence[TurnResult]) -> dict[str, Any]:
         prompt = self._usage.prompt_tokens

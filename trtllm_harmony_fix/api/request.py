@@ -38,6 +38,8 @@ class Usage(Protocol):
     def completion_tokens(self) -> int:
         """So far."""
 
+    def timings(self, completion_tokens: int) -> dict[str, float]: ...
+
 
 class Writer(Protocol):
     """One reply. `body` gives it whole, as JSON. The others give SSE frames, or none."""

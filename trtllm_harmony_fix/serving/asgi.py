@@ -4,14 +4,16 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
-from starlette.types import Message, Receive, Scope
+from starlette.types import Message, Receive, Scope, Send
 
 from ..api.body import MAX_BYTES, compact
 from ..api.errors import BadRequest, Failure, anthropic_error, openai_error, status_of
 from ..turn.result import TurnError
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
+REQUEST_ID = "x-request-id"
 
 
 class ClientGone(Exception):
@@ -43,6 +45,20 @@ def replaying(raw: bytes, receive: Receive) -> Receive:
         return unread.pop() if unread else await receive()
 
     return receive_again
+
+
+def echoing_request_id(scope: Scope, send: Send) -> Send:
+    """The reply repeats the client's X-Request-Id."""
+    if not (given := Headers(scope=scope).get(REQUEST_ID)):
+        return send
+
+    async def send_with_id(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message.setdefault("headers", [])
+            MutableHeaders(scope=message).setdefault(REQUEST_ID, given)
+        await send(message)
+
+    return send_with_id
 
 
 def json_response(text: str) -> Response:

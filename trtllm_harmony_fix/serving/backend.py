@@ -17,13 +17,25 @@ class PromptLimit(NamedTuple):
     longest: int  # the longest prompt that fits
 
 
+class Drafts(NamedTuple):
+    proposed: int
+    accepted: int
+
+
 class Job(Protocol):
     """One request, ready for the engine."""
 
     options: TurnOptions
     vocabulary: Vocabulary
-    cached_tokens: int
     given_prompt: list[int]  # if the request brings its own tokens, as a disaggregated front end's does
+
+    @property
+    def cached_tokens(self) -> int:
+        """The fewest that any of its engine requests found in the cache, since a resume may read the prompt again."""
+
+    @property
+    def drafts(self) -> Drafts | None:
+        """So far. None if it does not speculate, or if its steps differ in how many they draft."""
 
     def engines(self, prompt: list[int]) -> Sequence[Engine]:
         """One for each choice."""

@@ -1,107 +1,132 @@
-"""Counts and logs what happened to each turn, and gives the counts to Prometheus. No user's text comes here."""
+"""Counts and logs what happened to each turn. No user's text comes here."""
 
+import bisect
 import collections
+import itertools
+import json
 import logging
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import SimpleNamespace
-from typing import Any
-
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+import statistics
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..harmony.faults import Fault
 from ..turn.result import Outcome
-from ..turn.runner import History
+from ..turn.runner import Turn
+from .meter import Meter
+from .traffic import Traffic
 
 logger = logging.getLogger(__name__)
-_TOTALS = {
-    "engine_requests": "Requests submitted to the engine.",
+TOTALS = {
+    "prompt_tokens": "Tokens of the prompts that were answered, cached ones included.",
+    "cached_tokens": "Those of them that the engine found in its cache.",
+    "generated_tokens": "Generated tokens that turns kept.",
+    "engine_requests": "Requests that turns submitted to the engine.",
     "resumes": "Turns submitted again after damage.",
     "discarded_tokens": "Generated tokens that no reply kept.",
+    "reasoning_restored": "Past calls whose reasoning was put back, summed over requests.",
+    "read_ahead_tokens": "Tokens that the engine read before any request waited for them.",
     "guard_rejections": "Requests refused because the fix is not in place.",
     "passed_to_upstream": "Requests to our routes that only TensorRT-LLM's own handler could read.",
 }
-_AUDIT = {
-    "steps": ("speculation_steps_total", "Steps that verified drafts, summed over requests."),
-    "accepted_tokens": ("accepted_tokens_total", "Tokens that those steps gave, at least one each."),
-    "accepted_tokens_per_step": ("accepted_tokens_per_step", "Their mean since the start."),
-    "mismatches": ("sampler_mismatches_total", "Steps that did not append the tokens that they accepted."),
-}
+_FIRST_TOKEN_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0)
+_OUTPUT_TOKEN_BOUNDS = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05, 0.075, 0.1, 0.25, 0.5, 1.0)
+_RECENT_TURNS = 50
+_LONGEST_ID = 200  # characters, in the log
+
+
+class RequestLabel(NamedTuple):
+    """What names a request in the log, beside the id of its reply."""
+
+    route: str
+    client_id: str | None  # its X-Request-Id
+
+
+class _Histogram:
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self._bounds, self._counts, self._sum = bounds, [0] * (len(bounds) + 1), 0.0
+        self._recent: collections.deque[float] = collections.deque(maxlen=_RECENT_TURNS)
+
+    def add(self, seconds: float | None) -> None:
+        if seconds is not None:
+            self._counts[bisect.bisect_left(self._bounds, seconds)] += 1
+            self._sum += seconds
+            self._recent.append(seconds)
+
+    def to_json(self) -> dict[str, Any]:
+        names = [*map(str, self._bounds), "+Inf"]
+        return {
+            "buckets": dict(zip(names, itertools.accumulate(self._counts), strict=True)),
+            "sum": self._sum,
+            "recent_median": statistics.median(self._recent) if self._recent else None,
+        }
 
 
 class Metrics:
     def __init__(self) -> None:
         self.turns = collections.Counter(dict.fromkeys((outcome.value for outcome in Outcome), 0))
         self.faults: collections.Counter[str] = collections.Counter()
-        self.totals = collections.Counter(dict.fromkeys(_TOTALS, 0))
+        self.totals = collections.Counter(dict.fromkeys(TOTALS, 0))
+        self.traffic = Traffic()
+        self._to_first_token = _Histogram(_FIRST_TOKEN_BOUNDS)
+        self._per_output_token = _Histogram(_OUTPUT_TOKEN_BOUNDS)
 
-    def record(self, request_id: str, history: History) -> None:
-        outcome = (history.outcome or Outcome.DISCONNECTED).value
+    def record(self, request_id: str, label: RequestLabel, meter: Meter, turn: Turn) -> None:
+        """Count a turn that has ended, and log its one line."""
+        history, choice = turn.history, meter.turns.index(turn)
+        outcome, times = (history.outcome or Outcome.DISCONNECTED).value, meter.times_of(choice)
+        prompt = {"prompt_tokens": meter.prompt_tokens, "cached_tokens": meter.cached_tokens}
         self.turns[outcome] += 1
         self.totals.update(
-            engine_requests=len(history.attempts), resumes=history.resumes, discarded_tokens=history.discarded_tokens
+            generated_tokens=turn.tokens,
+            engine_requests=len(history.attempts),
+            resumes=history.resumes,
+            discarded_tokens=history.discarded_tokens,
         )
-        self.record_faults(request_id, history.faults, f"outcome={outcome} resumes={history.resumes}")
+        if choice == 0 and times.to_first_token is not None:  # as in `usage`, the choices share their prompt
+            self.totals.update(prompt)
+        self._to_first_token.add(times.to_first_token)
+        self._per_output_token.add(times.per_output_token)
+        details = {
+            "route": label.route,
+            **prompt,
+            "generated_tokens": turn.tokens,
+            "first_token_ms": None if times.to_first_token is None else round(1000 * times.to_first_token),
+            "total_ms": round(1000 * times.total),
+            "x_request_id": json.dumps(label.client_id[:_LONGEST_ID]) if label.client_id else None,
+        }
+        self._log(request_id, f"outcome={outcome} resumes={history.resumes}", history.faults, details)
 
     def record_faults(self, request_id: str, faults: Iterable[Fault], summary: str) -> None:
+        """Of a reply that was not one of our turns."""
         if faults := list(faults):
-            self.faults.update(fault.code for fault in faults)
-            level = logging.INFO if all(fault.is_steering for fault in faults) else logging.WARNING
-            codes = ",".join(fault.code for fault in faults)
-            logger.log(level, "request=%s %s faults=%s", ascii(request_id[:100])[1:-1], summary, codes)
+            self._log(request_id, summary, faults, {})
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"turns": dict(self.turns), "faults": dict(self.faults), **self.totals}
+    def _log(self, request_id: str, summary: str, faults: Collection[Fault], details: Mapping[str, object]) -> None:
+        self.faults.update(codes := [fault.code for fault in faults])
+        fields = {"faults": ",".join(codes) or None, **details}
+        text = " ".join(f"{name}={value}" for name, value in fields.items() if value is not None)
+        level = logging.INFO if all(fault.is_steering for fault in faults) else logging.WARNING
+        logger.log(level, "request=%s %s %s", ascii(request_id[:_LONGEST_ID])[1:-1], summary, text)
 
-
-def prometheus_text(status: Mapping[str, Any]) -> bytes:
-    # Not at the top: TensorRT-LLM's own metrics need a variable that it sets before this is first imported.
-    from prometheus_client import core, generate_latest
-
-    def collect() -> Iterator[core.Metric]:
-        for name, meaning, label, values in _families(status):
-            kind = core.CounterMetricFamily if name.endswith("_total") else core.GaugeMetricFamily
-            family = kind(f"trtllm_harmony_{name}", meaning, labels=[label] if label else [])
-            for key, value in values.items():
-                family.add_metric([key], value)
-            yield family
-
-    registry: Any = SimpleNamespace(collect=collect)
-    return re.sub(rb"\.0\n", b"\n", generate_latest(registry))  # counts stay whole numbers, for scripts that read them
+    def to_json(self) -> dict[str, Any]:
+        """Its part of the status."""
+        return {
+            "requests_running": self.traffic.running,
+            "counters": {"turns": dict(self.turns), "faults": dict(self.faults), **self.totals},
+            "times": {
+                "time_to_first_token_seconds": self._to_first_token.to_json(),
+                "time_per_output_token_seconds": self._per_output_token.to_json(),
+            },
+        }
 
 
-def _families(status: Mapping[str, Any]) -> Iterator[tuple[str, str, str, Mapping[str, float]]]:
-    counters = status["counters"]
-    yield (
-        "hook_applied",
-        "1 if the hook is in place.",
-        "hook",
-        {h["name"]: h["state"] == "applied" for h in status["hooks"]},
-    )
-    yield "turns_total", "Turns, by outcome.", "outcome", counters["turns"]
-    yield "faults_total", "Turns with each fault.", "code", counters["faults"]
-    for name, meaning in _TOTALS.items():
-        yield f"{name}_total", meaning, "", {"": counters[name]}
-    audits = {str(worker["rank"]): worker["audit"] for worker in status.get("workers", ()) if worker["audit"]}
-    for key, (name, meaning) in _AUDIT.items():
-        yield name, meaning, "rank", {rank: audit[key] for rank, audit in audits.items() if audit[key] is not None}
-
-
-async def with_our_metrics(
-    app: ASGIApp, status: Callable[[], Mapping[str, Any]], scope: Scope, receive: Receive, send: Send
-) -> None:
-    """Upstream's /prometheus/metrics, followed by ours."""
-    # Ask for plain text: nothing can follow gzip's end, or OpenMetrics' `# EOF`.
-    scope["headers"] = [header for header in scope["headers"] if header[0] not in (b"accept", b"accept-encoding")]
-    ours = b""
-
-    async def send_with_ours(message: Message) -> None:
-        nonlocal ours
-        if message["type"] == "http.response.start" and message["status"] == 200:
-            ours = prometheus_text(status())
-            message["headers"] = [header for header in message["headers"] if header[0].lower() != b"content-length"]
-        elif message["type"] == "http.response.body" and not message.get("more_body"):
-            message["body"] = message.get("body", b"") + ours
-        await send(message)
-
-    await app(scope, receive, send_with_ours)
+def accepted_drafts(worker_reports: Iterable[Mapping[str, Any]]) -> dict[str, Any] | None:
+    """By position, from the first rank that counts them. The ranks of one model take the same steps."""
+    if not (audit := next((report["audit"] for report in worker_reports if report["audit"]), None)):
+        return None
+    steps = {int(tokens): count for tokens, count in audit["steps_by_accepted_tokens"].items()}
+    accepted = {
+        str(position): sum(count for tokens, count in steps.items() if tokens > position)
+        for position in range(1, max(steps, default=0))  # a step's last token is the model's own
+    }
+    return {"steps": audit["steps"], "accepted": accepted}

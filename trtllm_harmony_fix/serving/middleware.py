@@ -1,6 +1,7 @@
 """The one middleware: it gives the routes of gpt-oss to the service, and guards what it leaves to upstream."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -22,8 +23,9 @@ from ..turn.result import TurnError
 from . import asgi
 from .asgi import CHAT, MESSAGES, RESPONSES
 from .guard import Guard
-from .metrics import Metrics, prometheus_text, with_our_metrics
+from .metrics import Metrics, accepted_drafts
 from .other_models import Watch
+from .prometheus import prometheus_text, with_our_metrics
 from .service import Parse, Service
 
 logger = logging.getLogger(__name__)
@@ -59,8 +61,13 @@ class HarmonyMiddleware:
             return await self._app(scope, receive, functools.partial(self._in_lifespan, send))
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        if self._setup.service:
+            send = asgi.echoing_request_id(scope, send)
+        path = asgi.path_of(scope)
+        may_use_engine = scope["method"] == "POST" or path == "/health_generate"
         try:
-            return await self._route(asgi.path_of(scope), scope, receive, send)
+            with self._setup.metrics.traffic.request() if may_use_engine else contextlib.nullcontext():
+                return await self._route(path, scope, receive, send)
         except FAILURES as error:
             return await asgi.error_response(error, scope)(scope, receive, send)
         except asgi.ClientGone:
@@ -129,6 +136,6 @@ class HarmonyMiddleware:
 
     def _status(self) -> dict[str, Any]:
         setup = self._setup
-        counters = setup.metrics.snapshot()
-        guard = setup.guard.to_json() | {"passed_to_upstream": counters["passed_to_upstream"]}
-        return {"version": __version__, **setup.status(), "guard": guard, "counters": counters}
+        status: dict[str, Any] = {"version": __version__, **setup.status(), **setup.metrics.to_json()}
+        guard = setup.guard.to_json() | {"passed_to_upstream": setup.metrics.totals["passed_to_upstream"]}
+        return status | {"guard": guard, "drafts": accepted_drafts(status.get("workers", ()))}

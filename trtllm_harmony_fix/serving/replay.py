@@ -19,7 +19,7 @@ from .service import Service, ServiceSettings
 
 
 class _CapturedJob:
-    cached_tokens = 0
+    cached_tokens, drafts = 0, None
 
     def __init__(self, capture: Capture, request: Request) -> None:
         self.options, self.vocabulary = _overriding(capture.options, request), capture.vocabulary()

@@ -27,8 +27,10 @@ class Reply:
         writer: Writer,
         record: Callable[[str, Turn], None],
         before_closing: Callable[[], Awaitable[None]],
+        on_step: Callable[[int], None] = lambda choice: None,
     ) -> None:
         self._turns, self._writer, self._record, self._before_closing = turns, writer, record, before_closing
+        self._on_step = on_step
         self._is_streamed = turns[0].options.streamed
         self._has_begun = False
         self._frames: asyncio.Queue[str | None] = asyncio.Queue()
@@ -93,6 +95,7 @@ class Reply:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _emit(self, choice: int, events: list[Event]) -> None:
+        self._on_step(choice)
         if self._is_streamed:
             if not self._has_begun:
                 self._begin()

@@ -3,12 +3,15 @@
 import asyncio
 import dataclasses
 import datetime
+import functools
 import logging
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from ..api.body import compact, parse_object
@@ -23,9 +26,10 @@ from ..turn.options import HOLD_ARGUMENTS
 from ..turn.repetition import LOOP_LIMITS, LoopLimits
 from ..turn.runner import Turn
 from ..turn.schemas import SchemaChecker
-from .asgi import json_response
+from .asgi import REQUEST_ID, json_response, path_of
 from .backend import Backend, Job, PromptLimit
-from .metrics import Metrics
+from .meter import Meter
+from .metrics import Metrics, RequestLabel
 from .recorder import Recorder
 from .reply import Reply
 
@@ -46,21 +50,6 @@ class ServiceSettings:
     reasoning_effort: str | None = None
 
 
-@dataclass
-class _UsageOfTurns:
-    prompt_tokens: int
-    job: Job
-    turns: Sequence[Turn]
-
-    @property
-    def cached_tokens(self) -> int:
-        return self.job.cached_tokens
-
-    @property
-    def completion_tokens(self) -> int:
-        return sum(turn.tokens for turn in self.turns)
-
-
 class Service:
     def __init__(
         self, backend: Backend, settings: ServiceSettings, metrics: Metrics, recorder: Recorder | None = None
@@ -73,6 +62,7 @@ class Service:
 
     async def answer(self, parse: Parse, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         """Raises a Failure if nothing has been sent."""
+        started = time.monotonic()
         (request, writer), job = await self._compute(len(raw), self._read, parse, raw, scope)
         await self._check_schemas(request)
         size = len(raw) + sum(len(entry.text) for entry in request.conversation.entries)  # some may be from the store
@@ -83,7 +73,10 @@ class Service:
         if prefilled := await job.prefill_only(prompt):
             return await json_response(compact(prefilled))(scope, receive, send)
         turns = [Turn(engine, job.vocabulary, job.options, self._checker) for engine in job.engines(prompt)]
-        reply = Reply(turns, writer(_UsageOfTurns(length, job, turns)), scope.get(OBSERVER, self._record), job.report)
+        meter = Meter(started, length, job, turns)
+        label = RequestLabel(path_of(scope), Headers(scope=scope).get(REQUEST_ID))
+        record = scope.get(OBSERVER) or functools.partial(self._record, label, meter)
+        reply = Reply(turns, writer(meter), record, job.report, meter.note_step)
         return await reply(scope, receive, send)
 
     async def count_tokens(self, parse: Parse, raw: bytes) -> int:
@@ -147,8 +140,8 @@ class Service:
         prompt = render.tokens(parts, vocabulary)
         return prompt, len(prompt) + len(render.tokens(prefill, vocabulary))
 
-    def _record(self, request_id: str, turn: Turn) -> None:
-        self._metrics.record(request_id, turn.history)
+    def _record(self, label: RequestLabel, meter: Meter, request_id: str, turn: Turn) -> None:
+        self._metrics.record(request_id, label, meter, turn)
         if self._recorder:
             self._recorder.offer(request_id, turn)
 

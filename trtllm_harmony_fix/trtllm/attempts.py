@@ -20,6 +20,15 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
+class Tally:
+    """What the engine has done for one request, or for the first of its choices."""
+
+    cached_tokens: int = 0
+    steps: int = 0
+    tokens: int = 0
+
+
+@dataclass
 class EngineCall:
     """What all of a request's engine requests share."""
 
@@ -31,10 +40,12 @@ class EngineCall:
     prompt_limit: PromptLimit | None = None
     max_seq_len: int | None = None
     speculates: bool = False
+    draft_length: int | None = None  # if every step drafts that many tokens
     salts_after_damage: bool = False
     postproc: Callable[[], Any] | None = None  # makes the PostprocParams, if there are postprocess workers
-    on_first_step: Callable[[StepOutput], None] = lambda _: None
+    on_first_step: Callable[[], None] = lambda: None
     latest: dict[int, "EngineRequest"] = field(default_factory=dict)  # by choice
+    tallies: list[Tally] = field(default_factory=list)  # of every request that was submitted
 
     def submit(self, choice: int, submission: Submission, params: Any, **changes: Any) -> "EngineRequest":
         prompt = [*self.prompt, *submission.prefix]
@@ -53,12 +64,14 @@ class EngineCall:
                 raise refusal from error
             raise
         self.latest[choice] = EngineRequest(promise, self.on_first_step if is_first and not choice else None)
+        self.tallies.append(self.latest[choice].tally)
         return self.latest[choice]
 
 
 class EngineRequest:
-    def __init__(self, promise: Any, on_first_step: Callable[[StepOutput], None] | None) -> None:
+    def __init__(self, promise: Any, on_first_step: Callable[[], None] | None) -> None:
         self.promise, self._on_first_step = promise, on_first_step
+        self.tally = Tally()
         self._cursors = types.SimpleNamespace()
         self._last: StepOutput | None = None
         self._results = aiter(promise)
@@ -85,8 +98,10 @@ class EngineRequest:
         elif output is self._last:
             raise RuntimeError("the postprocess worker returned nothing")
         if self._last is None and self._on_first_step:
-            self._on_first_step(output)
-        self._last = output
+            self._on_first_step()
+        self._last, tally = output, self.tally
+        tally.cached_tokens, tally.steps = output.cached_tokens, output.engine_steps or tally.steps + 1
+        tally.tokens += len(output.outputs[0][0])
         return output
 
     @property

@@ -44,7 +44,8 @@ class EngineBackend:
         self._upstream, self._args, self._cache_may_be_spoilt = upstream, upstream.llm.args, cache_may_be_spoilt
         self._needs_salt = needs_salt
         self._takes = inspect.signature(upstream.llm.generate_async).parameters
-        self._speculation = Speculation.of(self._args)
+        self._speculation = speculation = Speculation.of(self._args)
+        self._draft_length = speculation.draft_length if speculation and speculation.is_one_model else None
         size = upstream.vocabulary_size or VOCABULARY_SIZE
         self._size = size() if callable(size) else size
         options = {"vocab_size": self._size, "reasoning_parser": "gpt_oss"}
@@ -88,6 +89,7 @@ class EngineBackend:
             prompt_limit=self.prompt_limit(request),
             max_seq_len=self.max_seq_len or 2**31 - 1,
             speculates=speculates,
+            draft_length=self._draft_length if speculates else None,
             salts_after_damage=speculates and "cache_salt" in self._takes and self._cache_may_be_spoilt(),
             postproc=functools.partial(_postproc, self._upstream) if self._args.num_postprocess_workers else None,
         )

@@ -12,12 +12,12 @@ from starlette.requests import Request as HttpRequest
 from ..api.request import Request, new_id
 from ..harmony.faults import Fault
 from ..harmony.tokens import Vocabulary
+from ..serving.backend import Drafts
 from ..serving.service import OBSERVER
 from ..turn.engine import Engine, Submission
 from ..turn.result import TurnError
 from .attempts import EngineCall, OwnRequests, SharedChoice, SharedRequest
 from .lookup import Upstream
-from .steps import StepOutput
 
 logger = logging.getLogger(__name__)
 _ABORT_SECONDS = 2.0  # an aborted request ends at its next step, and only then has figures
@@ -27,10 +27,23 @@ class EngineJob:
     def __init__(
         self, upstream: Upstream, call: EngineCall, request: Request, http: HttpRequest, vocabulary: Vocabulary
     ) -> None:
-        self.options, self.vocabulary, self.cached_tokens = request.options, vocabulary, 0
+        self.options, self.vocabulary = request.options, vocabulary
         self._upstream, self._call, self._request, self._http = upstream, call, request, http
         self.given_prompt = call.prompt
         call.on_first_step = self._note_first_step
+
+    @property
+    def cached_tokens(self) -> int:
+        return min((tally.cached_tokens for tally in self._call.tallies if tally.steps), default=0)
+
+    @property
+    def drafts(self) -> Drafts | None:
+        if not (length := self._call.draft_length):
+            return None
+        # A request's first step has no drafts, and every step gives one token that was not drafted.
+        tallies = [tally for tally in self._call.tallies if tally.steps]
+        proposed = length * sum(tally.steps - 1 for tally in tallies)
+        return Drafts(proposed, min(proposed, sum(max(0, tally.tokens - tally.steps) for tally in tallies)))
 
     def engines(self, prompt: list[int]) -> Sequence[Engine]:
         call, count = self._call, self._request.choices
@@ -88,8 +101,7 @@ class EngineJob:
             except Exception as error:
                 logger.warning("Upstream's metrics could not record a request: %r", error)
 
-    def _note_first_step(self, output: StepOutput) -> None:
-        self.cached_tokens = output.cached_tokens
+    def _note_first_step(self) -> None:
         if clock := self._upstream.clock:
             self._http.state.server_first_token_time = clock()
 

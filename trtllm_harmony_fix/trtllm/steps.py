@@ -8,6 +8,7 @@ from ..harmony.tokens import is_ordinary
 class StepOutput(NamedTuple):
     outputs: list[tuple[list[int], str | None]]  # for each choice, its new tokens and its finish reason
     cached_tokens: int
+    engine_steps: int  # so far; with a stream interval, one output holds several
 
 
 def take_step(result: Any, args: Any) -> StepOutput:
@@ -21,4 +22,4 @@ def take_step(result: Any, args: Any) -> StepOutput:
         if isinstance(stop, int) and not is_ordinary(stop) and tokens[-1:] != [stop]:
             tokens.append(stop)  # upstream strips it
         outputs.append((tokens, output.finish_reason))
-    return StepOutput(outputs, getattr(result, "cached_tokens", 0) or 0)
+    return StepOutput(outputs, getattr(result, "cached_tokens", 0) or 0, getattr(result, "decoding_iter", 0) or 0)
