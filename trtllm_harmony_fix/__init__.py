@@ -13,9 +13,12 @@ def apply() -> dict[str, str]:
     Settings come from the TRTLLM_HARMONY_* variables. Returns each server hook's state: applied, skipped or unfit.
     Raises RuntimeError if TensorRT-LLM is missing or the guard does not fit it, and ValueError for a bad setting.
     """
-    from .app.start import start
+    from .app.start import start, watch_the_command, with_enforceable_keys
 
-    return {hook["name"]: hook["state"] for hook in start().report()}
+    process = start()
+    if process.settings.api_key:
+        watch_the_command(process, with_enforceable_keys)
+    return {hook["name"]: hook["state"] for hook in process.report()}
 
 
 def undo() -> None:

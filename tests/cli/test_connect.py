@@ -22,12 +22,13 @@ NAMES = [
 
 
 @contextlib.contextmanager
-def serving(status=STATUS, model="m"):
+def serving(status=STATUS, model="m", key=None):
     pages = {"/harmony/status": status, "/v1/models": {"data": [{"id": model}] if model else []}}
 
     class Handler(loopback.QuietHandler):
         def do_GET(self):
-            self.send_response(200 if pages[self.path] else 404)
+            is_let_in = not key or self.headers["authorization"] == f"Bearer {key}"
+            self.send_response((200 if pages[self.path] else 404) if is_let_in else 401)
             self.end_headers()
             self.wfile.write(json.dumps(pages[self.path]).encode())
 
@@ -105,3 +106,25 @@ def test_bad_usage_and_no_server():
         for arguments, cause in causes.items():
             result = harmony("connect", *arguments)
             assert (result.exit_code, result.stdout) == (2, "") and cause in result.stderr
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_the_settings_name_the_keys_variable_if_the_server_needs_a_key_and_never_hold_it(client, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sesame")
+    with serving(key="sesame") as keyed, serving() as unkeyed:
+        result, as_json = harmony("connect", client, keyed), harmony("connect", client, keyed, "--json")
+        without = harmony("connect", client, unkeyed).stdout
+    assert "sesame" not in result.output + as_json.output and "none" not in result.stdout
+    reference = {"codex": 'env_key = "OPENAI_API_KEY"', "opencode": '"{env:OPENAI_API_KEY}"'}.get(client, "$OPENAI_API")
+    assert reference in result.stdout and reference not in without
+    if variable := json.loads(as_json.stdout)["key_variable"]:
+        assert subprocess.check_output(["sh", "-c", f"{result.stdout}printenv {variable}"], text=True) == "sesame\n"
+
+
+@pytest.mark.parametrize(("key", "cause"), [("", "needs a key"), ("wrong", "does not accept the key")])
+@pytest.mark.parametrize("command", [("connect", "codex"), ("check",), ("check", "--model", "m")])
+def test_a_missing_or_wrong_key_is_named(command, key, cause, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    with serving(key="sesame") as url:
+        result = harmony(*command, url)
+    assert result.exit_code == 2 and cause in result.stderr and "OPENAI_API_KEY" in result.stderr

@@ -87,7 +87,9 @@ def _start(arguments: Sequence[str] | None = None) -> Process:
 
 def _start_with_the_command() -> None:
     """A program may import the command and never run it. If it does run, its arguments make a new start."""
-    _start().apply("command", lambda arguments: _start(arguments).plan.upstream_arguments())
+    from .start import watch_the_command
+
+    watch_the_command(_start(), lambda arguments: _start(arguments).plan.upstream_arguments())
 
 
 def _await_orders() -> None:

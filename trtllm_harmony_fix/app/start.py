@@ -5,12 +5,15 @@ import importlib.util
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..base.log import show_log
+from ..launch.access import unenforceable_keys
+from ..launch.command_line import CommandLine
 from ..launch.plan import Plan, make_plan
 from ..launch.preflight import check_start
+from ..launch.settings import Settings
 from ..launch.vocabulary import needs_weights_first
 from ..serving.guard import stop_if_unfixed
 from ..trtllm.lookup import Upstream
@@ -87,7 +90,20 @@ def start(arguments: Sequence[str] | None = None) -> Process:
     process.apply("worker-setup", worker.around_setup)
     if plan.downloads_gpt_oss:
         process.apply("download")
+    _require_enforceable_keys(plan)
     return process
+
+
+def watch_the_command(process: Process, revise: Callable[[Sequence[str]], list[str]]) -> None:
+    """For a start that had no arguments. The program may still go on to run trtllm-serve."""
+    if (command := process.hooks.apply("command", revise)).state == "unfit" and process.settings.api_key:
+        raise CannotProtect(f"Keys cannot be enforced here: {command.detail}. Start with trtllm-harmony-serve.")
+
+
+def with_enforceable_keys(arguments: Sequence[str]) -> list[str]:
+    """The arguments as they came. Raises CannotProtect if they would start a server that takes no notice of keys."""
+    _require_enforceable_keys(Plan(Settings.load(), list(arguments), CommandLine.read(arguments)))
+    return list(arguments)
 
 
 def stop() -> None:
@@ -108,6 +124,13 @@ def _check(plan: Plan) -> None:
     _require_tensorrt_llm()
     if any(finding.level == "error" for finding in findings):
         sys.exit("trtllm-harmony: not starting, because of the errors above. Nothing has been loaded.")
+
+
+def _require_enforceable_keys(plan: Plan) -> None:
+    if not (plan.settings.api_key and plan.arguments):
+        return  # without loading the command
+    if refusal := unenforceable_keys(plan, getattr(Upstream().command, "commands", ())):
+        raise CannotProtect(f"{refusal.message} {refusal.advice}")
 
 
 def _require_tensorrt_llm() -> None:

@@ -32,7 +32,7 @@ def is_allowed(origin: str, host_header: str, named: Iterable[str]) -> bool:
         return True
     if not (parts := _ORIGIN.fullmatch(origin)):
         return False
-    if parts["scheme"] not in _WEB_SCHEMES or _is_local(parts["host"]):
+    if parts["scheme"] not in _WEB_SCHEMES or parts["host"] == "0.0.0.0" or is_loopback(parts["host"]):
         return True
     is_our_own_page = origin == f"{parts['scheme']}://{host_header.lower()}"
     return is_our_own_page and not _anyone_may_own(parts["host"])
@@ -44,9 +44,9 @@ def _matches(origin: str, pattern: str) -> bool:
     return bool(re.fullmatch(expression, origin))
 
 
-def _is_local(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     if address := _address(host):
-        return address.is_loopback or address.is_unspecified
+        return address.is_loopback
     return host == "localhost" or host.endswith(".localhost")
 
 

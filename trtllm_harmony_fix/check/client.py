@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import re
 import time
 import urllib.parse
@@ -12,6 +13,7 @@ from typing import Any
 
 from ..base.files import BadInput
 
+KEY_VARIABLE = "OPENAI_API_KEY"
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 
@@ -36,6 +38,13 @@ def server_url(given: str) -> str:
     return url
 
 
+def key_in_environment() -> str | None:
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput(f"{KEY_VARIABLE} holds characters that cannot go in an HTTP header.")
+    return key or None
+
+
 @dataclass
 class Exchange:
     status: int = 0
@@ -50,7 +59,7 @@ class Exchange:
 @dataclass
 class Client:
     url: str
-    api_key: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default_factory=key_in_environment, repr=False)
     timeout: float = 60.0  # for a whole exchange
 
     def get(self, path: str) -> Exchange:
@@ -58,6 +67,12 @@ class Client:
 
     def post(self, path: str, body: Any) -> Exchange:
         return self._exchange("POST", path, json.dumps(body).encode())
+
+    def key_advice(self) -> str:
+        """For a server that has answered with HTTP 401."""
+        if self.api_key:
+            return f"{self.url} does not accept the key in {KEY_VARIABLE}. Put one of the server's keys there."
+        return f"{self.url} needs a key. Put one of the server's keys in {KEY_VARIABLE}."
 
     def _exchange(self, method: str, path: str, body: bytes | None) -> Exchange:
         parts = urllib.parse.urlsplit(self.url)

@@ -3,7 +3,6 @@
 import dataclasses
 import datetime
 import json
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
@@ -15,7 +14,7 @@ from ..base.files import BadInput
 from ..base.terminal import printable
 from .battery import Body, Scenario, with_results
 from .classify import CLEAN, classify
-from .client import Client, Exchange, Unreachable, server_url
+from .client import KEY_VARIABLE, Client, Exchange, Unreachable, server_url
 from .greedy import greedy_tokens
 from .messages_replies import read_messages
 from .own_requests import in_chats_terms
@@ -23,7 +22,6 @@ from .replies import read_chat
 from .responses_replies import read_responses
 from .results import CheckResults, JudgedReply
 
-KEY_VARIABLE = "OPENAI_API_KEY"
 INTERRUPTED = "it was interrupted"
 _ROUTES = {
     "chat": ("/v1/chat/completions", read_chat),
@@ -40,13 +38,13 @@ class Checker:
         self, url: str, *, model: str | None, timeout: float, concurrency: int, speculation: bool = True
     ) -> None:
         self._extra_fields = {} if speculation else {"speculation": False}
-        key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise BadInput(f"{KEY_VARIABLE} holds characters that cannot go in an HTTP header.")
-        self._client = Client(server_url(url), key or None, timeout)
+        self._client = Client(server_url(url), timeout=timeout)
         self._impatient_client = dataclasses.replace(self._client, timeout=min(timeout, _QUICK_SECONDS))
         try:
-            self._models = [model] if model else self._find_models()
+            listing = self._impatient_client.get("/v1/models")
+            if listing.status == 401 or (listing.status == 403 and not model):
+                raise BadInput(self._client.key_advice())
+            self._models = [model] if model else self._find_models(listing)
             status = self._impatient_client.get(_STATUS)
             if not speculation:
                 self._require_per_request(status)
@@ -131,10 +129,8 @@ class Checker:
             body["stream_options"] = {"include_usage": True}
         return body if body.get("model") in self._models else body | {"model": self._models[0]}
 
-    def _find_models(self) -> list[str]:
-        exchange, where = self._impatient_client.get("/v1/models"), f"{self._client.url}/v1/models"
-        if exchange.status in (401, 403):
-            raise BadInput(f"{where} gave HTTP {exchange.status}. Put the server's key in {KEY_VARIABLE}.")
+    def _find_models(self, exchange: Exchange) -> list[str]:
+        where = f"{self._client.url}/v1/models"
         try:
             first, *others = [str(model["id"]) for model in _parsed(exchange)["data"]]
         except (ValueError, LookupError, TypeError) as error:

@@ -6,7 +6,9 @@ import shlex
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-_KEY = "none"  # the server needs none, but clients insist
+from ..check.client import KEY_VARIABLE
+
+_NO_KEY = "none"  # for a server that needs none, since clients insist
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _SHELL = "Paste this into the shell (bash or zsh) where you start"
 
@@ -15,6 +17,7 @@ class Served(NamedTuple):
     url: str
     model: str  # printable
     context: int
+    needs_key: bool = False
 
     @property
     def longest_reply(self) -> int:
@@ -26,6 +29,7 @@ class ClientSettings(NamedTuple):
     format: str
     text: str
     variables: Mapping[str, str] = {}
+    key_variable: str | None = None  # one more to set, to the user's key
 
 
 class ClientKind(NamedTuple):
@@ -35,15 +39,18 @@ class ClientKind(NamedTuple):
     has_long_prompt: bool = False
 
 
-def _exports(**variables: str) -> ClientSettings:
-    lines = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
-    return ClientSettings("shell", "\n".join(lines), variables)
+def _exports(served: Served, key_variable: str, **variables: str) -> ClientSettings:
+    variables |= {} if served.needs_key else {key_variable: _NO_KEY}
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    lines += [f'export {key_variable}="${KEY_VARIABLE}"'] if served.needs_key else []
+    return ClientSettings("shell", "\n".join(lines), variables, key_variable if served.needs_key else None)
 
 
 def _claude(served: Served) -> ClientSettings:
     return _exports(
+        served,
+        "ANTHROPIC_AUTH_TOKEN",
         ANTHROPIC_BASE_URL=served.url,
-        ANTHROPIC_AUTH_TOKEN=_KEY,
         ANTHROPIC_MODEL=served.model,
         **{f"ANTHROPIC_DEFAULT_{size}_MODEL": served.model for size in ("OPUS", "SONNET", "HAIKU")},
         CLAUDE_CODE_MAX_CONTEXT_TOKENS=str(served.context),
@@ -65,7 +72,7 @@ def _codex(served: Served) -> ClientSettings:
         "model_providers.trtllm.name": "TensorRT-LLM",
         "model_providers.trtllm.base_url": f"{served.url}/v1",
         "model_providers.trtllm.wire_api": "responses",
-    }
+    } | ({"model_providers.trtllm.env_key": KEY_VARIABLE} if served.needs_key else {})
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
     return ClientSettings("toml", "\n".join(lines))
 
@@ -79,20 +86,23 @@ def _opencode(served: Served) -> ClientSettings:
     provider = {
         "npm": "@ai-sdk/openai",
         "name": "TensorRT-LLM",
-        "options": {"baseURL": f"{served.url}/v1", "apiKey": _KEY},
+        "options": {"baseURL": f"{served.url}/v1", "apiKey": _NO_KEY},
         "models": {served.model: model},
     }
     text = json.dumps({"model": f"trtllm/{served.model}", "provider": {"trtllm": provider}}, indent=2)
     # opencode would put a file's or a variable's content in place of {file:...} and {env:...}.
-    return ClientSettings("json", _JSON_STRING.sub(lambda string: string[0].replace("{", r"\u007b"), text))
+    text = _JSON_STRING.sub(lambda string: string[0].replace("{", r"\u007b"), text)
+    if served.needs_key:
+        text = text.replace(f'"apiKey": "{_NO_KEY}"', f'"apiKey": "{{env:{KEY_VARIABLE}}}"')
+    return ClientSettings("json", text)
 
 
 def _anthropic(served: Served) -> ClientSettings:
-    return _exports(ANTHROPIC_BASE_URL=served.url, ANTHROPIC_API_KEY=_KEY)
+    return _exports(served, "ANTHROPIC_API_KEY", ANTHROPIC_BASE_URL=served.url)
 
 
 def _openai(served: Served, **more: str) -> ClientSettings:
-    return _exports(OPENAI_BASE_URL=f"{served.url}/v1", OPENAI_API_KEY=_KEY, **more)
+    return _exports(served, KEY_VARIABLE, OPENAI_BASE_URL=f"{served.url}/v1", **more)
 
 
 def _openai_agents(served: Served) -> ClientSettings:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from ..base.files import BadInput
 from ..base.terminal import printable
-from ..check.client import Client, Unreachable, server_url
+from ..check.client import KEY_VARIABLE, Client, Exchange, Unreachable, server_url
 from .client_settings import CLIENTS, Served
 
 M = TypeVar("M", bound=BaseModel)
@@ -47,10 +47,11 @@ def connect(client: str, url: str, as_json: bool) -> None:
     """Print the settings that point an agent or an SDK at a running server.
 
     URL is localhost:8000 unless given; give the address by which the client will reach the server. The settings alone
-    go to standard output. No file is written.
+    go to standard output. No file is written. If the server needs a key, put it in OPENAI_API_KEY: the settings name
+    that variable, and never hold the key itself.
     """
-    kind, url = CLIENTS[client], server_url(url)
-    status = _get(url, "/harmony/status", _Status, "Only a server that trtllm-harmony-serve started has that page.")
+    kind, server = CLIENTS[client], Client(url := server_url(url), timeout=_SECONDS)
+    status = _get(server, "/harmony/status", _Status, "Only a server that trtllm-harmony-serve started has that page.")
     if not (context := status.context):
         raise BadInput(
             f"{url} gives no context length. It must serve gpt-oss, with this release of trtllm-harmony-fix."
@@ -59,9 +60,11 @@ def connect(client: str, url: str, as_json: bool) -> None:
         raise BadInput(
             f"{client} needs the `{kind.hook}` hook, which is not in place. See {url}/harmony/status for why."
         )
-    model = _get(url, "/v1/models", _Models, "It should list the model.").data[0].id
-    served = Served(url, printable(model), context.tokens)  # the server answers to any name
+    model = _get(server, "/v1/models", _Models, "It should list the model.").data[0].id
+    needs_key = bool(server.api_key) and _ask(Client(url, None, _SECONDS), "/v1/models").status in (401, 403)
+    served = Served(url, printable(model), context.tokens, needs_key)  # the server answers to any name
     settings, warning = kind.settings(served), None
+    advice = kind.advice + (f" Your key must be in {KEY_VARIABLE} when it runs." if needs_key else "")
     if kind.has_long_prompt and context.tokens < _ROOM_FOR_AN_AGENT:
         warning = (
             f"{client} needs a context of about {_ROOM_FOR_AN_AGENT} tokens or more, but the server's "
@@ -69,19 +72,25 @@ def connect(client: str, url: str, as_json: bool) -> None:
         )
     if as_json:
         facts = {"client": client, "url": url, "model": served.model, "context": context.model_dump()}
-        click.echo(json.dumps(facts | settings._asdict() | {"next": kind.advice, "warning": warning}))
+        click.echo(json.dumps(facts | settings._asdict() | {"next": advice, "warning": warning}))
         return
-    click.echo(f"# {url} serves {served.model}, with a context of {context.tokens} tokens.\n# {kind.advice}", err=True)
+    click.echo(f"# {url} serves {served.model}, with a context of {context.tokens} tokens.\n# {advice}", err=True)
     click.echo(settings.text)
     if warning:
         click.secho(f"Warning: {warning}", fg="yellow", err=True)
 
 
-def _get(url: str, path: str, shape: type[M], advice: str) -> M:
+def _ask(server: Client, path: str) -> Exchange:
     try:
-        exchange = Client(url, timeout=_SECONDS).get(path)
+        return server.get(path)
     except Unreachable as error:
         raise BadInput(f"{error} Start trtllm-harmony-serve and wait until it is ready, or give its URL.") from error
+
+
+def _get(server: Client, path: str, shape: type[M], advice: str) -> M:
+    url, exchange = server.url, _ask(server, path)
+    if exchange.status == 401:
+        raise BadInput(server.key_advice())
     if exchange.broken:
         raise BadInput(f"{url}{path}: {exchange.broken}. If the server is still starting, wait until it is ready.")
     try:

@@ -56,7 +56,7 @@ def _serving(captures: Mapping[str, Capture]) -> Iterator[Client]:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            yield Client(f"http://127.0.0.1:{listener.getsockname()[1]}")
+            yield Client(f"http://127.0.0.1:{listener.getsockname()[1]}", api_key=None)
         finally:
             server.should_exit = True
             thread.join()

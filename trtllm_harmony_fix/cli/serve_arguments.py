@@ -1,11 +1,13 @@
 """Separates our `--harmony-*` flags from the arguments of `trtllm-serve`."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 import click
 
 from ..base.files import BadInput
+from ..launch.command_line import CommandLine
 from ..launch.plan import Plan, make_plan
 from ..launch.settings import OPTIONS, SettingError, nearest
 
@@ -20,6 +22,7 @@ SERVE = click.Command(
     Every argument and subcommand of trtllm-serve works here; `trtllm-harmony-serve serve --help` lists them too.
     Each flag below is also a variable, such as TRTLLM_HARMONY_UNFIXED. The flag wins.""",
 )
+_LISTS = ("api_key", "allow_origin")  # their flags add up when repeated
 _BY_FLAG = {option.flag: option for option in OPTIONS}
 
 
@@ -28,7 +31,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
     end = arguments.index("--") if "--" in arguments else len(arguments)
     parser = SERVE.make_parser(click.Context(SERVE, ignore_unknown_options=True))
     try:
-        values, upstream, _ = parser.parse_args([_spelt_out(word) for word in arguments[:end]])
+        values, upstream, _ = parser.parse_args(_with_lists_joined([_spelt_out(word) for word in arguments[:end]]))
     except click.UsageError as error:
         raise SettingError(error.message) from error
     variables = {option.variable: values[option.name] for option in OPTIONS if option.name in values}
@@ -44,8 +47,29 @@ def _spelt_out(word: str) -> str:
         return word
     flag, equals, value = word.partition("=")
     if not (option := _BY_FLAG.get(flag.replace("_", "-"))):
+        flag = re.split(r"[^\w-]", flag)[0]  # what follows may be a key
         raise SettingError(f"No such option: {flag}. {nearest(flag, _BY_FLAG)}")
     return f"{option.flag}{equals}{value}" if equals or option.metavar else f"{option.flag}=1"
+
+
+def _with_lists_joined(words: list[str]) -> list[str]:
+    """A second item after a space is refused here, since upstream's complaint about it would print a key."""
+    kept: list[str] = []
+    lists: dict[str, list[str]] = {}
+    while words:
+        flag, equals, value = (word := words.pop(0)).partition("=")
+        if flag not in _BY_FLAG or _BY_FLAG[flag].name not in _LISTS:
+            kept.append(word)
+            continue
+        if not equals and words and not words[0].startswith("--"):
+            value = words.pop(0)
+        if not value.strip():
+            raise SettingError(f"{flag} needs a value: {_BY_FLAG[flag].metavar}.")
+        has_model = (line := CommandLine.read(kept)) and line.model
+        if words and not words[0].startswith("-") and (has_model or value.endswith(",")):
+            raise SettingError(f"{flag} takes one word. Put a comma, and no space, between its items.")
+        lists.setdefault(flag, []).append(value)
+    return [*(f"{flag}={','.join(values)}" for flag, values in lists.items()), *kept]
 
 
 def plan_of(arguments: Sequence[str], environment: Mapping[str, str] = os.environ) -> Plan:

@@ -13,6 +13,7 @@ from ..base.checkpoint import NO_WEIGHTS, is_served_with_harmony, local_folder, 
 from ..base.speculation import Speculation
 from ..kernel.diagnosis import Diagnosis
 from ..kernel.gpu import first_gpu
+from .access import check_access
 from .download import free_disk
 from .findings import Finding
 from .kernel_decision import KernelAction, decide
@@ -27,7 +28,7 @@ AGENT_PROMPT_TOKENS = 32768
 
 def check_start(plan: Plan) -> list[Finding]:
     """All but hook fit and the kernel, which a real start reports as it applies them."""
-    findings = list(plan.findings)
+    findings = [*plan.findings, *check_access(plan)]
     if plan.line and plan.line.model:
         checks: list[Callable[[Plan, str], Iterable[Finding]]] = [_port, _files, _memory, _gpt_oss]
         for check in checks:
