@@ -62,7 +62,7 @@ def test_several_calls_and_results_stay_whatever_is_offered_now(server, fields):
     results = [{"role": "tool", "tool_call_id": i, "content": text} for i, text in [("c2", "High"), ("c1", "Sun")]]
     prompt = chat_prompt(server, said, *results, **fields)
     assert in_order(
-        prompt, ROME, '"Oslo"', "<|start|>functions.get_tides", "High", "<|start|>functions.get_weather", "Sun"
+        prompt, ROME, "<|start|>functions.get_weather", "Sun", '"Oslo"', "<|start|>functions.get_tides", "High"
     )
 
 
@@ -107,7 +107,7 @@ def test_the_items_that_codex_sends(server):
         f"functions.{name} to=assistant<|channel|>commentary<|message|>{text}"
         for name, text in [("sky__get_weather", "Sun"), ("apply_patch", "Patched")]
     ]
-    assert in_order(prompt, "Rules.", f"{THINK}Hm.\nSo.", f"{SAY}Checking.", ROME, "*** Begin", *results)
+    assert in_order(prompt, "Rules.", f"{THINK}Hm.\nSo.", f"{SAY}Checking.", ROME, results[0], "*** Begin", results[1])
 
 
 def test_marker_like_text_stays_text(server):

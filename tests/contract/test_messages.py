@@ -1,3 +1,4 @@
+import functools
 import json
 
 import anthropic
@@ -24,10 +25,12 @@ from support.harmony import (
     json_schema,
 )
 from support.messages import ANTHROPIC_TOOLS as OFFERED
-from support.messages import ask, assistant, checked_events, outline, post, user
+from support.messages import ask as ask_plainly
+from support.messages import assistant, checked_events, outline, post, user
 
 ROME_TURN = [("thinking", "Need the weather."), ("get_weather", {"city": "Rome"})]
-ADAPTIVE = {"type": "adaptive", "display": "omitted"}
+ADAPTIVE = {"type": "adaptive"}
+ask = functools.partial(ask_plainly, thinking=ADAPTIVE)
 CACHED = {"cache_control": {"type": "ephemeral"}}
 LONG = {"city": "".join(f'Street {n}, "è"\n' for n in range(40))}
 LONG_CALL = f"{THOUGHT}{header()}{json.dumps(LONG, ensure_ascii=False, separators=(',', ':'))}<|call|>"
@@ -62,7 +65,7 @@ def result(content, call_id="t1", **more):
 
 def prompt_of(server, *later, **fields):
     marker = server.script()
-    assert "error" not in ask(server, [user(marker), *later], **fields)
+    assert "error" not in ask_plainly(server, [user(marker), *later], **fields)
     return server.engine_requests(marker)[0]["prompt"]
 
 
@@ -129,12 +132,24 @@ def test_tool_choice_none_and_thinking_disabled(main_server, stream):
         assert outline(ask(main_server, main_server.script(**script), **fields)) == blocks
 
 
+def test_the_first_block_is_the_text_unless_thinking_was_asked_for(main_server, stream):
+    message = ask_plainly(main_server, main_server.script(answer="Warm."), stream=stream)
+    assert outline(message) == [("text", "Warm.")] and message["usage"]["output_tokens_details"]["thinking_tokens"]
+
+
+def test_omitted_thinking_returns_in_its_signature(main_server, stream):
+    marker, omitted = main_server.script(first=SOUND_CALL), ADAPTIVE | {"display": "omitted"}
+    message = ask(main_server, marker, tools=OFFERED, thinking=omitted, stream=stream)
+    assert outline(message) == [("thinking", ""), ROME_TURN[1]]
+    assert SOUND_CALL in prompt_of(main_server, assistant([message["content"][0], use()]), user([result("Sun")]))
+
+
 def test_the_sdks_helpers(main_server, sdk):
     class Place(pydantic.BaseModel):
         city: str
 
     def request(**script):
-        return {"model": "m", "max_tokens": 999, "messages": [user(main_server.script(**script))]}
+        return {"model": "m", "max_tokens": 999, "thinking": ADAPTIVE, "messages": [user(main_server.script(**script))]}
 
     with sdk.messages.stream(**request(first=LONG_CALL), tools=OFFERED) as events:
         assert outline(events.get_final_message().to_dict()) == [ROME_TURN[0], ("get_weather", LONG)]
@@ -198,7 +213,7 @@ def test_a_long_call_that_is_cut_never_becomes_whole_json(main_server, stream):
 def test_a_full_context(main_server, stream):
     marker = main_server.script(first=THINK + " ".join(map(str, range(500))))
     assert ask(main_server, marker + "word " * 3800, stream=stream)["stop_reason"] == "model_context_window_exceeded"
-    refused = ask(main_server, words := "word " * 4000, stream=stream)
+    refused = ask_plainly(main_server, words := "word " * 4000, stream=stream)
     count = post(main_server, words, "/count_tokens").json()["input_tokens"]
     assert (refused["status"], refused["error"]["type"]) == (400, "invalid_request_error")
     assert refused["error"]["message"] == f"prompt is too long: {count} tokens > 4000 maximum"
@@ -334,7 +349,7 @@ def test_count_tokens_needs_no_limit_and_asks_no_engine(main_server, sdk):
     messages = [user(marker := main_server.script()), assistant("The")]
     count = sdk.messages.count_tokens(model="m", messages=messages, tools=OFFERED, system="Be brief.").input_tokens
     assert main_server.engine_requests(marker) == []
-    usage = ask(main_server, messages, tools=OFFERED, system="Be brief.")["usage"]
+    usage = ask_plainly(main_server, messages, tools=OFFERED, system="Be brief.")["usage"]
     assert count == usage["input_tokens"] + usage["cache_read_input_tokens"]
     assert count == len(main_server.engine_requests(marker)[0]["prompt_tokens"])
 
@@ -346,7 +361,7 @@ def test_count_tokens_needs_no_limit_and_asks_no_engine(main_server, sdk):
         ({"max_tokens": -5}, "`max_tokens`"),
         ({"messages": []}, "`messages`"),
         ({"messages": [{"role": "user"}]}, "`messages[0].content` is missing"),
-        ({"messages": [{"role": "tool", "content": "x"}]}, "`messages[0].role`"),
+        ({"messages": [{"content": "x"}]}, "`messages[0].role`"),
         ({"messages": [user([{"text": "x"}])]}, "`messages[0].content[0].type` is missing"),
         ({"messages": [user([text(5)])]}, "`messages[0].content[0].text`"),
         ({"messages": [user([{"type": "tool_result"}])]}, "`messages[0].content[0].tool_use_id` is missing"),

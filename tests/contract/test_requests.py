@@ -23,13 +23,14 @@ def send(server, route, marker="Hi", **fields):
 
 
 def holds(server, case):
-    marker = server.script(answer="Done.")
+    marker = server.script(reasoning="Pondering.", answer="Done.")
     body = json.dumps(case["body"] | {"model": "m"}).replace("MARKER", marker)
     response = server.http.post(case["route"], content=body)
     assert response.status_code == 200, (case["id"], response.text)
     prompt, expect = server.engine_requests(marker)[0]["prompt"], case["expect"]
     assert all(text in prompt for text in expect.get("prompt_has", ())), case["id"]
     assert not any(text in prompt for text in expect.get("prompt_lacks", ())), case["id"]
+    assert not any(text in response.text for text in expect.get("reply_lacks", ())), case["id"]
     return prompt.endswith(expect.get("prompt_ends", "<|start|>assistant"))
 
 
@@ -82,6 +83,25 @@ def test_a_free_form_tool_on_chat(server):
     tools = [{"type": "custom", "custom": {"name": "shell"}}]
     reply = send(server, CHAT, server.script(first=f"{header('shell')}ls -l<|call|>"), tools=tools).json()
     assert reply["choices"][0]["message"]["tool_calls"][0]["custom"] == {"name": "shell", "input": "ls -l"}
+
+
+def test_a_streamed_free_form_call_survives_the_sdks_helper_and_can_be_sent_back(server, client):
+    marker = server.script(turns=[{"first": f"{header('shell')}ls -l<|call|>"}])
+    request = {"model": "m", "messages": [{"role": "user", "content": marker}]}
+    request["extra_body"] = {"tools": [{"type": "custom", "custom": {"name": "shell"}}]}
+    with client.chat.completions.stream(**request) as events:
+        message = events.get_final_completion().choices[0].message
+    (call,) = message.tool_calls
+    assert (call.function.arguments, call.custom) == ('{"input":"ls -l"}', {"name": "shell", "input": "ls -l"})
+    request["messages"] += [message, {"role": "tool", "tool_call_id": call.id, "content": "a.txt"}]
+    client.chat.completions.create(**request)
+    assert '{"input":"ls -l"}<|call|><|start|>functions.shell ' in server.engine_requests(marker)[-1]["prompt"]
+
+
+def test_an_unknown_role_or_type_is_logged_once_without_its_text(server):
+    for _ in range(2):
+        respond(server, [{"role": "critic", "content": "Secret."}, {"type": "memo", "text": "Secret."}])
+    assert (server.log().count("'critic'"), server.log().count("'memo'"), "Secret." in server.log()) == (1, 1, False)
 
 
 BAD_VALUES = [

@@ -19,7 +19,7 @@ from support.harmony import (
     WANTS_ROME,
     header,
 )
-from support.responses import FLAT_TOOLS, outline, post, respond
+from support.responses import FLAT_TOOLS, checked_events, outline, post, respond
 
 ROME_TURN = [("reasoning", "Need the weather."), ("get_weather", ROME)]
 
@@ -117,16 +117,54 @@ def test_what_is_stored_is_the_repaired_turn(server, stream):
     assert post(server, "Hi", previous_response_id="resp_none").status_code == 404
 
 
-def test_built_in_tools_work_only_where_offered(server, stream):
-    search = '<|channel|>analysis to=browser.search <|constrain|>json<|message|>{"query":"tides"}<|call|>'
-    code = "<|channel|>analysis to=python code<|message|>print(1)<|call|>"
-    tools = [{"type": "web_search_preview"}, {"type": "code_interpreter", "container": "auto"}]
-    (item,) = respond(server, server.script(first=search), tools=tools, stream=stream)["output"]
-    assert (item["type"], item["action"]) == ("web_search_call", {"type": "search", "query": "cursor:tides"})
-    assert outline(respond(server, server.script(first=code), tools=tools, stream=stream)) == [
-        ("reasoning", "print(1)")
-    ]
-    assert outline(respond(server, server.script(first=code, answer="One."), stream=stream)) == [("message", "One.")]
+@pytest.mark.parametrize("address", ['browser.search <|constrain|>json<|message|>{"query":"a"}', "python<|message|>1"])
+def test_no_hosted_tool_seems_to_run(server, stream, address):
+    hosted = [{"type": "web_search_preview"}, {"type": "code_interpreter", "container": "auto"}]
+    marker = server.script(first=f"<|channel|>analysis to={address}<|call|>", answer="One.")
+    reply = post(server, marker, tools=hosted + FLAT_TOOLS, stream=stream)
+    assert "web_search_call" not in reply.text and len(server.engine_requests(marker)) > 1
+    assert (
+        outline(respond(server, server.script(first=SOUND_CALL), tools=hosted + FLAT_TOOLS, stream=stream)) == ROME_TURN
+    )
+    assert post(server, marker, tools=hosted, stream=stream).json()["error"]["code"] == "unsupported_parameter"
+
+
+def test_a_tool_that_a_search_found_can_be_called_for_the_rest_of_the_chain(server, stream):
+    search = [{"type": "tool_search", "execution": "client", "parameters": CITY}]
+    marker = server.script(turns=[{"first": f"{header('tool_search')}{ROME}<|call|>"}, *[{"first": SOUND_CALL}] * 2])
+    response = respond(server, marker, tools=search, stream=stream)
+    (call,) = response["output"]
+    assert (call["type"], call["execution"], call["arguments"]) == ("tool_search_call", "client", {"city": "Rome"})
+    result = {"type": "tool_search_output", "execution": "client", "tools": FLAT_TOOLS}
+    for _ in range(2):
+        items = [result | {"call_id": response["output"][-1]["call_id"]}]
+        response = respond(server, items, tools=search, previous_response_id=response["id"], stream=stream)
+        assert outline(response) == ROME_TURN
+        result = {"type": "function_call_output", "output": "Sun"}
+    first, second, third = (entry["prompt"] for entry in server.engine_requests(marker))
+    assert second.startswith(first) and third.startswith(second) and second.count("type get_weather") == 1
+
+
+@pytest.mark.parametrize(
+    ("output", "phases"),
+    [
+        (f"{THOUGHT}{SAY}Wait.{NEXT}{header()}{ROME}<|call|>", ["commentary"]),
+        (f"{THOUGHT}{SAY}Wait.{NEXT}{FINAL}Sunny.<|return|>", ["commentary", "final_answer"]),
+        (f"{THOUGHT}{SAY}Sunny.<|return|>", ["final_answer"]),
+    ],
+)
+def test_each_message_has_its_phase(server, stream, output, phases):
+    items = respond(server, server.script(first=output), tools=FLAT_TOOLS, stream=stream)["output"]
+    assert [item["phase"] for item in items if item["type"] == "message"] == phases
+
+
+def test_hidden_reasoning_still_travels_packed(server, stream):
+    fields = {"include": ["reasoning.encrypted_content"], "store": False, "tools": FLAT_TOOLS, "stream": stream}
+    reply = post(server, server.script(first=SOUND_CALL), reasoning={"exclude": True, "summary": "auto"}, **fields)
+    assert "Need the" not in reply.text
+    reasoning, _ = (checked_events(reply.text)[-1]["response"] if stream else reply.json())["output"]
+    respond(server, [{"role": "user", "content": (marker := server.script())}, reasoning])
+    assert THOUGHT in server.engine_requests(marker)[0]["prompt"]
 
 
 @pytest.mark.parametrize("body", ["*** Begin Patch\n{", json.dumps({"input": "*** Begin Patch\n{"})])

@@ -18,7 +18,7 @@ _LETTERS = {
     **{"thinking": "T", "thinking_delta": "t", "signature_delta": "s", "text": "X", "text_delta": "x"},
     **{"tool_use": "U", "input_json_delta": "u", "content_block_stop": ")"},
 }
-_ORDER = re.compile(r"<(Tt+s\)|Xx+\)|Uu+\))*(=>|(Tt+|Xx+|Uu*)?!)")
+_ORDER = re.compile(r"<(Tt*s\)|Xx+\)|Uu+\))*(=>|(Tt*|Xx+|Uu*)?!)")
 
 
 def user(content):

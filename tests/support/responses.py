@@ -40,7 +40,7 @@ def checked_events(text):
         added, *middle, done = [event for event in events if event.get("output_index") == index]
         assert (added["type"], added["item"]["id"]) == ("response.output_item.added", item["id"])
         assert (done["type"], done["item"]) == ("response.output_item.done", item)
-        if key := _WHOLE.get(item["type"]):
+        if (key := _WHOLE.get(item["type"])) and item.get("content") != []:
             (whole,) = [event[key] for event in middle if key in event]
             assert "".join(event.get("delta", "") for event in middle) == whole == text_of(item)
             assert {event["item_id"] for event in middle} == {item["id"]}

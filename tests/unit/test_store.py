@@ -4,7 +4,7 @@ import pytest
 
 from trtllm_harmony_fix.api.errors import BadRequest
 from trtllm_harmony_fix.api.store import Link, Store
-from trtllm_harmony_fix.harmony.prompt import Entry, Role
+from trtllm_harmony_fix.harmony.history import Entry, Role
 
 
 def put(store, name, earlier=None, size=10_000):

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from ..harmony.events import CallStart, Kind, Text
 from ..harmony.tools import Call
 from ..turn.result import Event, joined
+from .reasoning import ReasoningDisplay
 
 
 class BlockWriter(abc.ABC):
     """A reply that is not streamed is built by the same steps, and their frames are thrown away."""
 
-    def __init__(self) -> None:
+    def __init__(self, reasoning: ReasoningDisplay) -> None:
+        self._reasoning = reasoning
         self._kind: Kind | None = None
         self._pieces: list[str] = []
 
@@ -29,6 +31,8 @@ class BlockWriter(abc.ABC):
         for event in joined(events):
             if not isinstance(event, Text):
                 frames += self._call(event)
+            elif event.kind is Kind.REASONING and self._reasoning is ReasoningDisplay.LEFT_OUT:
+                continue
             elif event.kind is self._kind:
                 frames += self._add(event.text)
             elif event.text and not event.is_separator:  # a new block needs no newline to set it apart
@@ -47,7 +51,12 @@ class BlockWriter(abc.ABC):
 
     def _add(self, text: str) -> str:
         self._pieces.append(text)
-        return self._delta(text)
+        return "" if self._is_packing else self._delta(text)
+
+    @property
+    def _is_packing(self) -> bool:
+        """The open block is reasoning whose text is not shown."""
+        return self._kind is Kind.REASONING and self._reasoning is ReasoningDisplay.PACKED
 
     def _end(self, *, is_whole: bool = True) -> str:
         frames = self._close("".join(self._pieces), is_whole=is_whole) if self._kind else ""

@@ -11,7 +11,7 @@ from ..turn.result import Event, TurnResult, joined
 from .body import compact
 from .errors import Failure, openai_error
 from .request import Usage, new_id
-from .tools import free_form_input
+from .tools import free_form_arguments, free_form_input
 
 _DONE = "data: [DONE]\n\n"
 _REASONING, _CALL = Kind.REASONING, Kind.CALL  # looking a member up on its enum is slow
@@ -25,6 +25,7 @@ class ChatStyle(NamedTuple):
     has_token_details: bool = True  # a disaggregated front end refuses fields that it does not know
     free_form: Collection[str] = ()
     is_legacy: bool = False  # the request had `functions`, so its client reads `function_call`
+    shows_reasoning: bool = True
 
 
 class _CallsSent:
@@ -54,6 +55,8 @@ class ChatWriter:
             elif event.kind is _CALL:
                 delta = self._arguments_delta(sent, event.text)
             elif event.kind is _REASONING:
+                if not self._style.shows_reasoning:
+                    continue
                 text = quote(event.text)
                 delta = f'{{"reasoning":{text},"reasoning_content":{text}}}'
             else:
@@ -96,7 +99,8 @@ class ChatWriter:
         return compact({**self._identity, "object": "chat.completion", "choices": choices, **self._figures(results)})
 
     def _message(self, result: TurnResult) -> dict[str, Any]:
-        calls, reasoning = [tool_call(call, self._style.free_form) for call in result.calls], result.reasoning or None
+        calls = [tool_call(call, self._style.free_form) for call in result.calls]
+        reasoning = result.reasoning if result.reasoning and self._style.shows_reasoning else None
         message = {"role": "assistant", "content": result.content or (None if calls else ""), "tool_calls": calls}
         legacy = {"function_call": calls[0]["function"]} if calls and self._style.is_legacy else {}
         return message | {"reasoning": reasoning, "reasoning_content": reasoning} | legacy
@@ -112,6 +116,11 @@ class ChatWriter:
         if isinstance(event, CallStart):
             event, sent.characters = Call(event.name, ""), 0
         call = {"index": sent.count, **tool_call(event, self._style.free_form)}
+        if "custom" in call:  # a chunk's schema has functions alone, and OpenAI's stream helper crashes on another type
+            call |= {
+                "type": "function",
+                "function": {"name": event.name, "arguments": free_form_arguments(event.arguments)},
+            }
         sent.count += 1
         return compact({"tool_calls": [call]} | ({"function_call": call["function"]} if self._style.is_legacy else {}))
 

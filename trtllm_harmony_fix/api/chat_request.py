@@ -9,8 +9,9 @@ from .body import BodyPart, validated
 from .chat_reply import ChatStyle, ChatWriter
 from .fields import OpenAIBody
 from .history import OpenAIMessage
+from .reasoning import hides_reasoning
 from .request import Parsed
-from .tools import declarations
+from .tools import Declarations
 
 MAX_CHOICES = 128
 
@@ -27,6 +28,7 @@ class ChatBody(OpenAIBody):
     stream_options: _StreamOptions | None = None
     functions: list[dict[str, Any]] | None = None
     function_call: Any = None
+    web_search_options: dict[str, Any] | None = None  # even `{}` asks for a search
 
 
 def parse_chat(given: dict[str, Any], served_model: str) -> Parsed:
@@ -35,7 +37,10 @@ def parse_chat(given: dict[str, Any], served_model: str) -> Parsed:
     if is_legacy:
         tools = [{"function": function} for function in body.functions or ()]
         body = body.model_copy(update={"tools": tools, "tool_choice": body.function_call, "parallel_tool_calls": False})
-    declared = declarations(body.tools or (), is_chat=True)
+    declared = Declarations(is_chat=True)
+    declared.read(body.tools or ())
+    if body.web_search_options is not None:
+        declared.hosted.add("web_search_options")
     entries = [entry for i, message in enumerate(body.messages) for entry in message.entries(f"messages[{i}]")]
     request = body.to_openai_request(
         entries, declared, body.response_format, format_field="response_format", default_effort="low", choices=body.n
@@ -48,5 +53,6 @@ def parse_chat(given: dict[str, Any], served_model: str) -> Parsed:
         has_token_details="disaggregated_params" not in request.other_fields,
         free_form=frozenset(tool.name for tool in declared.tools if tool.takes_text),
         is_legacy=is_legacy,
+        shows_reasoning=not hides_reasoning(given),
     )
     return Parsed(request, functools.partial(ChatWriter, style))

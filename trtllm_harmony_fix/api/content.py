@@ -7,6 +7,8 @@ _TEXT_TYPES = ("text", "input_text", "output_text", "reasoning_text", "summary_t
 _MEDIA_TYPES = ("image", "image_url", "input_image", "audio", "input_audio", "audio_url", "video", "video_url")
 _FILE_TYPES = ("file", "input_file", "document", "computer_screenshot")
 _PAYLOADS = frozenset({"file", "file_id", "file_data", "file_url", "image_url", "source", "data", "base64"})
+_DATA_TYPES = ("tool_reference", "search_result", "tool_result", "tool_use", "tool_call", "function_call", "json")
+_TEXT_KEYS = ("text", "content", "message", "summary", "output", "result")
 
 
 def text_of(content: Any) -> str:
@@ -27,10 +29,33 @@ def _part_text(part: Any) -> str | None:
     if not isinstance(part, dict):
         return part if isinstance(part, str) else None
     kind, text = part.get("type"), part.get("text", part.get("refusal"))
+    if kind == "encrypted_content":  # Codex's agents write to each other in such parts, and not in cipher
+        return text_of(part.get("encrypted_content"))
     if isinstance(text, str) and (kind in _TEXT_TYPES or len(part) == 1):
         return text
     is_media = kind in _MEDIA_TYPES or (kind in _FILE_TYPES and not _PAYLOADS.isdisjoint(part))
     return f"[{kind} omitted]" if is_media else None
+
+
+def unknown_type_of(part: Any) -> str:
+    """The type of a part of a message, if we do not know it. Otherwise empty."""
+    kind = part.get("type") if isinstance(part, dict) else None
+    is_known = not isinstance(kind, str) or kind in _DATA_TYPES + _FILE_TYPES or _part_text(part) is not None
+    return "" if is_known else str(kind)
+
+
+def unknown_text(given: dict[str, Any], kind: str) -> str:
+    """Of a part or an item whose type we do not know: the text in it, or else a placeholder."""
+    return "\n".join(_texts_within(given)) or f"[{kind} omitted]"
+
+
+def _texts_within(value: Any) -> list[str]:
+    """Other fields are left alone, since they may be ids, cipher or a whole file."""
+    if isinstance(value, dict):
+        value = [value.get(key) for key in _TEXT_KEYS]
+    if isinstance(value, list):
+        return [text for member in value for text in _texts_within(member)]
+    return [value] if isinstance(value, str) and value else []
 
 
 def reasoning_in(part: Any) -> str | None:

@@ -5,7 +5,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt
 
-from ..harmony.prompt import Conversation, Entry, JsonFormat
+from ..harmony.history import Entry
+from ..harmony.prompt import Conversation, JsonFormat
 from ..turn.options import TurnOptions
 from .body import BodyPart, validated
 from .errors import BadRequest
@@ -76,6 +77,10 @@ class Body(Sampling):
     model: str = ""
     stream: bool = False
     speculation: StrictBool = True
+    # `hides_reasoning` reads these.
+    include_reasoning: StrictBool = True
+    reasoning_format: str = ""
+    disable_reasoning: StrictBool = False
 
     def to_request(self, conversation: Conversation, options: TurnOptions, **more: Any) -> Request:
         sampling = {name: value for name in Sampling.model_fields if (value := getattr(self, name)) is not None}
@@ -103,6 +108,7 @@ class Reasoning(BodyPart):
 class _TemplateArguments(BodyPart):
     reasoning_effort: Effort = None
     enable_thinking: bool = True
+    thinking: Any = True
 
 
 class _ThinkingSwitch(BodyPart):
@@ -181,7 +187,7 @@ class OpenAIBody(Body):
             if self.continue_final_message and not ends_with_assistant_text(entries):
                 raise BadRequest("continue_final_message", "needs the last message to be text from the assistant.")
             entries, prefill = split_prefill(entries)
-        tools = tool_set([*declared.tools, *declared.built_in], self.tool_choice, parallel=self.parallel_tool_calls)
+        tools = tool_set(declared, self.tool_choice, parallel=self.parallel_tool_calls)
         wanted = answer_format(given_format, format_field)
         options = TurnOptions(
             tools=tools,
@@ -208,8 +214,8 @@ class OpenAIBody(Body):
     def effort(self) -> str | None:
         template = self.chat_template_kwargs
         named = self.reasoning_effort or self.reasoning.effort or template.reasoning_effort or self.think
-        switches = (self.reasoning.enabled, self.enable_thinking, template.enable_thinking)
-        is_switched_off = not all(switches) or self.thinking.type == "disabled"
+        switches = (self.reasoning.enabled, self.enable_thinking, template.enable_thinking, template.thinking)
+        is_switched_off = not all(switches) or self.disable_reasoning or self.thinking.type == "disabled"
         return named or ("low" if is_switched_off else None)  # gpt-oss has no lower effort
 
     def _budget(self) -> int | None:

@@ -1,15 +1,25 @@
 """The earlier turns of a conversation, as both of OpenAI's APIs send them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
-from ..harmony.prompt import Entry, Role
+from pydantic import AliasChoices, Field
+
+from ..harmony.events import Kind
+from ..harmony.history import Entry, Role
 from .body import BodyPart
-from .content import arguments_text, reasoning_in, text_of
+from .content import arguments_text, reasoning_in, text_of, unknown_text, unknown_type_of
 from .errors import BadRequest
 from .tools import FREE_FORM_PARAMETER, flat_name
 
 _CALL_PARTS = ("function_call", "tool_call", "tool_use")  # LangChain repeats `tool_calls` among the content
+_ROLES = {
+    **dict.fromkeys(["system", "developer"], Role.DEVELOPER),
+    "user": Role.USER,
+    "assistant": Role.ASSISTANT,
+    **dict.fromkeys(["tool", "function"], Role.RESULT),
+}
+_PHASES = {"commentary": Kind.PREAMBLE, "final_answer": Kind.ANSWER}
 
 
 class PastCall(BodyPart):
@@ -30,9 +40,10 @@ class _ListedCall(BodyPart):
 
 
 class OpenAIMessage(BodyPart):
-    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    role: str
     content: Any = None
-    name: str = ""
+    phase: str = ""
+    name: str = Field("", validation_alias=AliasChoices("name", "tool_name"))
     tool_call_id: str | int = ""
     tool_calls: list[_ListedCall] | None = None
     function_call: PastCall | None = None
@@ -43,10 +54,13 @@ class OpenAIMessage(BodyPart):
     thinking: Any = None
 
     def entries(self, within: str) -> Iterator[Entry]:
-        if self.role in ("tool", "function"):
-            yield Entry(Role.RESULT, text_of(self.content), str(self.tool_call_id), self.name)
-        elif self.role != "assistant":
-            yield Entry(Role.USER if self.role == "user" else Role.DEVELOPER, text_of(self.content))
+        role = _ROLES.get(self.role.lower()) or self._role_by_fields()
+        if role is None:
+            yield in_unknown_role(self.role, _said(Role.USER, self.content).text)
+        elif role is Role.RESULT:
+            yield Entry(role, text_of(self.content), str(self.tool_call_id), self.name)
+        elif role is not Role.ASSISTANT:
+            yield _said(role, self.content)
         else:
             yield from self._reasoning_and_text()
             for index, call in enumerate(self.tool_calls or ()):
@@ -55,6 +69,12 @@ class OpenAIMessage(BodyPart):
                 yield made.entry(str(call.id))
             if self.function_call and not self.tool_calls:
                 yield self.function_call.entry("")
+
+    def _role_by_fields(self) -> Role | None:
+        """Other models' templates have other words for these two, such as `model` and `ipython`."""
+        if self.tool_calls or self.function_call:
+            return Role.ASSISTANT
+        return Role.RESULT if self.tool_call_id else None
 
     def _reasoning_and_text(self) -> Iterator[Entry]:
         content, thoughts = self.content, list[Any]()
@@ -65,10 +85,24 @@ class OpenAIMessage(BodyPart):
         # Clients send the same reasoning under several names.
         reasoning = self.reasoning or self.reasoning_content or self.thinking or list(filter(None, thoughts))
         yield Entry(Role.REASONING, reasoning_in(reasoning) or text_of(reasoning))
-        yield Entry(Role.ASSISTANT, text_of(content) or text_of(self.refusal))
+        yield _said(Role.ASSISTANT, content or self.refusal)._replace(phase=_PHASES.get(self.phase))
 
     def _repeats_a_call(self, part: Any) -> bool:
         return bool(self.tool_calls) and isinstance(part, dict) and part.get("type") in _CALL_PARTS
+
+
+def _said(role: Role, content: Any) -> Entry:
+    parts = content if isinstance(content, list) else [content]
+    kinds = [unknown_type_of(part) for part in parts]
+    if not any(kinds):
+        return Entry(role, text_of(content))
+    known = [{"text": unknown_text(part, kind)} if kind else part for part, kind in zip(parts, kinds, strict=True)]
+    return Entry(role, text_of(known), unknown_type=next(filter(None, kinds)))
+
+
+def in_unknown_role(role: str, text: str) -> Entry:
+    """It stands as the user's, under its role's name, so that it gains no authority that it may not have had."""
+    return Entry(Role.USER, text and f"[{role}]\n{text}", unknown_type=role)
 
 
 def ends_with_assistant_text(entries: Sequence[Entry]) -> bool:

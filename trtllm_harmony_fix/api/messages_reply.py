@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
-from ..harmony.events import Kind, Text
+from ..harmony.events import CallStart, Kind, Text
+from ..harmony.tools import Call
 from ..turn.result import Event, TurnResult
 from .blocks import BlockWriter
 from .body import compact
 from .errors import Failure, anthropic_error
+from .reasoning import ReasoningDisplay, packed
 from .request import Usage, new_id
+from .tools import free_form_arguments, is_json_object
 
 _SIGNATURE = "unsigned"  # proxies drop a thinking block that has none
 _DELTAS = {
@@ -20,8 +23,8 @@ _DELTAS = {
 
 
 class MessagesWriter(BlockWriter):
-    def __init__(self, model: str, max_tokens: int | None, usage: Usage) -> None:
-        super().__init__()
+    def __init__(self, model: str, max_tokens: int | None, reasoning: ReasoningDisplay, usage: Usage) -> None:
+        super().__init__(reasoning)
         self.id = new_id("msg_")
         self._model, self._max_tokens, self._usage = model, max_tokens, usage
         self._block: dict[str, Any] = {}
@@ -53,6 +56,11 @@ class MessagesWriter(BlockWriter):
         self._end()
         return _with_raw(self._message(self._stop(result), result), "content", f"[{','.join(self._finished)}]")
 
+    def _call(self, event: CallStart | Call) -> str:
+        if isinstance(event, Call) and self._kind is not Kind.CALL and not is_json_object(event.arguments):
+            event = Call(event.name, free_form_arguments(event.arguments))  # a capture may offer a free-form tool
+        return super()._call(event)
+
     def _open(self, kind: Kind, tool: str) -> str:
         if kind is Kind.CALL:
             self._block = {"type": "tool_use", "id": new_id("toolu_"), "name": tool}
@@ -72,8 +80,9 @@ class MessagesWriter(BlockWriter):
         if self._kind is Kind.CALL:
             block = _with_raw(self._block, "input", text)  # parsing would round its numbers
         elif self._kind is Kind.REASONING:
-            frames = self._block_event("delta", delta={"type": "signature_delta", "signature": _SIGNATURE}) + frames
-            block = compact(self._block | {"thinking": text, "signature": _SIGNATURE})
+            shown, signature = ("", packed(text)) if self._is_packing else (text, _SIGNATURE)
+            frames = self._block_event("delta", delta={"type": "signature_delta", "signature": signature}) + frames
+            block = compact(self._block | {"thinking": shown, "signature": signature})
         else:
             block = compact(self._block | {"text": text})
         self._finished.append(block)

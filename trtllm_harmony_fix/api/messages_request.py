@@ -8,20 +8,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictBool
 
-from ..harmony.prompt import Conversation, Entry, JsonFormat, Role
+from ..harmony.history import Entry, Role
+from ..harmony.prompt import Conversation, JsonFormat
 from ..turn.options import TurnOptions
 from .body import BodyPart, validated
-from .content import arguments_text, reasoning_in, text_of
+from .content import arguments_text, reasoning_in, text_of, unknown_text, unknown_type_of
 from .errors import BadRequest
 from .fields import Body, Budget, Effort, Strings
-from .history import split_prefill
+from .history import in_unknown_role, split_prefill
 from .messages_reply import MessagesWriter
+from .reasoning import ReasoningDisplay, hides_reasoning, unpacked
 from .request import Parsed
 from .tools import Declarations, FunctionFields, tool_set
 
 # Claude Code's first system block. It is no instruction, and it differs between conversations, which spoils the cache.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
-_ROLES = {"user": Role.USER, "assistant": Role.ASSISTANT, "system": Role.DEVELOPER}
+_ROLES = {"user": Role.USER, "assistant": Role.ASSISTANT, "system": Role.DEVELOPER, "developer": Role.DEVELOPER}
 
 
 def _as_blocks(given: Any) -> Any:
@@ -82,7 +84,7 @@ class _OutputConfig(BodyPart):
 
 
 class _AnthropicMessage(BodyPart):
-    role: Literal["user", "assistant", "system"]
+    role: str
     content: _Blocks | None = None  # a system message may do no more than change the effort
     output_config: _OutputConfig = _OutputConfig()
     clear_at: str = "never"
@@ -107,6 +109,7 @@ class MessagesBody(Body):
     output_config: _OutputConfig = _OutputConfig()
     output_format: _OutputFormat | None = None  # its name in the beta
     thread: _Thread = _Thread()
+    mcp_servers: list[Any] | None = None
 
 
 def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: bool = False) -> Parsed:
@@ -119,8 +122,10 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
     system = [text for block in body.system or () if (text := _BILLING_LINE.sub("", text_of(block)))]
     entries, prefill = split_prefill([Entry(Role.DEVELOPER, "\n".join(system)), *_history(body.messages)])
     declared, choice = _declarations(body.tools or []), body.tool_choice
+    if body.mcp_servers:
+        declared.hosted.add("mcp_servers")
     as_openai = {"tool": {"name": choice.name}, "any": "required"}.get(choice.type, choice.type)
-    tools = tool_set(declared.tools, as_openai, parallel=not choice.disable_parallel_tool_use)
+    tools = tool_set(declared, as_openai, parallel=not choice.disable_parallel_tool_use)
     given_format = body.output_config.format or body.output_format
     wanted = JsonFormat(given_format.schema_, strict=True) if given_format else None
     options = TurnOptions(
@@ -146,7 +151,10 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
         hosted_tools=declared.hosted,
         mentions_tools=body.tools is not None or choice.type != "auto",
     )
-    return Parsed(request, functools.partial(MessagesWriter, body.model or served_model, max_tokens))
+    display = ReasoningDisplay.PACKED if hides_reasoning(given) else ReasoningDisplay.SHOWN
+    if not body.thinking or body.thinking.type == "disabled":  # such a client may take the first block for the text
+        display = ReasoningDisplay.LEFT_OUT
+    return Parsed(request, functools.partial(MessagesWriter, body.model or served_model, max_tokens, display))
 
 
 def _declarations(tools: list[_AnthropicTool]) -> Declarations:
@@ -174,11 +182,16 @@ def _history(messages: list[_AnthropicMessage]) -> Iterator[Entry]:
 
 def _entries(message: _AnthropicMessage, within: str) -> Iterator[Entry]:
     """Text blocks that follow each other are one message."""
-    role = _ROLES[message.role]
+    known_role = _ROLES.get(message.role.lower())
+    role = known_role or Role.USER
     blocks = (_entry(block, role, f"{within}[{index}]") for index, block in enumerate(message.content or ()))
     for is_text, run in itertools.groupby(blocks, lambda entry: entry.role is role):
         entries = list(run)
-        yield from [Entry(role, "\n".join(entry.text for entry in entries))] if is_text else entries
+        if not is_text:
+            yield from entries
+            continue
+        text, unknown = "\n".join(entry.text for entry in entries), max(entry.unknown_type for entry in entries)
+        yield Entry(role, text, unknown_type=unknown) if known_role else in_unknown_role(message.role, text)
 
 
 def _entry(block: dict[str, Any], role: Role, within: str) -> Entry:
@@ -193,13 +206,16 @@ def _entry(block: dict[str, Any], role: Role, within: str) -> Entry:
         prefix = "Error: " if result.is_error or result.status == "failed" else ""
         return Entry(Role.RESULT, prefix + _blocks_text(result.content), result.tool_use_id)
     if (reasoning := reasoning_in(block)) is not None:
-        return Entry(Role.REASONING, reasoning)
+        return Entry(Role.REASONING, reasoning or unpacked(block.get("signature"), f"{within}.signature"))
     if not isinstance(kind, str):
         raise BadRequest(f"{within}.type", "is missing.")
     if kind == "compaction":  # a summary, in place of the messages before it
         return Entry(role, text_of(block.get("content")))
-    # The rest of what an assistant can hold is the work of Anthropic's own tools, much of it encrypted.
-    return Entry(Role.REASONING, f"[{kind} omitted]") if role is Role.ASSISTANT else Entry(role, _blocks_text(block))
+    if role is Role.ASSISTANT and kind.endswith(("_tool_use", "_tool_result")):
+        return Entry(Role.REASONING, f"[{kind} omitted]")  # the work of Anthropic's own tools, much of it encrypted
+    if unknown_type_of(block):
+        return Entry(role, unknown_text(block, kind), unknown_type=kind)
+    return Entry(role, _blocks_text(block))
 
 
 def _blocks_text(content: Any) -> str:

@@ -1,18 +1,17 @@
 """Reads the items of /v1/responses, the client's and our own, as entries of a conversation."""
 
-import base64
 from collections.abc import Sequence
 from typing import Any
 
-from ..harmony.prompt import Entry, Role
+from ..harmony.history import Entry, Role
 from .body import BodyPart, validated
-from .content import reasoning_in, text_of
+from .content import reasoning_in, text_of, unknown_text
 from .errors import BadRequest
 from .history import OpenAIMessage, PastCall
+from .reasoning import unpacked
+from .responses_updates import UPDATE_TYPES
 from .store import Store
-
-# `encrypted_content` only has to come back intact. Ours says that it is not encrypted.
-_PACKED = "plain.v1."
+from .tools import TOOL_SEARCH, Declarations
 
 
 class _InputItem(BodyPart):
@@ -20,12 +19,7 @@ class _InputItem(BodyPart):
     id: str = ""
     call_id: str = ""
     output: Any = None
-    encrypted_content: str = ""
-
-
-def packed(reasoning: str) -> str:
-    """The reasoning as a value for `encrypted_content`."""
-    return _PACKED + base64.urlsafe_b64encode(reasoning.encode()).decode()
+    encrypted_content: Any = None
 
 
 def entries_of(given: dict[str, Any], within: str, store: Store | None) -> Sequence[Entry]:
@@ -34,7 +28,7 @@ def entries_of(given: dict[str, Any], within: str, store: Store | None) -> Seque
     if kind == "message":
         return list(validated(OpenAIMessage, given, within).entries(within))
     if kind in ("reasoning", "item_reference"):
-        if text := _unpacked(item.encrypted_content, within) or reasoning_in(given):
+        if text := unpacked(item.encrypted_content, f"{within}.encrypted_content") or reasoning_in(given):
             return [Entry(Role.REASONING, text)]
         found = store.item(item.id) if store else None
         # The model can do without reasoning that we have forgotten, but not without its own words and calls.
@@ -45,19 +39,30 @@ def entries_of(given: dict[str, Any], within: str, store: Store | None) -> Seque
     if kind == "web_search_call":
         return [Entry(Role.REASONING, f"Web search: {text_of(given.get('action'))}")]
     if kind.endswith("_output"):
-        return [Entry(Role.RESULT, text_of(item.output), item.call_id or item.id, text_of(given.get("name")))]
-    if not kind.endswith("_call"):
-        raise BadRequest(f"{within}.type", f"is {kind!r}, which cannot be shown to gpt-oss. Send its text instead.")
-    if kind not in ("function_call", "custom_tool_call"):  # another server's tool, such as `shell` or `mcp`
-        arguments = next(filter(None, map(given.get, ("arguments", "action", "operation", "code"))), None)
+        return [_result(kind, item, given)]
+    if kind.endswith("_call"):
+        call = _call(kind, given, within).entry(item.call_id or ("" if kind == f"{TOOL_SEARCH}_call" else item.id))
+        return [call] if item.output is None else [call, Entry(Role.RESULT, text_of(item.output), call.call_id)]
+    if kind == "agent_message":
+        author = f"[from {given['author']}]\n" if given.get("author") else ""
+        return [Entry(Role.USER, author + text_of(given.get("content")))]
+    if kind in UPDATE_TYPES:
+        return ()
+    role = Role.ASSISTANT if given.get("role") == "assistant" else Role.USER
+    return [Entry(role, unknown_text(given, kind), unknown_type=kind)]
+
+
+def _call(kind: str, given: dict[str, Any], within: str) -> PastCall:
+    if kind not in ("function_call", "custom_tool_call"):  # a tool with a type of its own, such as `shell` or `mcp`
+        arguments = next(filter(None, map(given.get, ("arguments", "action", "operation", "code", "queries"))), None)
         given = {"name": given.get("name") or kind.removesuffix("_call"), "arguments": arguments}
-    call = validated(PastCall, given, within).entry(item.call_id or item.id)
-    return [call] if item.output is None else [call, Entry(Role.RESULT, text_of(item.output), call.call_id)]
+    return validated(PastCall, given, within)
 
 
-def _unpacked(value: str, within: str) -> str:
-    """Another server's value cannot be read, so the item's other fields must do."""
-    try:
-        return base64.b64decode(value[len(_PACKED) :], b"-_", True).decode() if value.startswith(_PACKED) else ""
-    except ValueError:
-        raise BadRequest(f"{within}.encrypted_content", "was changed. Send it back as it came.") from None
+def _result(kind: str, item: _InputItem, given: dict[str, Any]) -> Entry:
+    if kind == f"{TOOL_SEARCH}_output":
+        found = Declarations().read(given.get("tools") or ())
+        return Entry(Role.RESULT, f"Tools found: {', '.join(found) or 'none'}", item.call_id, TOOL_SEARCH)
+    is_ours = kind in ("function_call_output", "custom_tool_call_output")
+    text = text_of(item.output) if is_ours or item.output is not None else unknown_text(given, kind)
+    return Entry(Role.RESULT, text, item.call_id or item.id, text_of(given.get("name")))

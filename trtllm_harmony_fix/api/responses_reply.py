@@ -1,24 +1,26 @@
 """Writes a reply of /v1/responses, and stores it."""
 
+import contextlib
 import itertools
+import json
 import time
 from collections.abc import Mapping, Sequence
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any, NamedTuple
 
-from ..harmony.events import CallStart, Kind, Text
+from ..harmony.events import CallStart, Kind
 from ..harmony.tools import Call, Tool
 from ..turn.result import TurnError, TurnResult
 from .blocks import BlockWriter
 from .body import compact
 from .errors import Failure, openai_error
+from .reasoning import ReasoningDisplay, packed
 from .request import Usage, new_id
-from .responses_items import entries_of, packed
+from .responses_items import entries_of
 from .store import Link, Store
-from .tools import BUILT_IN, Declared, free_form_input, object_in
+from .tools import TOOL_SEARCH, Declared, free_form_input
 
 Item = dict[str, Any]
-_BUILT_IN_NAMES = frozenset(tool.name for tools in BUILT_IN.values() for tool in tools)
 
 
 class ResponsesStyle(NamedTuple):
@@ -27,6 +29,7 @@ class ResponsesStyle(NamedTuple):
     declared: Mapping[str, Declared]
     has_summary: bool  # reasoning streams as the summary, which is all that some clients show
     packs_reasoning: bool
+    reasoning: ReasoningDisplay
     store: Store | None
     input: Link
 
@@ -54,11 +57,13 @@ _TEXT = _TextEvents(
 )
 _ARGUMENTS = _TextEvents("function_call_arguments", "arguments", {})
 _FREE_FORM = _TextEvents("custom_tool_call_input", "input", {})
+_SEARCH = _TextEvents("", "arguments", {})  # its arguments are an object, and no event streams them
+_PHASES = {Kind.PREAMBLE: "commentary", Kind.ANSWER: "final_answer"}
 
 
 class ResponsesWriter(BlockWriter):
     def __init__(self, style: ResponsesStyle, usage: Usage) -> None:
-        super().__init__()
+        super().__init__(style.reasoning)
         self.id = style.id
         self._style, self._usage, self._created = style, usage, int(time.time())
         self._sequence = itertools.count()
@@ -73,7 +78,7 @@ class ResponsesWriter(BlockWriter):
         return self._event("in_progress", response=self._response("in_progress"))
 
     def closing(self, results: Sequence[TurnResult]) -> str:
-        frames = self.write(0, results[0].last_events) + self._end(is_whole=not results[0].truncated)
+        frames = self.write(0, results[0].last_events) + self._end_turn(results[0])
         response = self._final(results[0])
         return frames + self._event(response["status"], response=response)
 
@@ -89,47 +94,49 @@ class ResponsesWriter(BlockWriter):
 
     def body(self, results: Sequence[TurnResult]) -> str:
         self.write(0, results[0].events)
-        self._end(is_whole=not results[0].truncated)
+        self._end_turn(results[0])
         return compact(self._final(results[0]))
+
+    def _end_turn(self, result: TurnResult) -> str:
+        if self._kind is Kind.PREAMBLE and result.finish_reason == "stop":  # nothing followed, so it was the answer
+            self._items[-1]["phase"] = _PHASES[Kind.ANSWER]
+        return self._end(is_whole=not result.truncated)
 
     def _call(self, event: CallStart | Call) -> str:
         declared = self._style.declared.get(event.name)
         if isinstance(event, Call) and declared and declared.tool.takes_text:
             event = Call(event.name, free_form_input(event.arguments))
-        if isinstance(event, CallStart) or declared or event.name not in _BUILT_IN_NAMES:
-            return super()._call(event)
-        if event.name == "python":  # TensorRT-LLM shows the code as reasoning
-            return self.write(0, [Text(Kind.REASONING, event.arguments)]) + self._end()
-        frames, item = self._end(), _web_search_item(event)
-        return frames + self._add_item(item) + self._finish_item({"status": "completed"})
+        return super()._call(event)
 
     def _open(self, kind: Kind, tool: str) -> str:
         item: Item
         if kind is Kind.CALL:
-            declared = self._style.declared.get(tool) or Declared(Tool(tool), tool)  # a capture may offer its own
-            self._text_events = _FREE_FORM if declared.tool.takes_text else _ARGUMENTS
-            prefix, name = ("ctc_", "custom_tool_call") if declared.tool.takes_text else ("fc_", "function_call")
-            item = {"id": new_id(prefix), "type": name, "call_id": new_id("call_"), "name": declared.name}
-            item |= {self._text_events.field: ""} | ({"namespace": declared.namespace} if declared.namespace else {})
+            # A capture may offer tools of its own.
+            item, self._text_events = _call_item(self._style.declared.get(tool) or Declared(Tool(tool), tool))
         elif kind is Kind.REASONING:
             self._text_events = _SUMMARY if self._style.has_summary else _REASONING
             item = {"id": new_id("rs_"), "type": "reasoning", "summary": [], "content": []}
         else:
-            self._text_events, item = (
-                _TEXT,
-                {"id": new_id("msg_"), "type": "message", "role": "assistant", "content": []},
-            )
+            self._text_events = _TEXT
+            item = {"id": new_id("msg_"), "type": "message", "role": "assistant", "content": [], "phase": _PHASES[kind]}
         frames = self._add_item(item)
         self._delta_fields = compact(self._place() | self._text_events.extra)[1:-1]
-        return frames + self._part_event("added", "")
+        return frames if self._is_packing else frames + self._part_event("added", "")
 
     def _delta(self, text: str) -> str:
+        if self._text_events is _SEARCH:
+            return ""
         kind = f"response.{self._text_events.event}.delta"
         fields = f'"sequence_number":{next(self._sequence)},{self._delta_fields},"delta":{quote(text)}'
         return f'event: {kind}\ndata: {{"type":"{kind}",{fields}}}\n\n'
 
     def _close(self, text: str, *, is_whole: bool) -> str:
         stream, item = self._text_events, self._items[-1]
+        status = {"status": "completed" if is_whole else "incomplete"}
+        if self._is_packing:
+            return self._finish_item({"encrypted_content": packed(text)} | status)
+        if stream is _SEARCH:
+            return self._finish_item({"arguments": _search_arguments(text)} | status)
         done = self._place() | stream.extra | {stream.field: text} | ({"name": item["name"]} if "name" in item else {})
         whole: Item = {stream.field: text}
         if self._kind is Kind.REASONING:
@@ -139,7 +146,7 @@ class ResponsesWriter(BlockWriter):
         elif stream is _TEXT:
             whole = {"content": [{**_TEXT.part, "text": text}]}
         frames = self._event(f"{stream.event}.done", **done) + self._part_event("done", text)
-        return frames + self._finish_item(whole | {"status": "completed" if is_whole else "incomplete"})
+        return frames + self._finish_item(whole | status)
 
     def _place(self) -> dict[str, Any]:
         return {"item_id": self._items[-1]["id"], "output_index": len(self._items) - 1}
@@ -192,12 +199,24 @@ class ResponsesWriter(BlockWriter):
         return response
 
 
-def _web_search_item(call: Call) -> Item:
-    given = object_in(call.arguments)
-    query, url = (f"cursor:{given.get(key, '')}" for key in ("query", "url"))  # the prefix is TensorRT-LLM's
-    actions = {
-        "browser.search": {"type": "search", "query": query},
-        "browser.open": {"type": "open_page", "url": url},
-        "browser.find": {"type": "find_in_page", "url": url, "pattern": str(given.get("pattern", ""))},
-    }
-    return {"id": new_id("ws_"), "type": "web_search_call", "action": actions[call.name]}
+def _call_item(declared: Declared) -> tuple[Item, _TextEvents]:
+    item: Item = {"call_id": new_id("call_")}
+    if declared.type == TOOL_SEARCH:
+        return item | {
+            "id": new_id("tsc_"),
+            "type": "tool_search_call",
+            "execution": "client",
+            "arguments": {},
+        }, _SEARCH
+    item |= {"name": declared.name} | ({"namespace": declared.namespace} if declared.namespace else {})
+    if declared.type == "custom":
+        return item | {"id": new_id("ctc_"), "type": "custom_tool_call", "input": ""}, _FREE_FORM
+    return item | {"id": new_id("fc_"), "type": "function_call", "arguments": ""}, _ARGUMENTS
+
+
+def _search_arguments(text: str) -> Any:
+    """As an object, or else as they were written."""
+    with contextlib.suppress(ValueError, RecursionError):
+        json.dumps(arguments := json.loads(text), allow_nan=False)
+        return arguments
+    return text

@@ -2,20 +2,24 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from ..harmony.prompt import Entry, JsonFormat, Role
-from .body import BodyPart, validated
+from ..harmony.history import Entry, Role
+from ..harmony.prompt import JsonFormat
+from .body import BodyPart, compact, validated
 from .content import text_of
 from .errors import BadRequest
 from .fields import OpenAIBody
+from .reasoning import ReasoningDisplay, hides_reasoning
 from .request import Parsed, new_id
 from .responses_items import entries_of
 from .responses_reply import ResponsesStyle, ResponsesWriter
+from .responses_updates import UPDATE_TYPES, Updates
 from .store import Link, Store
-from .tools import declarations
+from .tools import Declarations
 
 # The request's fields that a response repeats as they came, each with its default.
 _ECHOED: dict[str, Any] = {
@@ -61,23 +65,44 @@ def parse_responses(given: dict[str, Any], served_model: str, store: Store | Non
     if body.previous_response_id and not store:
         raise BadRequest("previous_response_id", _NO_STORE)
     earlier = store.link(body.previous_response_id) if store and body.previous_response_id else None
-    added = [entry for i, item in enumerate(body.input or ()) for entry in entries_of(item, f"input[{i}]", store)]
-    entries = [Entry(Role.DEVELOPER, text_of(body.instructions)), *(earlier.conversation() if earlier else ()), *added]
-    declared = declarations(body.tools or (), is_chat=False)
+    declared = Declarations()
+    updates = Updates(declared)
+    for update in earlier.all_updates() if earlier else ():
+        updates.apply(json.loads(update), "previous_response_id")
+    declared.read(body.tools or ())
+    added = _read_input(body.input or (), earlier, updates, store)
+    body = body.model_copy(update={"reasoning_effort": updates.effort or body.reasoning_effort})
+    body = body.model_copy(update={"text": body.text.model_copy(update={"format": updates.format or body.text.format})})
+    entries = [Entry(Role.DEVELOPER, text_of(body.instructions)), *added.conversation()]
     request = body.to_openai_request(
         entries, declared, body.text.format, format_field="text.format", default_effort="medium"
     )
+    packs_reasoning = "reasoning.encrypted_content" in (body.include or ())
+    when_hidden = ReasoningDisplay.PACKED if packs_reasoning else ReasoningDisplay.LEFT_OUT
     style = ResponsesStyle(
         id=body.request_id or new_id("resp_"),
         echo=_echo(given, body, request.options.answer_format)
         | {"model": served_model or body.model, "store": bool(store and body.store)},
         declared=declared.functions,
         has_summary=body.reasoning.summary not in (None, "none"),
-        packs_reasoning="reasoning.encrypted_content" in (body.include or ()),
+        packs_reasoning=packs_reasoning,
+        reasoning=when_hidden if hides_reasoning(given) else ReasoningDisplay.SHOWN,
         store=store if body.store else None,
-        input=Link(earlier, added),
+        input=added,
     )
     return Parsed(request, functools.partial(ResponsesWriter, style))
+
+
+def _read_input(items: Sequence[dict[str, Any]], earlier: Link | None, updates: Updates, store: Store | None) -> Link:
+    entries: list[Entry] = []
+    applied = []
+    for index, item in enumerate(items):
+        new_tools = []
+        if item.get("type") in UPDATE_TYPES:
+            new_tools = updates.apply(item, f"input[{index}]")
+            applied.append(compact(item))
+        entries += [*entries_of(item, f"input[{index}]", store), *new_tools]
+    return Link(earlier, entries, applied)
 
 
 def _echo(given: dict[str, Any], body: ResponsesBody, wanted: JsonFormat | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..harmony.prompt import Entry
+from ..harmony.history import Entry
 from .errors import BadRequest
 
 logger = logging.getLogger(__name__)
@@ -21,17 +21,27 @@ class Link:
 
     earlier: "Link | None"
     entries: Sequence[Entry]
+    updates: Sequence[str] = ()  # as JSON, the items among them that change the tools, the effort or the format
     holders: int = 0  # the stored responses and later links that need it
 
     def __post_init__(self) -> None:
-        self.size = _OVERHEAD + sum(_OVERHEAD + sum(map(sys.getsizeof, entry[1:])) for entry in self.entries)
+        self.size = _OVERHEAD + sum(
+            _OVERHEAD + sum(map(sys.getsizeof, filter(None, entry[1:]))) for entry in self.entries
+        )
+        self.size += sum(map(sys.getsizeof, self.updates))
         self.chain_size: int = self.size + (self.earlier.chain_size if self.earlier else 0)
 
     def conversation(self) -> list[Entry]:
+        return [entry for link in self._chain() for entry in link.entries]
+
+    def all_updates(self) -> list[str]:
+        return [update for link in self._chain() for update in link.updates]
+
+    def _chain(self) -> list["Link"]:
         links: list[Link] = [self]
         while earlier := links[-1].earlier:
             links.append(earlier)
-        return [entry for link in reversed(links) for entry in link.entries]
+        return links[::-1]
 
 
 @dataclass(frozen=True)

@@ -2,23 +2,19 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from pydantic import StrictBool
+from pydantic import Field, StrictBool
 
 from ..harmony import json_text
 from ..harmony.tools import Tool, ToolSet
 from .body import BodyPart, validated
+from .content import arguments_text
 from .errors import BadRequest
 
 FREE_FORM_PARAMETER = "input"
-# TensorRT-LLM reports the model's calls to these two types on Responses, though it neither shows nor runs them.
-BUILT_IN = {
-    "web_search_preview": [Tool(f"browser.{action}", built_in=True) for action in ("search", "open", "find")],
-    "code_interpreter": [Tool("python", takes_text=True, built_in=True)],
-}
+TOOL_SEARCH = "tool_search"  # the type of a tool that finds more tools, and its name for the model
 
 
 class FunctionFields(BodyPart):
@@ -34,11 +30,17 @@ class _OpenAITool(BodyPart):
     function: dict[str, Any] | None = None
     custom: dict[str, Any] | None = None
     tools: list[dict[str, Any]] | None = None  # in a namespace
+    execution: str = "server"  # who runs a search for tools
+
+
+class _Namespace(BodyPart):
+    name: str = Field(max_length=256)  # it is repeated in each member's name
+    description: str = ""
 
 
 class _OpenAIToolChoice(_OpenAITool):
     name: str | None = None
-    namespace: str | None = None
+    namespace: str | None = Field(None, max_length=256)
     mode: str = "auto"
     allowed_tools: dict[str, Any] | None = None
 
@@ -49,25 +51,76 @@ class Declared(NamedTuple):
     tool: Tool
     name: str
     namespace: str | None = None
+    type: str = "function"  # or `custom`, or `tool_search`
 
 
-@dataclass
 class Declarations:
-    functions: dict[str, Declared] = field(default_factory=dict)  # by the name that the model sees
-    built_in: list[Tool] = field(default_factory=list)
-    hosted: set[str] = field(default_factory=set)
+    def __init__(self, *, is_chat: bool = False) -> None:
+        self.functions: dict[str, Declared] = {}  # by the name that the model sees
+        self.hosted: set[str] = set()  # the types that only another company's servers or models know
+        self._is_chat = is_chat
+        self._descriptions: dict[str, str] = {}  # of namespaces
+        self._members: dict[str | None, list[str]] = {}  # of namespaces
 
     @property
     def tools(self) -> list[Tool]:
-        return [declared.tool for declared in self.functions.values()]
+        """Harmony has no place for a namespace's description, so it stands above the first member's own."""
+        tools, unsaid = [], dict(self._descriptions)
+        for tool, _, namespace, _ in self.functions.values():
+            if about := unsaid.pop(namespace or "", ""):
+                text = f"About the tools named {flat_name('*', namespace)}: {about}\n\n{tool.description}"
+                tool = dataclasses.replace(tool, description=text.rstrip("\n"))
+            tools.append(tool)
+        return tools
 
-    def add(self, function: FunctionFields, *, namespace: str | None = None, is_free_form: bool = False) -> None:
-        name = flat_name(function.name, namespace)
+    def read(self, tools: Sequence[dict[str, Any]], within: str = "tools") -> list[str]:
+        """Adds tools in OpenAI's form, and returns the names that are new."""
+        new = []
+        for index, given in enumerate(tools):
+            path = f"{within}[{index}]"
+            tool = validated(_OpenAITool, given, path)
+            if tool.type != "namespace":
+                new += self._read_one(given, path, None)
+                continue
+            namespace = validated(_Namespace, given, path)
+            if namespace.name and namespace.description:
+                self._descriptions.setdefault(namespace.name, namespace.description)
+            for number, member in enumerate(tool.tools or ()):
+                new += self._read_one(member, f"{path}.tools[{number}]", namespace.name)
+        return new
+
+    def _read_one(self, given: dict[str, Any], path: str, namespace: str | None) -> list[str]:
+        """Chat nests a tool's fields under its type, and Responses does not. Both forms are taken on both."""
+        tool = validated(_OpenAITool, given, path)
+        if tool.type == TOOL_SEARCH and tool.execution == "client":
+            given = given | {"name": TOOL_SEARCH}
+        elif tool.type not in ("function", "custom"):
+            self.hosted.add(tool.type)
+            return []
+        elif tool.type in given or (self._is_chat and "name" not in given):
+            given, path = given.get(tool.type) or {}, f"{path}.{tool.type}"
+        return self.add(validated(FunctionFields, given, path), namespace, tool.type)
+
+    def add(self, function: FunctionFields, namespace: str | None = None, kind: str = "function") -> list[str]:
+        """Returns its name, if that is new."""
+        if not (name := flat_name(function.name, namespace)):
+            return []
         tool = Tool(name, function.parameters, function.strict, description=function.description)
-        if is_free_form:
+        if kind == "custom":
             tool = dataclasses.replace(tool, parameters=_free_form_schema(function), strict=False, takes_text=True)
-        if name:
-            self.functions[name] = Declared(tool, function.name, namespace)
+        new = [] if name in self.functions else [name]
+        self.functions[name] = Declared(tool, function.name, namespace, kind)
+        self._members.setdefault(namespace, []).extend(new)
+        return new
+
+    def remove(self, reference: dict[str, Any], within: str) -> None:
+        named = validated(_OpenAIToolChoice, reference, within)
+        is_namespace = named.type == "namespace"
+        for name in self._members.pop(named.name or "", ()) if is_namespace else [_name_in(reference, within)]:
+            self.functions.pop(name, None)
+
+    def clear(self) -> None:
+        self.functions, self.hosted, self._descriptions, self._members = {}, set(), {}, {}
 
 
 def flat_name(name: str, namespace: str | None) -> str:
@@ -75,53 +128,62 @@ def flat_name(name: str, namespace: str | None) -> str:
     return f"{namespace}__{name}" if namespace else name
 
 
-def declarations(tools: Sequence[dict[str, Any]], *, is_chat: bool) -> Declarations:
-    """Chat nests a tool's fields under its type, and Responses does not. Both forms are taken on both."""
-    read = Declarations()
-    for index, given in enumerate(tools):
-        within = f"tools[{index}]"
-        tool = validated(_OpenAITool, given, within)
-        namespace = validated(FunctionFields, given, within).name if tool.type == "namespace" else None
-        for member in (tool.tools or ()) if namespace else [given]:
-            kind = validated(_OpenAITool, member, within).type if namespace else tool.type
-            if kind in ("function", "custom"):
-                is_nested = kind in member or (is_chat and "name" not in member)
-                fields, path = (member.get(kind) or {}, f"{within}.{kind}") if is_nested else (member, within)
-                read.add(validated(FunctionFields, fields, path), namespace=namespace, is_free_form=kind == "custom")
-            elif kind in BUILT_IN and not is_chat:
-                read.built_in += BUILT_IN[kind]
-            else:
-                read.hosted.add(kind)
-    return read
-
-
-def tool_set(tools: Sequence[Tool], choice: Any, *, parallel: bool) -> ToolSet:
+def tool_set(declared: Declarations, choice: Any, *, parallel: bool) -> ToolSet:
     """`choice` is OpenAI's `tool_choice`."""
+    tools = {tool.name: tool for tool in declared.tools}
     if isinstance(choice, dict):
         chosen = validated(_OpenAIToolChoice, choice.get("allowed_tools") or choice, "tool_choice")
         if choice.get("type") == "allowed_tools":
-            tools, choice = [tool for one in chosen.tools or () for tool in _named(tools, one)], chosen.mode
-        elif chosen.type in ("none", "auto", "required"):
-            choice = chosen.type
-        elif len(named := _named(tools, choice)) == 1:
-            return ToolSet(tools, named=named[0].name, parallel=parallel)
-        else:
-            tools, choice = named, "required"
+            return _allowed(tools, chosen.tools or (), chosen.mode, parallel=parallel)
+        if chosen.type not in ("none", "auto", "required"):
+            if not (name := _name_in(choice, "tool_choice")) or (declared.hosted and not tools):
+                raise _cannot_run(declared.hosted or [chosen.type], "tool_choice")
+            return ToolSet(tools.values(), named=_offered(tools, name).name, parallel=parallel)
+        choice = chosen.type
+    return _chosen(list(tools.values()), declared.hosted, choice, parallel=parallel)
+
+
+def _allowed(tools: dict[str, Tool], allowed: Sequence[dict[str, Any]], mode: str, *, parallel: bool) -> ToolSet:
+    names = [_name_in(reference, "tool_choice") for reference in allowed]
+    hosted = {reference["type"] for reference, name in zip(allowed, names, strict=True) if not name}
+    return _chosen([_offered(tools, name) for name in names if name], hosted, mode, parallel=parallel)
+
+
+def _chosen(tools: list[Tool], hosted: Collection[str], choice: Any, *, parallel: bool) -> ToolSet:
     if choice not in (None, "none", "auto", "required"):
         raise BadRequest("tool_choice", 'must be "none", "auto", "required", or an object that names a tool.')
+    if choice == "none":
+        return ToolSet()
+    if hosted and not tools:  # the client would take the model's own words for the tool's result
+        raise _cannot_run(hosted, "tools")
     if choice == "required" and not tools:
         raise BadRequest("tool_choice", "demands a call, but `tools` offers none that can be called here.")
-    return ToolSet() if choice == "none" else ToolSet(tools, required=choice == "required", parallel=parallel)
+    return ToolSet(tools, required=choice == "required", parallel=parallel)
 
 
-def _named(tools: Iterable[Tool], given: dict[str, Any]) -> list[Tool]:
-    choice = validated(_OpenAIToolChoice, given, "tool_choice")
-    if not (wanted := [tool.name for tool in BUILT_IN.get(choice.type, [])]):
-        name = validated(FunctionFields, choice.function or choice.custom or given, "tool_choice").name
-        wanted = [flat_name(name, choice.namespace)]
-    if not (named := [tool for tool in tools if tool.name in wanted]):
-        raise BadRequest("tool_choice", f"names {wanted[0]!r}, which `tools` does not offer.")
-    return named
+def _cannot_run(hosted: Collection[str], field: str) -> BadRequest:
+    problem = (
+        f"asks only for {min(hosted)[:60]!r}, which this server cannot run. "
+        "Leave it out to get the model's own answer, or offer a function that your client runs."
+    )
+    return BadRequest(field, problem, code="unsupported_parameter")
+
+
+def _name_in(reference: dict[str, Any], within: str) -> str:
+    """The model's name for the tool that it refers to. Empty for a hosted tool."""
+    named = validated(_OpenAIToolChoice, reference, within)
+    if named.type not in ("function", "custom", "tool"):
+        return TOOL_SEARCH if named.type == TOOL_SEARCH else ""
+    name = validated(FunctionFields, named.function or named.custom or reference, within).name
+    if not name:
+        raise BadRequest(within, "names no tool.")
+    return flat_name(name, named.namespace)
+
+
+def _offered(tools: dict[str, Tool], name: str) -> Tool:
+    if name not in tools:
+        raise BadRequest("tool_choice", f"names {name!r}, which is not among the tools that can be called here.")
+    return tools[name]
 
 
 def _free_form_schema(function: FunctionFields) -> dict[str, Any]:
@@ -129,17 +191,23 @@ def _free_form_schema(function: FunctionFields) -> dict[str, Any]:
     text, given = {"type": "string"}, function.format or {}
     grammar = given.get("grammar", given)
     if isinstance(grammar, dict) and grammar.get("definition"):
-        text["description"] = f"Text in this grammar: {json.dumps(grammar['definition'], ensure_ascii=False)}"
+        text["description"] = (
+            f"Text in this {grammar.get('syntax') or 'lark'} grammar:\n{grammar['definition']}".rstrip("\n")
+        )
     return {"type": "object", "properties": {FREE_FORM_PARAMETER: text}, "required": [FREE_FORM_PARAMETER]}
 
 
 def free_form_input(body: str) -> str:
     """The model may write the text itself, or call the function of one string."""
-    wrapped = object_in(body)
+    wrapped = json.loads(body, parse_int=float) if is_json_object(body) else {}  # a long integer would raise
     text = wrapped.get(FREE_FORM_PARAMETER)
     return text if isinstance(text, str) and len(wrapped) == 1 else body
 
 
-def object_in(arguments: str) -> dict[str, Any]:
-    """The arguments as an object, with its integers as text. Empty unless they are one whole JSON object."""
-    return dict(json.loads(arguments, parse_int=str)) if json_text.arguments_in(arguments) == arguments else {}
+def free_form_arguments(body: str) -> str:
+    """A free-form call as a call of that function."""
+    return arguments_text({FREE_FORM_PARAMETER: free_form_input(body)})
+
+
+def is_json_object(text: str) -> bool:
+    return json_text.arguments_in(text) == text

@@ -1,39 +1,23 @@
 """A conversation, and the prompt that shows it to gpt-oss. docs/prompt.md states the rules."""
 
 import datetime
-import enum
 import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from .events import Kind
+from .history import Entry, Role, call_of_each_result, end_of_old_reasoning, final_answers
 from .render import ASSISTANT, HEADERS, Parts, call_header
 from .tokens import CALL, CHANNEL, END, MESSAGE, START
 from .tool_text import function_text
 from .tools import Tool
 
 _EFFORT_LINE = re.compile(r"^[ \t]*reasoning(?:[_ ]effort)?[ \t]*:[ \t]*(low|medium|high)\.?[ \t\r]*$", re.I | re.M)
-
-
-class Role(enum.Enum):
-    DEVELOPER = "developer"
-    USER = "user"
-    REASONING = "reasoning"
-    ASSISTANT = "assistant"
-    CALL = "call"
-    RESULT = "result"
-
-
-class Entry(NamedTuple):
-    """One message of a conversation, whichever API it came through."""
-
-    role: Role
-    text: str
-    call_id: str = ""
-    tool: str = ""
+_SHOWN_WITHOUT_TEXT = (Role.CALL, Role.RESULT, Role.NEW_TOOL)
+_LEADING = (Role.DEVELOPER, Role.NEW_TOOL)
 
 
 @dataclass(frozen=True)
@@ -53,14 +37,18 @@ class Conversation:
 
 
 def prompt_parts(conversation: Conversation, default_effort: str, today: datetime.date) -> Parts:
-    entries = [entry for entry in conversation.entries if entry.text or entry.role in (Role.CALL, Role.RESULT)]
-    leading = next((i for i, entry in enumerate(entries) if entry.role is not Role.DEVELOPER), len(entries))
-    instructions = "\n\n".join(entry.text for entry in entries[:leading])
+    entries = [entry for entry in conversation.entries if entry.text or entry.role in _SHOWN_WITHOUT_TEXT]
+    leading = next((i for i, entry in enumerate(entries) if entry.role not in _LEADING), len(entries))
+    instructions = "\n\n".join(entry.text for entry in entries[:leading] if entry.text)
+    # A tool that came later is shown where it came, so that the engine's cache of all before it stays good.
+    later_names = {entry.tool for entry in entries[leading:] if entry.role is Role.NEW_TOOL}
+    first_tools = [tool for tool in conversation.functions if tool.name not in later_names]
+    later_tools = {tool.name: tool for tool in conversation.functions if tool.name in later_names}
     effort = conversation.effort or (line[1].lower() if (line := _EFFORT_LINE.search(instructions)) else default_effort)
     parts = [START, "system", MESSAGE, _system_text(effort, today, bool(conversation.functions)), END]
-    if developer := "\n\n".join(_developer_sections(instructions, conversation)):
+    if developer := "\n\n".join(_developer_sections(instructions, first_tools, conversation.answer_format)):
         parts += [START, "developer", MESSAGE, developer, END]
-    for message in _history(entries[leading:]):
+    for message in _history(entries[leading:], later_tools):
         parts += message
     return [*parts, *ASSISTANT]  # type: ignore[list-item]
 
@@ -77,44 +65,48 @@ def _system_text(effort: str, today: datetime.date, has_functions: bool) -> str:
     return text
 
 
-def _developer_sections(instructions: str, conversation: Conversation) -> Iterator[str]:
+def _developer_sections(instructions: str, tools: Sequence[Tool], answer: JsonFormat | None) -> Iterator[str]:
     if instructions:
         yield f"# Instructions\n\n{instructions}"
-    if conversation.functions:
-        yield "# Tools\n\n## functions\n\nnamespace functions {"
-        for tool in conversation.functions:
-            yield function_text(tool.name, tool.description, tool.parameters or None)
-        yield "} // namespace functions"
-    if answer := conversation.answer_format:
+    if tools:
+        yield _tools_text(tools)
+    if answer:
         description = "".join(f"// {line}\n" for line in answer.description.splitlines())
         schema = json.dumps(answer.schema, ensure_ascii=False, separators=(",", ":"))
         yield f"# Response Formats\n\n## {answer.name or 'response'}\n\n{description}{schema}"
 
 
-def _history(entries: Sequence[Entry]) -> Iterator[Parts]:
-    answers = _final_answers(entries)
-    last_answer, tool_of_call = max(answers, default=-1), {}
-    for index, (role, text, call_id, tool) in enumerate(entries):
-        if role is Role.CALL:
-            tool_of_call[call_id] = tool
-            yield (*ASSISTANT, *call_header(Tool(tool)), text, CALL)
-        elif role is Role.RESULT:
-            called = tool_of_call.get(call_id)
-            name = (called or tool) if call_id else (tool or called)  # without an id, `called` is only the last call
-            yield (START, f"functions.{name or 'unknown'} to=assistant", CHANNEL, "commentary", MESSAGE, text, END)
-        elif role is Role.ASSISTANT:
-            yield (*ASSISTANT, *HEADERS[Kind.ANSWER if index in answers else Kind.PREAMBLE], text, END)
-        elif role is not Role.REASONING:
-            yield (START, role.value, MESSAGE, text, END)
-        elif index > last_answer:
-            yield (*ASSISTANT, *HEADERS[Kind.REASONING], text, END)
+def _tools_text(tools: Sequence[Tool]) -> str:
+    functions = (function_text(tool.name, tool.description, tool.parameters or None) for tool in tools)
+    return "\n\n".join(["# Tools", "## functions", "namespace functions {", *functions, "} // namespace functions"])
 
 
-def _final_answers(entries: Sequence[Entry]) -> set[int]:
-    """The indexes of the answers. The assistant's text is only a preamble if more text, a call or a result follows."""
-    roles = [(index, entry.role) for index, entry in enumerate(entries) if entry.role is not Role.REASONING]
-    return {
-        index
-        for (index, role), (_, next_role) in itertools.pairwise([*roles, (len(entries), Role.USER)])
-        if role is Role.ASSISTANT and next_role in (Role.USER, Role.DEVELOPER)
-    }
+def _history(entries: Sequence[Entry], tools_to_show: dict[str, Tool]) -> Iterator[Parts]:
+    answers, old_reasoning_ends = final_answers(entries), end_of_old_reasoning(entries)
+    call_of = call_of_each_result(entries)
+    results_of: dict[int, list[Entry]] = {}
+    for result, call in call_of.items():
+        results_of.setdefault(call, []).append(entries[result])
+    for role, run in itertools.groupby(enumerate(entries), lambda numbered: numbered[1].role):
+        if role is Role.NEW_TOOL:
+            if tools := [tool for _, entry in run if (tool := tools_to_show.pop(entry.tool, None))]:
+                yield (START, "developer", MESSAGE, _tools_text(tools), END)
+            continue
+        for index, entry in run:
+            if role is Role.CALL:
+                yield (*ASSISTANT, *call_header(Tool(entry.tool)), entry.text, CALL)
+                # The model sees no ids, so only its place tells it which call a result belongs to.
+                yield from (_result(entry.tool, result.text) for result in results_of.get(index, ()))
+            elif role is Role.RESULT:
+                if index not in call_of:
+                    yield _result(entry.tool or "unknown", entry.text)
+            elif role is Role.ASSISTANT:
+                yield (*ASSISTANT, *HEADERS[Kind.ANSWER if index in answers else Kind.PREAMBLE], entry.text, END)
+            elif role is not Role.REASONING:
+                yield (START, role.value, MESSAGE, entry.text, END)
+            elif index > old_reasoning_ends:
+                yield (*ASSISTANT, *HEADERS[Kind.REASONING], entry.text, END)
+
+
+def _result(tool: str, text: str) -> Parts:
+    return (START, f"functions.{tool} to=assistant", CHANNEL, "commentary", MESSAGE, text, END)

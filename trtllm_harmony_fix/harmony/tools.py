@@ -11,7 +11,7 @@ class Tool:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     strict: bool = False
     takes_text: bool = False  # its body is free text, not a JSON object
-    built_in: bool = False  # addressed as `python` or `browser.search`, outside the `functions` namespace
+    built_in: bool = False  # outside the `functions` namespace, as `python` is. Captures can hold such tools.
     description: str = ""
 
     @property

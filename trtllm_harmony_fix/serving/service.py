@@ -102,6 +102,8 @@ class Service:
         unknown = [name for name in request.other_fields if name not in self._backend.known_fields]
         self._log_once("The field %a is not known here, and is ignored.", unknown)
         self._log_once("Tools of type %a cannot run here, so the model is not offered them.", request.hosted_tools)
+        unknown_types = {entry.unknown_type for entry in request.conversation.entries} - {""}
+        self._log_once("The role or type %a is not known here. The model sees its text, if it has any.", unknown_types)
         self._log_once("%a has no effect: no log probabilities are returned.", filter(None, [request.logprobs_field]))
         options = dataclasses.replace(
             request.options,
