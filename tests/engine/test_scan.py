@@ -45,6 +45,33 @@ def test_doctor_judges_each_defect(tmp_path, change, sinks, window, repairable):
     assert "tensorrt_llm" not in sys.modules
 
 
+ONE_BRANCH = "bool use = {}; if (use) {{ int head = {}; float sink = attentionSinks[head]; rescale(sink); }}"
+ALL_ROWS, BY_HEAD = "SPEC_DEC ? row < warpTile.y : row < headGrpSize", "SPEC_DEC ? row % headGrpSize : row"
+TWO_BRANCHES = """if constexpr (SPEC_DEC)
+    {{ if (row < {}) {{ int head = row % headGrpSize; add(attentionSinks[head]); }} }}
+    else if (row < headGrpSize) {{ add(attentionSinks[row]); }}"""
+
+
+@pytest.mark.parametrize(
+    ("body", "sinks"),
+    [
+        (ONE_BRANCH.format(ALL_ROWS, BY_HEAD), "fixed"),
+        (TWO_BRANCHES.format("warpTile.y"), "fixed"),
+        ("if (row < rows) add(attentionSinks[(first + row) % headGrpSize]); else if (row < headGrpSize) f();", "fixed"),
+        (ONE_BRANCH.format("row < headGrpSize", BY_HEAD), "unknown"),
+        (ONE_BRANCH.format("SPEC_DEC ? row < headGrpSize : row < warpTile.y", BY_HEAD), "unknown"),
+        (ONE_BRANCH.format(ALL_ROWS, "row"), "unknown"),
+        (ONE_BRANCH.format(ALL_ROWS, "SPEC_DEC ? row : row % headGrpSize"), "unknown"),
+        (TWO_BRANCHES.format("headGrpSize"), "defective"),
+    ],
+)
+def test_the_later_wordings_of_the_fix_are_known_and_their_halves_are_not(tmp_path, body, sinks):
+    """The shapes after upstream's PR 19220, where the function also returns each row's new scale."""
+    function = f"ThrdRegRowMax addAttentionSinks(ThrdRegRowMax& sum) {{\n row = warp_size * i + laneId(); {body}\n}}"
+    library = kernels.build_library(tmp_path / "lib.so", function + BOTH_FIXED)
+    assert diagnose([library], None, None).defects == {"sinks": sinks, "window": "fixed"}
+
+
 @kernels.on_upstream_source
 @pytest.mark.parametrize(
     ("old", "new", "sinks", "window", "repairable"),
