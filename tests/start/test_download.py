@@ -76,6 +76,22 @@ def test_a_download_that_broke_off_is_never_taken_for_whole_and_goes_on(hub):
     assert sorted(hub.sent) == sorted(LOADED)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "updater", ["", "import huggingface_hub as h; h.hf_hub_download('openai/gpt-oss-20b', 'config.json')"]
+)
+def test_an_update_that_broke_off_leaves_the_old_revision_in_use(hub, updater):
+    """Any download by branch moves that branch, so another program may have done so first."""
+    old = Path(download(hub).stdout.strip())
+    hub.commit, hub.refused, hub.files[SHARDS[1]] = "b" * 40, {SHARDS[1]}, b"new weights"
+    assert "broke off: 403" in download(hub, updater).stderr and (updater or local_folder(MODEL) == old)
+    offline = download(hub, HF_HUB_OFFLINE="1")
+    assert Path(offline.stdout.strip()) == old == local_folder(MODEL)
+    assert (f"uses its revision {old.name}" in offline.stderr) == bool(updater)
+    hub.refused = set()
+    assert Path(download(hub).stdout.strip()) == local_folder(MODEL) == old.with_name(hub.commit)
+
+
 def test_a_wrong_name_is_explained(hub):
     said = download(hub, model="gone/model").stderr
     assert "gone/model is not in the cache" in said and "404" in said and "Traceback" not in said

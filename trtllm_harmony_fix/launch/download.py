@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..base.checkpoint import local_folder, missing_weights
+from ..base.files import write_atomically
 from .findings import CannotStart
 from .memory import GIB
 
@@ -31,8 +32,7 @@ def download(model: str, revision: str | None = None) -> Path:
         wanted = [hub.get_hf_file_metadata(hub.hf_hub_url(model, name, revision=listing.sha)) for name in absent]
     except Exception as error:  # its HTTP library, and so its errors, differ by version
         return _from_the_cache(model, revision, error)
-    cache = hub.constants.HF_HUB_CACHE
-    blobs = Path(cache, hub.file_download.repo_folder_name(repo_id=model, repo_type="model"), "blobs")
+    cache, blobs = hub.constants.HF_HUB_CACHE, _repository(model) / "blobs"
     sizes = {str(file.etag): file.size or 0 for file in wanted}
     total = sum(sizes.values())
 
@@ -44,13 +44,16 @@ def download(model: str, revision: str | None = None) -> Path:
         raise CannotStart("disk", message, f"Make room in {cache}, or mount a larger disk there.")
     if needed:
         logger.info("Downloading %s of %s. %s is free.", _size(needed), model, _size(free))
+    # Given a branch, snapshot_download points it at the new files before it has them. An update goes by its commit.
+    commit = listing.sha if _whole_snapshot(model, revision) else revision
     try:
         with _progress_in_the_log(lambda: logger.info("%s: %s", model, _bar(fetched(), total))):
-            folder = Path(hub.snapshot_download(model, revision=revision, allow_patterns=list(map(glob.escape, names))))
+            folder = Path(hub.snapshot_download(model, revision=commit, allow_patterns=list(map(glob.escape, names))))
     except Exception as error:
         raise CannotStart("download", f"{model} broke off: {_cause(error)}.", "Start again to go on.") from error
     if absent := [name for name in names if not (folder / name).exists()]:
         raise CannotStart("download", f"{model} broke off before {absent[0]}.", "Start again to go on.")
+    _point_at(folder, revision)
     return folder
 
 
@@ -63,12 +66,44 @@ def free_disk() -> int:
 
 def _from_the_cache(model: str, revision: str | None, error: Exception) -> Path:
     folder = local_folder(model, revision)
-    if folder and not missing_weights(folder):
+    if whole := _whole_snapshot(model, revision):
         logger.info("Using the cached %s. Hugging Face could not be asked for a newer one: %s.", model, _cause(error))
-        return folder
+        if whole != folder:
+            logger.warning("An update of %s broke off, so this start uses its revision %s.", model, whole.name)
+            _point_at(whole, revision)
+        return whole
     state = f"lacks {missing_weights(folder)[0]}" if folder else "is not in the cache"
     message = f"{model} {state} on {socket.gethostname()}, and cannot be downloaded: {_cause(error)}."
     raise CannotStart("download", message, "Check its name, the network, HF_TOKEN and HF_HUB_OFFLINE.") from error
+
+
+def _repository(model: str) -> Path:
+    import huggingface_hub as hub
+
+    return Path(hub.constants.HF_HUB_CACHE, f"models--{model.replace('/', '--')}")
+
+
+def _whole_snapshot(model: str, revision: str | None) -> Path | None:
+    """Other programs move `main` before they have the files. Then take the newest whole one of no branch."""
+    if (folder := local_folder(model, revision)) and not missing_weights(folder):
+        return folder
+    refs = _repository(model) / "refs"
+    if revision not in (None, "main") or not (refs / "main").exists():
+        return None
+    named = {ref.read_text() for ref in refs.rglob("*") if ref.is_file()}
+    others = [config.parent for config in _repository(model).glob("snapshots/*/config.json")]
+    whole = [other for other in others if other.name not in named and not missing_weights(other)]
+    return max(whole, key=lambda other: other.stat().st_mtime, default=None)
+
+
+def _point_at(snapshot: Path, revision: str | None) -> None:
+    """TensorRT-LLM also finds the tokenizer by the model's name, and so by this reference."""
+    ref = snapshot.parent.parent / "refs" / (revision or "main")
+    if ref.is_file() and ref.read_text() != snapshot.name:
+        try:
+            write_atomically(ref, snapshot.name.encode(), 0o644)
+        except OSError as error:
+            logger.warning("%s could not be updated: %s.", ref, error.strerror)
 
 
 def _loaded_files(names: list[str]) -> list[str]:
