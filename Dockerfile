@@ -5,4 +5,6 @@ FROM nvcr.io/nvidia/tensorrt-llm/release:${TAG}
 COPY . /tmp/trtllm-harmony-fix
 RUN /tmp/trtllm-harmony-fix/scripts/install-in-container && rm -r /tmp/trtllm-harmony-fix
 
-ENV TRTLLM_HARMONY=1
+# The name that this build keeps. `recipe export` writes it, so that an old export starts its own image.
+ARG IMAGE=""
+ENV TRTLLM_HARMONY=1 TRTLLM_HARMONY_IMAGE=${IMAGE}

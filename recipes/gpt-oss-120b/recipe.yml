@@ -2,7 +2,6 @@ format: trtllm-harmony-recipe
 version: 1
 summary: gpt-oss-120b for agents, with no speculation. Start here.
 model: openai/gpt-oss-120b
-image: nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc13
 ran_on_gpu: false
 options: options.yml
 flags:

@@ -1,9 +1,13 @@
 """Each export, read by the real tool that would run it."""
 
 import importlib.metadata
+import itertools
 import os
+import re
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,9 +15,12 @@ import yaml
 from support import hosts
 from support.commands import harmony
 from support.needs import needs
+from trtllm_harmony_fix.base.files import write_file
+from trtllm_harmony_fix.cli.serve_arguments import plan_of
 from trtllm_harmony_fix.launch.recipes import bundled_names
 
 AWKWARD = '/srv/it\'s a "cache" $HOME `id` 100% \\n'
+EAGLE = "gpt-oss-120b-eagle3-agents"
 each_recipe = pytest.mark.parametrize("name", bundled_names())
 ROOT = hosts.TESTS.parent
 DOCKERFILE_LINTER = ROOT / ".venv-clients" / "npm" / "node_modules" / ".bin" / "dockerfile-utils"
@@ -32,10 +39,36 @@ def output_of(*command, **options):
     return done.stdout + done.stderr
 
 
-def words_that_docker_gets(folder, script):
+def words_that_docker_gets(folder, script, *arguments, shell="sh"):
     (folder / "docker").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     (folder / "docker").chmod(0o755)
-    return output_of("sh", script, env={"PATH": f"{folder}:{os.environ['PATH']}", "HOME": "/home/a b"}).splitlines()
+    env = {"PATH": f"{folder}:{os.environ['PATH']}", "HOME": "/home/a b"}
+    return output_of(shell, script, *arguments, env=env).splitlines()
+
+
+def values_of(flag, words):
+    return [value for word, value in itertools.pairwise(words) if word == flag]
+
+
+def composed(file, **env):
+    printed = subprocess.check_output(["docker-compose", "-f", file, "config"], text=True, env=os.environ | env)
+    (service,) = yaml.safe_load(printed.replace("$$", "$"))["services"].values()
+    return service
+
+
+@pytest.fixture
+def own_start(tmp_path, monkeypatch):
+    """The arguments of a start that names files in every way, from a folder with an awkward name."""
+    (folder := tmp_path / 'it\'s "my" $HOME 100%').mkdir()
+    monkeypatch.chdir(folder)
+    for name in ("draft", "plugins-a", "plugins-b", "pytorch", "hub/models--a--b/snapshots/abc"):
+        (folder / name).mkdir(parents=True)
+    (folder / "mine.yml").write_text("speculative_config: {speculative_model: draft}\nenv_overrides: {a_dir: /usr}\n")
+    flags = "--config mine.yml --backend pytorch --custom_module_dirs plugins-a --custom_module_dirs=plugins-b"
+    flags += " --max_batch_size 16 --harmony-capture new/captures --harmony-keep-loops"
+    read = ["hub/models--a--b", "plugins-a", "plugins-b", "mine.yml", "draft"]
+    mounts = [f"{folder / name}:{folder / name}:ro" for name in read] + [f"{folder}/new/captures:{folder}/new/captures"]
+    return folder, [str(folder / "hub/models--a--b/snapshots/abc"), *flags.split()], sorted(mounts)
 
 
 @each_recipe
@@ -54,16 +87,141 @@ def test_a_users_own_recipe_is_mounted(tmp_path):
     assert {f"{stored.resolve()}:/recipe:ro", "/recipe/recipe.yml"} <= set(words)
 
 
+def test_docker_takes_the_arguments_of_a_start_and_mounts_what_they_name(tmp_path, own_start):
+    folder, arguments, mounts = own_start
+    words = words_that_docker_gets(tmp_path, export(tmp_path, "run.sh", EAGLE, "docker", *arguments))
+    assert sorted(values_of("-v", words)[1:]) == mounts and values_of("--workdir", words) == [str(folder)]
+    inside = plan_of(words[words.index("trtllm-harmony-serve") + 1 :], {})
+    direct = plan_of(["--harmony-recipe", EAGLE, "--host", "localhost", "--port", "8000", *arguments], {})
+    assert (inside.arguments, inside.options) == (direct.arguments, direct.options) and inside.settings.keep_loops
+    assert inside.settings.capture == f"{folder}/new/captures" and (folder / "new" / "captures").is_dir()
+
+
+@needs(programs=["docker-compose", "systemd-analyze", "shellcheck"])
+@pytest.mark.parametrize("name", [EAGLE, "gpt-oss-120b-two-sparks"])
+def test_each_form_carries_those_arguments(tmp_path, own_start, name):
+    folder, arguments, mounts = own_start
+    script = export(tmp_path, "run.sh", name, "docker", *arguments)
+    words, service = (
+        words_that_docker_gets(tmp_path, script),
+        composed(export(tmp_path, "c.yml", name, "compose", *arguments)),
+    )
+    assert service["working_dir"] == str(folder) and service["command"] == words[-len(service["command"]) :]
+    assert all(str(service["volumes"]).count(Path(mount.partition(":")[0]).name) for mount in mounts)
+    unit = export(tmp_path, "trtllm.service", name, "systemd", *arguments)
+    assert "trtllm.service" not in output_of("systemd-analyze", "verify", unit) and "mine.yml:ro" in unit.read_text()
+    assert not output_of("shellcheck", script)
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "says"),
+    [
+        ("docker", ["--harmony-api-key", "hunter2222"], "Set TRTLLM_HARMONY_API_KEY"),
+        ("docker", ["--harmony-dry-run"], "would never start"),
+        ("docker", ["--harmony-resumes", "many"], "must be a whole number"),
+        ("docker", ["--imgae", "a"], "Did you mean --image?"),
+        ("docker", ["--hf_cache=/a"], "Did you mean --hf-cache?"),
+        ("docker", ["--config", "/gone.yml"], "/gone.yml: No such file"),
+        ("docker", ["--config", "/dev/null"], "cannot be mounted"),
+        ("systemd", ["--served_model_name", "a\nb"], "line break"),
+        ("sparkrun", ["--harmony-capture", "/captures"], "cannot mount /captures"),
+        ("sparkrun", ["a/model"], "change `model:`"),
+    ],
+)
+def test_what_cannot_be_exported_is_explained(kind, flags, says):
+    result = harmony("recipe", "export", "gpt-oss-20b", "--as", kind, *flags)
+    assert result.exit_code == 2 and says in result.stderr and "hunter2222" not in result.output
+
+
+def test_a_path_that_is_not_here_is_named():
+    result = harmony("recipe", "export", "gpt-oss-20b", "--as", "docker", "/no/model")
+    assert "/no/model is not here" in result.stderr and "-v /no/model" not in result.stdout
+
+
+@needs(programs=["docker-compose"])
+def test_secrets_are_passed_on_by_name_and_usage_statistics_are_off(tmp_path, monkeypatch):
+    secrets = {"TRTLLM_HARMONY_API_KEY": "hunter2222", "HF_TOKEN": "hunter3333"}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    files = {
+        kind: export(tmp_path, kind + ".txt", EAGLE, kind) for kind in ("docker", "compose", "systemd", "sparkrun")
+    }
+    for file in files.values():
+        assert "hunter" not in file.read_text() and re.search("TRTLLM_NO_USAGE_STATS.{1,26}1", file.read_text())
+    assert {*secrets, "TRTLLM_NO_USAGE_STATS"} <= set(
+        values_of("-e", words_that_docker_gets(tmp_path, files["docker"]))
+    )
+    assert "-e TRTLLM_HARMONY_API_KEY \\" in files["systemd"].read_text()
+    assert (secrets | {"TRTLLM_NO_USAGE_STATS": "1"}).items() <= composed(files["compose"])["environment"].items()
+    assert composed(files["compose"], TRTLLM_NO_USAGE_STATS="0")["environment"]["TRTLLM_NO_USAGE_STATS"] == "0"
+
+
+def test_a_failure_restarts_it_and_the_kill_leaves_open_turns_their_time(tmp_path):
+    words = words_that_docker_gets(tmp_path, export(tmp_path, "run.sh", EAGLE, "docker"))
+    assert values_of("--restart", words) == ["on-failure"] and "--rm" not in words and "--init" in words
+    (service,) = yaml.safe_load(export(tmp_path, "c.yml", EAGLE, "compose").read_text())["services"].values()
+    assert service["restart"] == "on-failure" and service["init"] is True
+    unit = export(tmp_path, "trtllm.service", EAGLE, "systemd").read_text()
+    assert "Restart=on-failure" in unit and "--init" in unit and "ExecStop=/usr/bin/env docker stop" in unit
+    in_unit, systemds = (int(re.search(rf"{name}(\d+)", unit)[1]) for name in ("--stop-timeout ", "TimeoutStopSec="))
+    assert min(int(values_of("--stop-timeout", words)[0]), int(service["stop_grace_period"][:-1]), in_unit) >= 30
+    assert systemds > in_unit
+
+
+def test_a_signal_to_the_script_reaches_docker(tmp_path):
+    (tmp_path / "docker").write_text(
+        '#!/bin/sh\n[ "$1" = run ] || exit\ntrap "exit 42" TERM\necho up\nwhile :; do sleep 0.05; done\n'
+    )
+    (tmp_path / "docker").chmod(0o755)
+    script, env = export(tmp_path, "run.sh", EAGLE, "docker"), {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with subprocess.Popen(["sh", script], env=env, stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        shell.send_signal(signal.SIGTERM)
+        assert shell.wait(10) == 42
+
+
+def test_an_export_names_the_build_that_wrote_it_and_no_later_build_takes_that_name(tmp_path, monkeypatch):
+    def image_of(name):
+        return yaml.safe_load(export(tmp_path, "r.yml", name, "compose").read_text())["services"].popitem()[1]["image"]
+
+    assert image_of(EAGLE) == "trtllm-harmony-fix:latest"
+    words = words_that_docker_gets(tmp_path, ROOT / "scripts" / "build-image", "1.3.0rc29", shell="bash")
+    lasting, *moving = values_of("--tag", words)
+    assert re.fullmatch(r"trtllm-harmony-fix:1.3.0rc29-\d{8}-\d{6}", lasting)
+    assert moving == ["trtllm-harmony-fix:1.3.0rc29", "trtllm-harmony-fix:latest"]
+    assert values_of("--build-arg", words) == ["TAG=1.3.0rc29", f"IMAGE={lasting}"]
+    monkeypatch.setenv(re.search(r"(\w+)=\$\{IMAGE}", (ROOT / "Dockerfile").read_text())[1], lasting)
+    assert all(image_of(name) == lasting for name in bundled_names())
+    assert image_of(hosts.TESTS / "stored" / "recipe-v1") == "trtllm-harmony-fix:1.3.0rc13"  # it asks for that one
+
+
+def test_the_guides_alias_works_in_the_folder_of_the_moment(tmp_path):
+    alias = re.search("^alias .*", (ROOT / "docs" / "spark.md").read_text(), re.MULTILINE)[0]
+    (folder := tmp_path / "a b").mkdir()
+    (tmp_path / "try.sh").write_text(f"{alias}\ncd '{folder}'\ntrtllm-harmony check --out 'my results.json'\n")
+    words = words_that_docker_gets(tmp_path, tmp_path / "try.sh")
+    assert f"{folder}:{folder}" in values_of("-v", words) and values_of("-w", words) == [str(folder)]
+    assert "OPENAI_API_KEY" in values_of("-e", words)
+    (tmp_path / "trtllm-harmony").symlink_to(tmp_path / "docker")
+    inside = words[words.index("trtllm-harmony-fix:latest") + 1 :]
+    got = words_that_docker_gets(tmp_path, *inside, shell=values_of("--entrypoint", words)[0])
+    assert got == ["check", "--out", "my results.json"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_what_root_writes_in_a_mounted_folder_belongs_to_its_owner(tmp_path):
+    os.chown(tmp_path, 1234, 1234)
+    write_file(tmp_path / "results.json", "{}")
+    assert (tmp_path / "results.json").stat().st_uid == 1234
+
+
 @needs(programs=["docker-compose"])
 @each_recipe
 def test_compose(tmp_path, name):
     file = export(tmp_path, "compose.yml", name, "compose", "--hf-cache", AWKWARD, "--port", "8355")
-    printed = subprocess.run(
-        ["docker-compose", "-f", file, "config"], capture_output=True, text=True, check=True
-    ).stdout
-    (service,) = yaml.safe_load(printed)["services"].values()
+    service = composed(file)
     mount = service["volumes"][0]
-    assert (mount if isinstance(mount, str) else mount["source"]).replace("$$", "$").startswith(AWKWARD)
+    assert (mount if isinstance(mount, str) else mount["source"]).startswith(AWKWARD)
     assert service["healthcheck"]["test"][-1] == "http://localhost:8355/health" and service["ipc"] == "host"
 
 
@@ -77,9 +235,9 @@ def test_systemd(tmp_path, name):
 
 @each_recipe
 def test_sparkrun(tmp_path, name):
-    recipe = yaml.safe_load(export(tmp_path, "recipe.yml", name, "sparkrun").read_text())
+    recipe = yaml.safe_load(export(tmp_path, "recipe.yml", name, "sparkrun", "--max_seq_len", "99").read_text())
     command = recipe["command"].format(model=recipe["model"], **recipe["defaults"]).split()
-    assert recipe["runtime"] == "trtllm" and command[0] == "trtllm-harmony-serve"
+    assert recipe["runtime"] == "trtllm" and command[0] == "trtllm-harmony-serve" and command[-1] == "99"
     assert (
         "command: trtllm-serve serve --backend pytorch"
         in hosts.run("B", [*hosts.OURS, *command[1:], "--harmony-dry-run"]).stdout
@@ -104,7 +262,7 @@ def test_shell_scripts(tmp_path):
 def test_dockerfile():
     assert not output_of(DOCKERFILE_LINTER, "lint", ROOT / "Dockerfile").strip()
     instructions = [line.split()[0] for line in (ROOT / "Dockerfile").read_text().splitlines() if line[:1].isupper()]
-    assert instructions == ["ARG", "FROM", "COPY", "RUN", "ENV"]
+    assert instructions == ["ARG", "FROM", "COPY", "RUN", "ARG", "ENV"]
 
 
 @pytest.mark.slow

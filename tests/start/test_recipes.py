@@ -60,6 +60,26 @@ def test_the_users_model_and_flags_win():
     assert plan("--tensor_parallel_size", "4", recipe="gpt-oss-120b-two-sparks").arguments.count("--tp_size") == 0
 
 
+@pytest.mark.parametrize(
+    ("flags", "mine", "graphs"),
+    [
+        ([], "{}", {"max_batch_size": 4}),
+        (["--max_batch_size", "16"], "{}", {"max_batch_size": 16}),
+        ([], "max_batch_size: 2", {"max_batch_size": 2}),
+        (
+            ["--max_batch_size=16"],
+            "cuda_graph_config: {enable_padding: true}",
+            {"max_batch_size": 16, "enable_padding": True},
+        ),
+        (["--max_batch_size=16"], "cuda_graph_config: {max_batch_size: 8}", {"max_batch_size": 8}),
+        ([], "cuda_graph_config: {batch_sizes: [1, 3]}", {"batch_sizes": [1, 3]}),
+        (["--max_batch_size=16"], "cuda_graph_config: null", None),
+    ],
+)
+def test_the_recipes_cuda_graphs_follow_the_users_batch_size(tmp_path, flags, mine, graphs):
+    assert with_yaml(tmp_path, mine, *flags).options["cuda_graph_config"] == graphs
+
+
 def test_a_variable_wins_over_the_recipe():
     assert plan().settings.reasoning_effort == "medium"
     assert plan(TRTLLM_HARMONY_REASONING_EFFORT="high").settings.reasoning_effort == "high"
@@ -101,6 +121,24 @@ def test_a_recipe_as_people_type_it(tmp_path):
     assert (typed.nodes, typed.summary, typed.flags) == (2, "", {})
 
 
+@pytest.mark.parametrize("name", [*bundled_names(), hosts.TESTS / "stored" / "recipe-v1"])
+def test_what_show_prints_is_the_same_recipe_in_one_file(tmp_path, name):
+    (saved := tmp_path / "mine.yml").write_text(shown := harmony("recipe", "show", name).stdout)
+    original, copy = plan(recipe=name), plan(recipe=saved)
+    assert (copy.arguments, copy.options) == (original.arguments, original.options) and "  # " in shown
+    assert load_recipe(str(saved)).settings == load_recipe(str(name)).settings
+    assert harmony("recipe", "show", saved).stdout == shown
+    assert f"-v {saved}:/recipe/mine.yml:ro" in harmony("recipe", "export", saved, "--as", "docker").stdout
+
+
+@pytest.mark.parametrize("options", ["---\nmax_seq_len: 5\n...\n", "\ufeff{max_seq_len: 5}\r\n"])
+def test_show_copes_with_any_layout_of_the_options(tmp_path, options):
+    (tmp_path / "recipe.yml").write_text(HEAD + "options: o.yml")
+    (tmp_path / "o.yml").write_text(options)
+    (tmp_path / "saved.yml").write_text(harmony("recipe", "show", tmp_path).stdout)
+    assert load_recipe(str(tmp_path / "saved.yml")).option_values == {"max_seq_len": 5}
+
+
 def test_list_and_show():
     listed = json.loads(harmony("recipe", "list", "--json").stdout)
     assert [recipe["name"] for recipe in listed] == bundled_names() and AGENTS in bundled_names()
@@ -123,6 +161,7 @@ def test_list_and_show():
         (HEAD.replace("model: m\n", ""), "model: Field required"),
         ("enable_autotuner: false", "not a recipe"),
         (HEAD + 'options: "a\\0b"', "line 4: options: must be one line"),
+        (HEAD + "options: [a]", "line 4: options: must be the options"),
         (HEAD + 'options: ""', "line 4: options: must be one line"),
         (HEAD + 'flags: {host: "a\\0"}', "line 4: flags.host: must be"),
         (HEAD + "flags:\n  max batch size: 4", "line 5: flags.max batch size: not the name of a flag"),
@@ -144,7 +183,7 @@ def test_a_bad_recipe_is_explained(tmp_path, text, says):
 @pytest.mark.parametrize(
     ("recipe", "options", "status", "says"),
     [
-        ("options: o.yml", "max_draft_len: 3", 2, "line 1: max_draft_len is outside speculative_config"),
+        ("options: o.yml", "a:\n\xa0\xa0b: 3", 2, "line 2: a no-break space"),
         ("options: o.yml", "max_seq_len: 1\nmax_seq_len: 2", 0, "line 2: max_seq_len is given twice"),
         ("options: ../o.yml", "max_seq_len: 1", 2, "line 4: only the recipe's folder is mounted"),
         ("flags: {port: many}", "", 2, "line 4: the port 'many' is not a valid"),

@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -27,6 +28,8 @@ ON_LOOPBACK = {"OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_btl_tcp_if_include
 DOCKER = """
 import json, os, sys
 words, env = sys.argv[1:], json.loads(os.environ["IMAGE"])
+if words[0] != "run":
+    sys.exit()
 image = next(index for index, word in enumerate(words) if word.startswith("trtllm-harmony-fix:"))
 command = words[image + 1 :]
 for flag, value in zip(words[:image], words[1:]):
@@ -42,6 +45,27 @@ RANK = """
 import json, os, pathlib, sys
 pathlib.Path(__file__).with_name(f"rank-{os.environ['OMPI_COMM_WORLD_RANK']}").write_text(json.dumps([sys.argv[1:], dict(os.environ)]))
 """  # noqa: E501
+# As upstream's launcher: the first rank runs the command in the background, and every rank ends after it.
+LAUNCH = """
+cd "$(dirname "$0")"
+if [ "$OMPI_COMM_WORLD_RANK" = 0 ]; then
+    "$@" &
+    wait $!; status=$?
+    until [ -e rank-1-lasted ]; do sleep 0.1; done
+    exit $status
+fi
+until [ -e stopped ]; do sleep 0.1; done
+touch rank-1-lasted
+"""
+SLOW_TO_STOP = """
+import pathlib, signal, sys, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+pathlib.Path("serving").touch()
+signal.sigwait([signal.SIGTERM])
+time.sleep(5)  # longer than mpirun would wait
+pathlib.Path("stopped").touch()
+sys.exit(3)
+"""
 
 
 def program(path, text, interpreter=sys.executable):
@@ -57,7 +81,6 @@ def second_spark(folder, path):
     keys.mkdir(parents=True)
     for key in (keys / "id_ed25519_shared", folder / "host-key"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-    (keys / "config").write_text(f"Host *\n  IdentityFile {folder}/root/.ssh/id_ed25519_shared\n")
     (folder / "home" / "openmpi-hostfile").write_text(f"localhost\n{address}\n")
     settings = {
         "ListenAddress": f"{address}:2233",
@@ -81,25 +104,48 @@ def second_spark(folder, path):
             sshd.terminate()
 
 
+def on_the_first_spark(folder, *flags):
+    """The exported command, its environment, and the PATH of both containers."""
+    path = f"{folder / 'bin'}:{os.environ['PATH']}"
+    (folder / "root").mkdir()
+    program(folder / "bin" / "docker", DOCKER)
+    program(
+        folder / "bin" / "ssh", f'exec {shutil.which("ssh")} -F /dev/null "$@"', "/bin/sh"
+    )  # not this user's config
+    image = {"PATH": path, "HOME": str(folder / "root"), "TRTLLM_HARMONY": "1", "OMPI_MCA_oob_tcp_if_include": "lo"}
+    shell = {"PATH": path, "HOME": str(folder / "home"), "IMAGE": json.dumps(image)}
+    return ["sh", "-c", harmony("recipe", "export", RECIPE, "--as", "docker", *flags).stdout], shell, path
+
+
 @needs(programs=[SSHD, "ssh"])
-def test_the_exported_command_starts_one_rank_on_each_machine(tmp_path):
-    path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
-    (tmp_path / "root").mkdir()
-    program(tmp_path / "bin" / "docker", DOCKER)
+def test_sigterm_reaches_the_server_alone_and_its_status_comes_back(tmp_path):
+    command, shell, path = on_the_first_spark(tmp_path)
+    program(tmp_path / "bin" / "trtllm-llmapi-launch", LAUNCH, "/bin/bash")
+    program(tmp_path / "bin" / "trtllm-harmony-serve", SLOW_TO_STOP)
+    with second_spark(tmp_path, path), subprocess.Popen(command, env=shell) as container:
+        hosts.eventually((tmp_path / "bin" / "serving").exists)
+        container.terminate()
+        assert container.wait(60) == 3
+    assert (tmp_path / "bin" / "rank-1-lasted").exists()
+
+
+@needs(programs=[SSHD, "ssh"])
+def test_the_exported_command_starts_one_rank_on_each_machine_and_sends_no_secret(tmp_path):
+    command, shell, path = on_the_first_spark(tmp_path)
     program(tmp_path / "bin" / "trtllm-llmapi-launch", RANK)
-    # ssh would find root's home in /etc/passwd, not in HOME.
-    program(tmp_path / "bin" / "ssh", f'exec {shutil.which("ssh")} -F "$HOME/.ssh/config" "$@"', "/bin/sh")
-    image = {"PATH": path, "HOME": str(tmp_path / "root"), "TRTLLM_HARMONY": "1", "OMPI_MCA_oob_tcp_if_include": "lo"}
-    shell = {"PATH": path, "HOME": str(tmp_path / "home"), "IMAGE": json.dumps(image), "UCX_NET_DEVICES": "mine"}
-    script = harmony("recipe", "export", RECIPE, "--as", "docker").stdout
+    secrets = {"HF_TOKEN": "hunter2222", "TRTLLM_HARMONY_API_KEY": "hunter3333"}
     with second_spark(tmp_path, path) as address:
-        done = subprocess.run(["sh", "-c", script], env=shell, capture_output=True, text=True, timeout=60)
+        env = shell | secrets | {"UCX_NET_DEVICES": "mine"}
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     (_, first), (words, second) = (json.loads((tmp_path / "bin" / f"rank-{rank}").read_text()) for rank in (0, 1))
     assert "SSH_CONNECTION" not in first and second["SSH_CONNECTION"].endswith(f"{address} 2233")
-    assert words[:3] == ["trtllm-harmony-serve", "--harmony-recipe", RECIPE]
+    assert words[4:7] == ["trtllm-harmony-serve", "--harmony-recipe", RECIPE]
+    assert secrets.items() <= first.items() and "hunter" not in json.dumps([words, second])
+    assert re.findall(r"/\.ssh\S*", command[-1]) == ["/.ssh/id_ed25519_shared:/etc/openmpi-ssh-key:ro"]
     assert {
         "TRTLLM_HARMONY": "1",
+        "TRTLLM_NO_USAGE_STATS": "1",
         "NCCL_SOCKET_IFNAME": "enp1s0f0np0,enp1s0f1np1",
         "OMPI_MCA_btl_tcp_if_include": "enp1s0f0np0,enp1s0f1np1",
         "UCX_NET_DEVICES": "mine",
@@ -117,7 +163,7 @@ def test_compose_and_systemd_carry_the_same_start(tmp_path):
     assert script.rstrip().endswith(shlex.join(service["command"]))
     assert service["environment"]["OMPI_MCA_rmaps_ppr_n_pernode"] == "1"
     for name, value in service["environment"].items():
-        assert name == "HF_TOKEN" or (f"{name}={value}" in unit and value in script)
+        assert not value or name == "HF_TOKEN" or (f"{name}={value}" in unit and value in script)
 
 
 # The server's side of a start, on upstream's real session, loader and queue. `mpi_rank` stands for the GPU's worker.

@@ -1,5 +1,6 @@
 """Reads and writes files. Whatever cannot be read is named by file, line and cause."""
 
+import contextlib
 import json
 import os
 import re
@@ -86,9 +87,18 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
     try:
         with open(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
+            _give_to_owner_of(path.parent, descriptor)
             file.write(content)
             file.flush()
             os.fsync(descriptor)
         os.replace(temporary, path)
     finally:
         Path(temporary).unlink(missing_ok=True)
+
+
+def _give_to_owner_of(folder: Path, descriptor: int) -> None:
+    """In a container we are root, and whoever mounted the folder could not read a private file of root's."""
+    if os.geteuid() == 0:
+        owner = folder.stat()
+        with contextlib.suppress(OSError):  # a file system with no owners, or none but us
+            os.fchown(descriptor, owner.st_uid, owner.st_gid)

@@ -1,6 +1,9 @@
 """`trtllm-harmony recipe`"""
 
+import difflib
 import json
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -9,10 +12,18 @@ from ..base.files import BadInput
 from ..base.terminal import printable
 from ..launch.findings import CannotStart
 from ..launch.recipes import RECOMMENDED, Recipe, bundled_names, load_recipe
-from ..launch.yaml_file import check_options
-from .exports import EXPORTS, Deployment
+from ..launch.settings import OPTIONS
+from .deployment import Deployment
+from .exports import EXPORTS
+from .mounts import named_paths
+from .serve_arguments import PASS_THROUGH, plan_of, split_arguments
 
 _PORT = click.IntRange(1, 65535)
+_NOT_EXPORTED = {
+    "api_key": "An export never holds a key. Set TRTLLM_HARMONY_API_KEY where the server starts, and it is passed on.",
+    "recipe": "The recipe is this command's first argument.",
+    "dry_run": "The server would never start. Give the same arguments to `trtllm-harmony doctor` instead.",
+}
 _ADVICE = f"Start with {RECOMMENDED}. `trtllm-harmony compare` shows whether another gains you something."
 
 
@@ -39,37 +50,97 @@ def list_recipes(as_json: bool) -> None:
 @click.argument("name")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def show(name: str, as_json: bool) -> None:
-    """Print a recipe's files, with the reason for each setting."""
+    """Print a recipe, with the reason for each setting. Save that in a file to make it your own."""
     one = _load(name)
     if as_json:
         return click.echo(json.dumps(_facts(one), default=str))
-    return click.echo("\n---\n".join(f"# {file.path}\n{file.text.strip()}" for file in (one.file, one.options) if file))
+    return click.echo(one.as_one_file())
 
 
-@recipe.command()
+@recipe.command(context_settings=PASS_THROUGH)
 @click.argument("name")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGUMENTS OF trtllm-harmony-serve]")
 @click.option("--as", "kind", required=True, type=click.Choice(list(EXPORTS)))
-@click.option("--image", help="An image that has this package. Default: what scripts/build-image makes.")
-@click.option("--host", help="Default: the recipe's, or localhost. 0.0.0.0 serves the network, with no password.")
+@click.option("--image", help="An image that has this package. Default: the one that this runs in, or the last built.")
+@click.option("--host", help="Default: the recipe's, or localhost. 0.0.0.0 serves the network.")
 @click.option("--port", type=_PORT, help="Default: the recipe's, or 8000.")
 @click.option("--hf-cache", metavar="DIR", help="The host's Hugging Face cache. Default: ~/.cache/huggingface.")
-def export(name: str, kind: str, image: str | None, host: str | None, port: int | None, hf_cache: str | None) -> None:
-    """Print a recipe as a docker command, a Compose file, a systemd unit or a sparkrun recipe."""
+@click.option("--ssh-key", metavar="FILE", help="The key to the other machines. Default: ~/.ssh/id_ed25519_shared.")
+def export(
+    name: str,
+    arguments: tuple[str, ...],
+    kind: str,
+    image: str | None,
+    host: str | None,
+    port: int | None,
+    hf_cache: str | None,
+    ssh_key: str | None,
+) -> None:
+    """Print a recipe as a docker command, a Compose file, a systemd unit or a sparkrun recipe.
+
+    After the recipe's name, give any other arguments of the start. The files and folders that they name are mounted.
+    """
+    _refuse_slips(name, arguments)
     one = _load(name)
-    host = host or str(one.flags.get("host", "localhost"))
+    plan = plan_of(arguments, {"TRTLLM_HARMONY_RECIPE": name})
+    if not plan.line:
+        raise BadInput("Only a start that serves a model can be exported.")
+    for finding in plan.findings:
+        if finding.level == "error":
+            raise BadInput(printable(f"{finding.message} {finding.advice}"))
+        if finding.level == "warning":
+            click.echo(printable(finding), err=True)
     try:
         port = port or int(_PORT(str(one.flags.get("port", 8000))))
     except click.BadParameter as error:
         raise BadInput(f"{one.file.place('flags', 'port')}: the port {error.message}") from error
-    for finding in check_options(one.options) if one.options and not one.is_bundled else ():
-        if finding.level == "error":
-            raise BadInput(printable(f"{finding.message} {finding.advice}"))
-        click.echo(printable(finding), err=True)
-    if any(
-        not text.isprintable() for text in (image or "", host, hf_cache or "", one.name, one.image, str(one.file.path))
-    ):
+    upstream, variables = split_arguments(arguments)
+    deployment = Deployment(
+        recipe=one,
+        host=host or str(one.flags.get("host", "localhost")),
+        port=port,
+        arguments=[*_our_flags(variables), *(upstream[1:] if upstream[:1] == ["serve"] else upstream)],
+        paths=_those_here(named_paths(one, upstream)),
+        captures=_whole_path(plan.settings.capture),
+        given_image=image,
+        hf_cache=_whole_path(hf_cache),
+        ssh_key=_whole_path(ssh_key),
+    )
+    texts = [*arguments, *deployment.paths, image, hf_cache, ssh_key, deployment.working_folder, deployment.captures]
+    if not all(str(text).isprintable() for text in (*texts, deployment.host, one.name, one.file.path.resolve())):
         raise BadInput("A name, path or option holds a line break or another control character.")
-    click.echo(EXPORTS[kind](Deployment(one, image, host, port, hf_cache)), nl=False)
+    click.echo(EXPORTS[kind](deployment), nl=False)
+
+
+def _refuse_slips(name: str, arguments: Sequence[str]) -> None:
+    """A flag that is not this command's goes to the server, which would be the first to refuse a misspelt one."""
+    own = [flag for parameter in export.params for flag in parameter.opts if flag.startswith("--")]
+    for flag in (word.partition("=")[0] for word in (name, *arguments) if word.startswith("--")):
+        if meant := difflib.get_close_matches(flag, own, n=1, cutoff=0.82):
+            raise BadInput(f"No such option: {printable(flag)}. Did you mean {meant[0]}?")
+    if name.startswith("-"):
+        raise BadInput(f"Give the recipe's name before {printable(name.partition('=')[0])}.")
+
+
+def _our_flags(variables: dict[str, str]) -> list[str]:
+    words = []
+    for option in (option for option in OPTIONS if option.variable in variables):
+        if option.name in _NOT_EXPORTED:
+            raise BadInput(f"{option.flag} cannot be exported. {_NOT_EXPORTED[option.name]}")
+        value = variables[option.variable].strip()
+        words += [option.flag, str(_whole_path(value))] if option.name == "capture" else [f"{option.flag}={value}"]
+    return words
+
+
+def _those_here(paths: list[str]) -> list[str]:
+    for path in paths:
+        if path.startswith(("/", ".", "~")) and not os.path.exists(path):
+            click.echo(f"{printable(path)} is not here, so it is not mounted. The container must have it.", err=True)
+    return [path for path in paths if os.path.exists(path)]
+
+
+def _whole_path(path: str | None) -> str | None:
+    return os.path.abspath(os.path.expanduser(path)) if path else None
 
 
 def _load(name: str) -> Recipe:

@@ -13,6 +13,7 @@ from .findings import Finding
 from .recipes import DRAFT_KEYS, Recipe
 
 _SPECULATION = "speculative_config"
+_GRAPHS, _BATCH = "cuda_graph_config", "max_batch_size"
 _ONLY_IN_SOME_RELEASES = ("allow_advanced_sampling", "eagle3_one_model")
 _KV_CACHE_FLAGS = {"free_gpu_memory_fraction": "free_gpu_memory_fraction", "kv_cache_dtype": "dtype"}
 
@@ -33,6 +34,7 @@ def merged_options(
     for flag, key in _KV_CACHE_FLAGS.items():
         if flag in user_flags and isinstance(options.get("kv_cache_config"), dict):
             options["kv_cache_config"][key] = scalar(user_flags[flag])
+    _fit_cuda_graphs(options, recipe, user_options.get(_BATCH, scalar(user_flags.get(_BATCH))), user_options)
     ours, theirs = options.get(_SPECULATION), user_options.get(_SPECULATION)
     findings = list(_fit(ours, on_one_machine)) if isinstance(ours, dict) else []
     if isinstance(ours, dict) and isinstance(theirs, dict):
@@ -51,6 +53,18 @@ def scalar(flag_value: Any) -> Any:
         return yaml.safe_load(flag_value) if isinstance(flag_value, str) else flag_value
     except (yaml.YAMLError, ValueError):
         return flag_value  # upstream judges it
+
+
+def _fit_cuda_graphs(options: dict[str, Any], recipe: Recipe, batch: Any, user_options: Mapping[str, Any]) -> None:
+    """A batch that no graph covers runs far slower, so graphs that covered the recipe's batch cover the user's."""
+    graphs, theirs = options.get(_GRAPHS), user_options.get(_GRAPHS)
+    if not isinstance(graphs, dict):
+        return
+    if isinstance(theirs, dict) and theirs.keys() & {"batch_sizes", _BATCH}:  # upstream refuses the two together
+        graphs.pop("batch_sizes", None)
+        graphs.pop(_BATCH, None)
+    elif batch and graphs.get(_BATCH, 0) == recipe.option_values.get(_BATCH, recipe.flags.get(_BATCH)):
+        graphs[_BATCH] = batch
 
 
 def _fit(speculation: dict[str, Any], on_one_machine: bool) -> Iterator[Finding]:

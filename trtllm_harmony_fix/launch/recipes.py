@@ -1,12 +1,15 @@
 """A recipe: plain LLM-API options, with the model, image and flags that go with them. See docs/recipes.md."""
 
+import contextlib
 import os
 import re
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import pydantic
+import yaml
 
 from ..base.files import data_folder
 from ..base.stored import BadStoredFile, StoredFile
@@ -39,6 +42,12 @@ def _flag_value(value: object) -> object:
     return value
 
 
+def _options_or_their_file(value: object) -> object:
+    if not isinstance(value, dict | str):
+        raise ValueError("must be the options, indented under this key, or the name of their file")
+    return _one_line(value) if isinstance(value, str) else value
+
+
 OneLine = Annotated[str, pydantic.AfterValidator(_one_line)]
 FlagName = Annotated[str, pydantic.BeforeValidator(_flag_name)]
 FlagValue = Annotated[Any, pydantic.AfterValidator(_flag_value)]
@@ -54,7 +63,7 @@ class RecipeFile(StoredFile, extra="forbid"):
     image: OneLine = DEFAULT_IMAGE
     nodes: pydantic.PositiveInt = 1
     ran_on_gpu: bool = False
-    options: OneLine | None = None
+    options: Annotated[Any, pydantic.AfterValidator(_options_or_their_file)] = None
     flags: dict[FlagName, FlagValue] = pydantic.Field({})
     settings: dict[str, Annotated[str, pydantic.BeforeValidator(str)]] = pydantic.Field({})
 
@@ -80,6 +89,18 @@ class Recipe:
     @property
     def draft(self) -> str | None:
         return draft_of(self.option_values)
+
+    def as_one_file(self) -> str:
+        """With the options in place of their file's name, and with the comments wherever the layout allows."""
+        if not (self.options and isinstance(self.file.values["options"], str)):
+            return self.file.text.rstrip()
+        whole = self.file.values | {"options": self.options.values}
+        options = textwrap.indent(self.options.text.rstrip(), "  ")
+        text = re.sub(r"(?m)^options:.*$", lambda _: f"options:\n{options}", self.file.text)
+        with contextlib.suppress(yaml.YAMLError):
+            if yaml.safe_load(text) == whole:
+                return text.rstrip()
+        return yaml.safe_dump(whole, sort_keys=False).rstrip()
 
 
 def draft_of(options: dict[str, Any]) -> str | None:
@@ -110,15 +131,22 @@ def load_recipe(name_or_file: str) -> Recipe:
         name=file.path.resolve().parent.name if file.path.stem == "recipe" else file.path.stem,
         is_bundled=is_bundled,
         file=file,
-        options=read_yaml(file.path.parent / keys.options, "recipe") if keys.options else None,
+        options=_options(file, keys.options),
     )
+
+
+def _options(file: YamlFile, given: str | dict[str, Any] | None) -> YamlFile | None:
+    if isinstance(given, str):
+        return read_yaml(file.path.parent / given, "recipe")
+    return file.section("options") if given else None
 
 
 def _checked_keys(file: YamlFile) -> RecipeFile:
     # A key with nothing under it counts as left out.
     keys = RecipeFile.from_json({key: value for key, value in file.values.items() if value is not None})
     for path, _ in file.repeats():
-        raise BadStoredFile(path, f"{printable(path[-1])} is given twice")
+        if path[0] != "options" or len(path) == 1:  # among the options the last wins, as for TensorRT-LLM
+            raise BadStoredFile(path, f"{printable(path[-1])} is given twice")
     spellings: dict[str, object] = {}
     for flag in file.values.get("flags") or ():
         if (earlier := spellings.setdefault(canonical(_flag_name(flag)), flag)) != flag:

@@ -14,6 +14,7 @@ from ..base.terminal import printable
 from .findings import CannotStart, Finding
 from .settings import nearest
 
+MAX_DEPTH = 4  # deeper than any option, and an end to YAML that refers to itself
 _SPECULATION = "speculative_config"
 _SPECULATION_KEYS = {"decoding_type", "max_draft_len", "speculative_model_dir", "speculative_model", "eagle3_one_model"}
 
@@ -23,11 +24,15 @@ class YamlFile:
     path: Path
     text: str
     values: dict[str, Any]
-    keys: list[tuple[tuple[str, ...], int]]  # each key's path from the top, two deep, and its line
+    keys: list[tuple[tuple[str, ...], int]]  # each key's path from the top, and its line
 
     def place(self, *key: str) -> str:
         line = next((line for path, line in reversed(self.keys) if path == key), None)
         return f"{self.path}, line {line}" if line else str(self.path)
+
+    def section(self, key: str) -> "YamlFile":
+        keys = [(path[1:], line) for path, line in self.keys if path[0] == key and path[1:]]
+        return YamlFile(self.path, self.text, self.values[key], keys)
 
     def repeats(self) -> list[tuple[tuple[str, ...], int]]:
         """Each key that has been given before, with its line."""
@@ -73,7 +78,7 @@ def _syntax_error(check: str, path: Path, text: str, error: Exception) -> Cannot
 
 
 def _keys(node: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], int]]:
-    if isinstance(node, yaml.MappingNode) and len(above) < 2:
+    if isinstance(node, yaml.MappingNode) and len(above) < MAX_DEPTH:
         for key, value in node.value:
             yield (*above, str(key.value)), key.start_mark.line + 1
             yield from _keys(value, (*above, str(key.value)))

@@ -1,0 +1,125 @@
+"""The container that serves a recipe: its image, variables, mounts and command."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from ..launch.recipes import Recipe
+from .mounts import Mount, in_place, recipe_mount
+
+HOME = "\0"  # stands for the home folder, which each form of export spells in its own way
+NO_USAGE_STATS = {"TRTLLM_NO_USAGE_STATS": "1"}  # later releases report to NVIDIA unless they are told not to
+_IMAGE = "trtllm-harmony-fix"
+_THIS_BUILD = "TRTLLM_HARMONY_IMAGE"  # scripts/build-image writes the image's lasting name into it
+_PASSED_ON = ("HF_TOKEN", "TRTLLM_HARMONY_API_KEY", "TRTLLM_HARMONY_ALLOW_ORIGIN")
+
+# What follows for several machines is from NVIDIA's playbook for two Sparks.
+_CABLE_PORTS = "enp1s0f0np0,enp1s0f1np1"
+_INTERFACES = dict.fromkeys(("NCCL_SOCKET_IFNAME", "UCX_NET_DEVICES", "OMPI_MCA_btl_tcp_if_include"), _CABLE_PORTS)
+_CUDA = {"CPATH": "/usr/local/cuda/include", "TRITON_PTXAS_PATH": "/usr/local/cuda/bin/ptxas"}
+_ONE_RANK_EACH = {"OMPI_MCA_rmaps_ppr_n_pernode": "1"}  # or both ranks start on the first machine
+_SSH_KEY, _HOSTFILE = "/etc/openmpi-ssh-key", "/etc/openmpi-hostfile"
+# Port 22 is the host's. The container's server has a new host key at every start, which nothing can vouch for.
+_SSH = (
+    f"-p 2233 -i {_SSH_KEY} -o IdentitiesOnly=yes -o BatchMode=yes "
+    "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
+)
+_SENT_TO_OTHER_MACHINES = ("TRTLLM_HARMONY", *NO_USAGE_STATS, *_INTERFACES, *_CUDA)  # so no secret may be among these
+# On a signal mpirun kills every rank within seconds. So the server alone gets it, and the ranks end when it has.
+_SIGNALLING_THE_SERVER = (
+    "rm -f ~/server.pid; trap 'kill $(cat ~/server.pid) || kill $!; wait $!; exit $?' TERM INT; \"$@\" & wait $!"
+)
+_NOTING_ITS_PID = 'echo $$ > ~/server.pid && exec "$@"'
+
+
+@dataclass
+class Deployment:
+    recipe: Recipe
+    host: str
+    port: int
+    arguments: list[str]  # the further ones of trtllm-harmony-serve
+    paths: list[str]  # the files and folders that the start reads
+    captures: str | None
+    given_image: str | None
+    hf_cache: str | None
+    ssh_key: str | None
+
+    @property
+    def name(self) -> str:
+        return "trtllm-" + re.sub(r"[^a-z0-9_-]", "-", self.recipe.name.lower())
+
+    @property
+    def image(self) -> str:
+        """Where it can, it names one build, so that an export goes on starting that one after the next."""
+        if self.given_image:
+            return self.given_image
+        this_build = os.environ.get(_THIS_BUILD, "")
+        if not self.recipe.file.values.get("image"):
+            return this_build or f"{_IMAGE}:latest"
+        wanted = f"{_IMAGE}:{self.recipe.image.rpartition(':')[2]}"
+        return this_build if this_build.startswith(f"{wanted}-") else wanted
+
+    @property
+    def is_cluster(self) -> bool:
+        return self.recipe.nodes > 1
+
+    @property
+    def comment(self) -> str:
+        lines = [
+            f"{self.recipe.name}, from trtllm-harmony-fix.{'' if self.recipe.ran_on_gpu else ' Not run on a GPU.'}"
+        ]
+        if not self.given_image:
+            lines.append("scripts/build-image builds the image.")
+        if self.is_cluster:
+            lines.append("This runs on the first machine. docs/spark.md says what it and the others need.")
+        return "".join(f"# {line}\n" for line in lines)
+
+    @property
+    def defaults(self) -> dict[str, str]:
+        """Variables that the user's own environment overrides."""
+        return NO_USAGE_STATS | (_INTERFACES if self.is_cluster else {})
+
+    @property
+    def variables(self) -> list[str]:
+        """As docker's -e takes them: a bare name is passed on from outside."""
+        fixed = _CUDA | _ONE_RANK_EACH if self.is_cluster else {}
+        return [*_PASSED_ON, *self.defaults, *(f"{name}={value}" for name, value in fixed.items())]
+
+    @property
+    def working_folder(self) -> str | None:
+        """What a relative path starts from, inside as outside."""
+        return None if all(map(os.path.isabs, self.paths)) else os.getcwd()
+
+    @property
+    def volumes(self) -> list[str]:
+        mounts = [Mount(self.hf_cache or f"{HOME}/.cache/huggingface", "/root/.cache/huggingface", is_writable=True)]
+        if not self.recipe.is_bundled:
+            mounts.append(recipe_mount(self.recipe))
+        if self.is_cluster:
+            mounts.append(Mount(self.ssh_key or f"{HOME}/.ssh/id_ed25519_shared", _SSH_KEY))
+            mounts.append(Mount(f"{HOME}/openmpi-hostfile", _HOSTFILE))
+        mounts += map(in_place, self.paths)
+        if self.captures:
+            mounts.append(Mount(self.captures, self.captures, is_writable=True))
+        return [str(mount) for mount in {mount.target: mount for mount in mounts}.values()]
+
+    @property
+    def command(self) -> list[str]:
+        recipe = self.recipe.name if self.recipe.is_bundled else f"/recipe/{self.recipe.file.path.resolve().name}"
+        serve = ["trtllm-harmony-serve", "--harmony-recipe", recipe, "--host", self.host, "--port", str(self.port)]
+        serve += self.arguments
+        if not self.is_cluster:
+            return serve
+        mpirun = ["mpirun", "--allow-run-as-root", "-np", str(self.recipe.nodes), "--hostfile", _HOSTFILE]
+        mpirun += ["--mca", "plm_rsh_args", _SSH, *(word for name in _SENT_TO_OTHER_MACHINES for word in ("-x", name))]
+        return [*_shell(_SIGNALLING_THE_SERVER), *mpirun, "trtllm-llmapi-launch", *_shell(_NOTING_ITS_PID), *serve]
+
+    @property
+    def health_command(self) -> list[str]:
+        host = "localhost" if self.host in ("0.0.0.0", "::") else f"[{self.host}]" if ":" in self.host else self.host
+        return ["curl", "--fail", "--silent", f"http://{host}:{self.port}/health"]
+
+
+def _shell(script: str) -> list[str]:
+    """The words that follow are the script's arguments."""
+    return ["sh", "-c", script, "sh"]
