@@ -88,6 +88,9 @@ CODEX = {"input": "Hi", "tools": [{"type": "function", "name": "get_weather"}]}
 ITEM = {"type": "function_call", "call_id": "c", "name": "get_weather", "arguments": ROME}
 DELTAS = [{"type": "response.function_call_arguments.delta", "output_index": 0, "delta": letter} for letter in ROME]
 DONE = {"type": "response.output_item.done", "output_index": 0, "item": ITEM}
+MAY_PATCH = ASK | {"tools": [{"type": "custom", "custom": {"name": "patch"}}]}
+PATCH = {"id": "c", "type": "custom", "custom": {"name": "patch", "input": "{}"}}
+FREE_FORM = {"type": "custom_tool_call", "call_id": "c", "name": "patch", "input": '"quoted"'}
 
 
 def blocks(*content, reason="end_turn"):
@@ -124,6 +127,12 @@ def completed(*output):
         (MAY_CALL, streamed(FIRST, REST, finish=None), "broken_stream"),
         (ASK | {"response_format": json_schema()}, said(content=f"**Best{ROME}"), "junk_json"),
         (ASK | {"thinking_token_budget": 3}, said(content="Hi", reasoning="one two three four"), "over_budget"),
+        (ASK | {"thinking_token_budget": -1}, said(content="Hi", reasoning="one two"), "clean"),
+        (ASK | {"thinking_token_budget": 0}, said(content="Hi", reasoning="one two"), "over_budget"),
+        (MAY_PATCH, said("tool_calls", tool_calls=[PATCH]), "clean"),
+        (MAY_PATCH, streamed(PATCH | {"index": 0}, {"index": 0, "custom": {"input": "{}"}}), "clean"),
+        (MAY_CALL, said("tool_calls", tool_calls=[PATCH]), "garbled"),
+        (CODEX | {"tools": [{"type": "custom", "name": "patch"}]}, (200, completed(FREE_FORM)["response"]), "clean"),
         (ASK, said(content="!" * 40), "loop"),
         (ASK, said("length", reasoning="Wait, again. " * 300), "loop"),
         (ASK, said(content=None), "empty"),
@@ -358,6 +367,26 @@ def test_whatever_a_server_says_is_saved_and_opens(tmp_path, tokens):
         check(tmp_path, url, MUST_CALL, "--out", tmp_path / "r.json")
     reply = CheckResults.read(tmp_path / "r.json").replies[0]
     assert (reply.content, reply.reply_class) == ("half a pair: \ud800", "prose" if tokens == 7 else "error")
+
+
+def test_compare_shows_reading_and_writing_apart(tmp_path):
+    saved = json.loads(STORED.read_text())
+    timed = {"first_token_seconds": 2, "seconds": 6, "prompt_tokens": 4000, "cached_tokens": 1000, "output_tokens": 101}
+    (tmp_path / "new.json").write_text(json.dumps(saved | {"replies": [saved["replies"][0] | timed]}))
+    old, new = json.loads(harmony("compare", STORED, tmp_path / "new.json", "--json").stdout)["runs"]
+    assert (new["prompt_tokens_per_second"], new["output_tokens_per_second"]) == (1500, 25)
+    assert old["prompt_tokens_per_second"] is None and old["output_tokens_per_second"] > 0
+    table = harmony("compare", STORED, tmp_path / "new.json", "--markdown").stdout
+    assert "| Reading the prompt, in tokens per second | - | 1500 |" in table
+
+
+def test_a_free_form_call_and_the_servers_figures_are_saved(switchable, tmp_path):
+    text = switchable.script(first="<|channel|>commentary to=functions.patch<|message|>*** Begin<|call|>")
+    requests = [MAY_PATCH | {"messages": [{"role": "user", "content": text}]}, CODEX, CLAUDE]
+    saved = json.loads(check(tmp_path, switchable.url, requests, "--json").stdout)
+    assert (saved["replies"][0]["class"], saved["replies"][0]["calls"][0]["input"]) == ("clean", "*** Begin")
+    assert saved["passed"] and all(row["prompt_tokens"] > 50 for row in saved["replies"])
+    assert saved["options"]["speculative_config"]["max_draft_len"] == 5 and "kernel" in saved["server"]
 
 
 def test_wilson_interval():

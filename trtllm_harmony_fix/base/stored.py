@@ -1,10 +1,12 @@
 """What captures, check results and recipes share: each names its format and version, and pydantic checks the rest."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 import pydantic
 from typing_extensions import Self
 
+from .files import BadInput, read_json
 from .terminal import clipped
 
 
@@ -35,6 +37,15 @@ class StoredFile(pydantic.BaseModel):
             place = ".".join(map(str, mistake["loc"])).removesuffix(".[key]")
             problem = mistake["msg"].removeprefix("Value error, ")
             raise BadStoredFile(mistake["loc"], clipped(f"{place}: {problem}" if place else problem, 200)) from error
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """From a JSON file. Raises BadInput."""
+        line, data = read_json(path)
+        try:
+            return cls.from_json(data)
+        except BadStoredFile as error:
+            raise BadInput.at(path, line, str(error)) from error
 
     def to_json(self) -> dict[str, Any]:
         return {"format": self.FORMAT, "version": self.VERSION, **self.model_dump(by_alias=True)}

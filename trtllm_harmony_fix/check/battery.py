@@ -24,17 +24,17 @@ class Scenario:
     may_be_cut: bool = False  # reaching the token limit is no fault
 
 
-def _tool(name: str, description: str, **properties: Any) -> Body:
+def function_tool(name: str, description: str, **properties: Any) -> Body:
     parameters = {"type": "object", "properties": properties, "required": list(properties)}
     return {"name": name, "description": description, "parameters": parameters}
 
 
 _TEXT = {"type": "string"}
-_STAY = _tool("", "", city=_TEXT, nights={"type": "integer"})["parameters"]
-_SAVE = _tool("save_file", "Save text to a file.", path=_TEXT, text=_TEXT)
+_STAY = function_tool("", "", city=_TEXT, nights={"type": "integer"})["parameters"]
+_SAVE = function_tool("save_file", "Save text to a file.", path=_TEXT, text=_TEXT)
 _SUBJECTS = ("invoice", "ticket", "order", "branch", "issue", "contact", "booking", "parcel", "report", "note")
 _OTHER_TOOLS = [
-    _tool(f"{verb}_{noun}", f"{verb.title()} one {noun} by its id.", id=_TEXT)
+    function_tool(f"{verb}_{noun}", f"{verb.title()} one {noun} by its id.", id=_TEXT)
     for verb in ("read", "update", "delete", "archive")
     for noun in _SUBJECTS
 ]
@@ -47,9 +47,11 @@ _PLACE = {"name": "place", "strict": True, "schema": _STAY | {"additionalPropert
 
 def battery() -> Iterator[Scenario]:
     weather = [WEATHER_TOOL]
-    trip = _tool("plan_trip", "Store a trip.", title=_TEXT, stops={"type": "array", "items": _STAY})
+    trip = function_tool("plan_trip", "Store a trip.", title=_TEXT, stops={"type": "array", "items": _STAY})
     yield from _on_each_api("rome", ROME_QUESTION, weather, call_due=True)
-    yield from _on_each_api("no-arguments", "What time is it now?", [_tool("get_time", "Get the time.")], call_due=True)
+    yield from _on_each_api(
+        "no-arguments", "What time is it now?", [function_tool("get_time", "Get the time.")], call_due=True
+    )
     yield from _on_each_api(
         "nested-arguments", "Store my trip Spring: 2 nights in Rome, 3 in Bari.", [trip], call_due=True
     )
@@ -122,8 +124,9 @@ def with_results(api: Api, body: Body, reply: FoldedReply) -> Body:
     results: list[Body] = []  # on Messages, they follow all the calls
     reasoning = reply.reasoning
     for number, call in enumerate(reply.calls):
-        call_id, function = call["id"] or f"call_{number}", {"name": call["name"], "arguments": call["arguments"]}
-        result = f'{{"celsius": {10 + len(call["arguments"]) % 17}}}'
+        call_id, arguments = call["id"] or f"call_{number}", call.get("arguments", "{}")
+        function = {"name": call["name"], "arguments": arguments}
+        result = f'{{"celsius": {10 + len(arguments) % 17}}}'
         if api == "chat":
             made = {
                 "role": "assistant",
@@ -133,7 +136,7 @@ def with_results(api: Api, body: Body, reply: FoldedReply) -> Body:
             said += [made | ({"reasoning": reasoning} if reasoning and not number else {})]
             said += [{"role": "tool", "tool_call_id": call_id, "content": result}]
         elif api == "messages":
-            said += [{"type": "tool_use", "id": call_id, "name": call["name"], "input": json.loads(call["arguments"])}]
+            said += [{"type": "tool_use", "id": call_id, "name": call["name"], "input": json.loads(arguments)}]
             results += [{"type": "tool_result", "tool_use_id": call_id, "content": result}]
         else:
             said += [{"type": "function_call", "call_id": call_id, **function}]

@@ -46,15 +46,15 @@ def classify(request: Body, reply: FoldedReply, *, call_due: bool, may_be_cut: b
     if reply.breaches:
         return "broken_stream", reply.breaches[0]
     for call in reply.calls:
-        if _SPARE_BRACES.fullmatch(str(call["arguments"])):
+        if _SPARE_BRACES.fullmatch(str(call.get("arguments"))):
             return "broken_stream", f"arguments {call['arguments']}"
     if not is_cut and (garble := _garble(request, reply)):
         return "garbled", garble
     if not (reply.calls or is_cut) and (shortfall := _without_a_call(request, reply, call_due)):
         return shortfall
     budget = next((request[key] for key in BUDGET_FIELDS if isinstance(request.get(key), int)), None)
-    # Without a count from the server, words are a floor for tokens.
-    if budget is not None and (spent := reply.reasoning_tokens or len(reply.reasoning.split())) > budget:
+    # Without a count from the server, words are a floor for tokens. A budget of -1 is no limit.
+    if budget is not None and 0 <= budget < (spent := reply.reasoning_tokens or len(reply.reasoning.split())):
         return "over_budget", f"at least {spent} tokens of reasoning, against {budget}"
     return CLEAN, ""
 
@@ -84,9 +84,11 @@ def _garble(request: Body, reply: FoldedReply) -> str | None:
         return f"markup in content: {reply.content}"
     offered = _offered(request.get("tools")) if request.get("tool_choice") != "none" else {}
     for call in reply.calls:
-        name, arguments = call["name"], call["arguments"]
+        name, arguments = call["name"], call.get("arguments")
         if not isinstance(name, str) or name not in offered:
             return f"unknown tool {name}"
+        if "input" in call:  # a free-form tool takes any text
+            continue
         if not isinstance(arguments, str) or json_text.arguments_in(arguments) != arguments:
             return f"arguments are not one JSON object: {arguments}"
         for key, value in json.loads(arguments, parse_int=float).items():
@@ -105,6 +107,6 @@ def _is_over_quoted(value: str, declared_type: Any) -> bool:
 def _offered(tools: Any) -> dict[str, Mapping[str, Any]]:
     offered: dict[str, Mapping[str, Any]] = {}
     for tool in tools if isinstance(tools, list) else ():
-        if isinstance(function := field_at(tool, "function") or tool, dict):
+        if isinstance(function := field_at(tool, "function") or field_at(tool, "custom") or tool, dict):
             offered |= {str(function.get("name", function.get("type"))): function} | _offered(function.get("tools"))
     return offered

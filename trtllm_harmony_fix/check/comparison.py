@@ -1,7 +1,7 @@
 """Shows the results of several checks side by side, for a terminal or as Markdown."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import click
@@ -39,7 +39,8 @@ def charts(runs: Runs) -> Iterator[BarChart]:
     yield BarChart("Turns recovered or resumed", [(count, "-" if count is None else str(count)) for count in repairs])
     for title, key, unit in [
         ("Time to first token", "first_token_seconds", " s"),
-        ("Tokens per second", "tokens_per_second", ""),
+        ("Reading the prompt, in tokens per second", "prompt_tokens_per_second", ""),
+        ("Writing the reply, in tokens per second after the first", "output_tokens_per_second", ""),
     ]:
         yield BarChart(title, [(summary[key], amount(summary[key], unit)) for summary in summaries])
 
@@ -56,7 +57,6 @@ def divergences(runs: Runs) -> Iterator[dict[str, Any]]:
 
 
 def _notes(runs: Runs) -> Iterator[str]:
-    first, found = next(iter(runs)), list(divergences(runs))
     for label, run in runs.items():
         if run.stopped_early:
             yield f"{label} stopped early: {run.stopped_early}."
@@ -68,6 +68,11 @@ def _notes(runs: Runs) -> Iterator[str]:
     for label, judged in apis.items():
         if lacking := sorted(set().union(*apis.values()) - judged):
             yield f"{label} has no judged reply on {' or '.join(lacking)}, so its rates cover fewer routes."
+    yield from divergence_lines(runs)
+
+
+def divergence_lines(runs: Runs) -> Iterator[str]:
+    first, found = next(iter(runs)), list(divergences(runs))
     for label in dict.fromkeys(one["run"] for one in found):
         own = [one for one in found if one["run"] == label]
         differing = [one for one in own if one["token"] is not None]
@@ -77,14 +82,18 @@ def _notes(runs: Runs) -> Iterator[str]:
             yield f"  {one['prompt']}, at token {one['token']}: " + " against ".join(sides)
 
 
+def bars(labels: Iterable[str], chart: BarChart, longest: float | None = None) -> Iterator[str]:
+    longest = longest or max((value or 0 for value, _ in chart.cells), default=0) or 1
+    for label, (value, text) in zip(labels, chart.cells, strict=True):
+        name = clipped(label if len(label) <= _LABEL_WIDTH else "…" + label[1 - _LABEL_WIDTH :], _LABEL_WIDTH)
+        bar = "█" * round(_BAR_WIDTH * (value or 0) / longest)
+        yield f"  {name:<{_LABEL_WIDTH}} {bar:<{_BAR_WIDTH}} {text}"[:WIDTH]
+
+
 def terminal(runs: Runs) -> Iterator[str]:
-    for title, cells in charts(runs):
-        yield click.style(title, bold=True)
-        longest = max((value or 0 for value, _ in cells), default=0) or 1
-        for label, (value, text) in zip(runs, cells, strict=True):
-            name = clipped(label if len(label) <= _LABEL_WIDTH else "…" + label[1 - _LABEL_WIDTH :], _LABEL_WIDTH)
-            bar = "█" * round(_BAR_WIDTH * (value or 0) / longest)
-            yield f"  {name:<{_LABEL_WIDTH}} {bar:<{_BAR_WIDTH}} {text}"[:WIDTH]
+    for chart in charts(runs):
+        yield click.style(chart.title, bold=True)
+        yield from bars(runs, chart)
     yield ""
     yield from map(wrapped, _notes(runs))
 
@@ -101,9 +110,14 @@ def markdown(runs: Runs) -> Iterator[str]:
         lines += [
             f"{label}, {FAULTS[name]} ({row.scenario}, {row.route}): {row.detail}" for name, row in examples.items()
         ]
-    block = "\n".join(clipped(line, 300) for line in lines)
+    yield "\n" + code_block(clipped(line, 300) for line in lines)
+
+
+def code_block(lines: Iterable[str]) -> str:
+    """Its fence is longer than any in the text, which therefore stays text."""
+    block = "\n".join(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block))])
-    yield f"\n{fence}text\n{block}\n{fence}"
+    return f"{fence}text\n{block}\n{fence}"
 
 
 def _plain(text: str) -> str:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from .client import Exchange
-from .replies import FoldedReply, fold, read_usage
+from .replies import MAX_TOKEN_COUNT, FoldedReply, fold, read_usage, token_count
 
 _FINISHES = {"tool_use": "tool_calls", "max_tokens": "length", "model_context_window_exceeded": "length"}
 _BLOCK_OF_DELTA = {
@@ -46,7 +46,10 @@ def _add_block(reply: FoldedReply, block: Any) -> None:
 def _add_ending(reply: FoldedReply, holder: Any, usage: Any) -> None:
     if reason := holder.get("stop_reason"):
         reply.finish = _FINISHES.get(reason, "stop")
-    read_usage(reply, usage, "output_tokens")
+    read_usage(reply, usage, "input_tokens", "output_tokens")
+    reply.cached_tokens = token_count(usage, "cache_read_input_tokens")
+    if reply.prompt_tokens is not None:  # Anthropic counts the two apart
+        reply.prompt_tokens = min(reply.prompt_tokens + (reply.cached_tokens or 0), MAX_TOKEN_COUNT)
 
 
 class _MessagesEvents:

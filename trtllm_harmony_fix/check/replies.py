@@ -17,13 +17,16 @@ class FoldedReply:
     reasoning: str = ""
     signature: str = ""  # of the reasoning, which Anthropic's API wants back
     content: str = ""
-    calls: list[dict[str, Any]] = field(default_factory=list)  # id, name, and arguments as sent
+    calls: list[dict[str, Any]] = field(default_factory=list)  # id, name, and arguments as sent, or a free-form `input`
     finish: str | None = None
     breaches: list[str] = field(default_factory=list)  # of the streaming protocol
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None  # of the prompt's, those that the server did not read again
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
     first_token_seconds: float | None = None
     seconds: float = 0.0
+    timings: Any = None  # the server's own, under llama.cpp's keys
 
     def breach(self, rule: str) -> None:
         if rule not in self.breaches:
@@ -64,13 +67,19 @@ def field_at(holder: Any, *keys: str) -> Any:
     return holder
 
 
-def read_usage(reply: FoldedReply, usage: Any, total: str) -> None:
-    if usage and usage.get(total) is not None:
-        if not 0 <= float(usage[total]) <= MAX_TOKEN_COUNT:
-            raise ValueError(f"{total} is no count of tokens")
-        reply.output_tokens = int(usage[total])
-        reasoning = (usage.get(f"{total}_details") or {}).get("reasoning_tokens")
-        reply.reasoning_tokens = None if reasoning is None else int(reasoning)
+def token_count(usage: Any, *keys: str) -> int | None:
+    count = field_at(usage, *keys)
+    if count is not None and not 0 <= float(count) <= MAX_TOKEN_COUNT:
+        raise ValueError(f"{keys[-1]} is no count of tokens")
+    return None if count is None else int(count)
+
+
+def read_usage(reply: FoldedReply, usage: Any, prompt: str, output: str) -> None:
+    """`prompt` and `output` are the dialect's names for the two totals."""
+    if (output_tokens := token_count(usage, output)) is not None:
+        reply.output_tokens, reply.prompt_tokens = output_tokens, token_count(usage, prompt)
+        reply.reasoning_tokens = token_count(usage, f"{output}_details", "reasoning_tokens")
+        reply.cached_tokens = token_count(usage, f"{prompt}_details", "cached_tokens")
 
 
 def _chat_body(reply: FoldedReply, body: Any) -> None:
@@ -80,16 +89,17 @@ def _chat_body(reply: FoldedReply, body: Any) -> None:
     choice = body["choices"][0]
     _add_text(reply, choice["message"])
     for call in choice["message"].get("tool_calls") or ():
-        reply.calls.append({"id": call.get("id"), **{key: call["function"][key] for key in ("name", "arguments")}})
+        kind, text = _call_keys(call)
+        reply.calls.append({"id": call.get("id"), "name": call[kind]["name"], text: call[kind][text]})
     reply.finish = choice.get("finish_reason")
-    read_usage(reply, body.get("usage"), "completion_tokens")
+    _add_figures(reply, body)
 
 
 def _chat_chunk(reply: FoldedReply, chunk: Any) -> None:
     if chunk.get("error"):
         reply.error = json.dumps(chunk["error"])
         return
-    read_usage(reply, chunk.get("usage"), "completion_tokens")
+    _add_figures(reply, chunk)
     for choice in chunk["choices"]:
         if choice.get("index"):
             continue
@@ -100,20 +110,31 @@ def _chat_chunk(reply: FoldedReply, chunk: Any) -> None:
         reply.finish = choice.get("finish_reason") or reply.finish
 
 
+def _add_figures(reply: FoldedReply, holder: Any) -> None:
+    read_usage(reply, holder.get("usage"), "prompt_tokens", "completion_tokens")
+    reply.timings = holder.get("timings") or reply.timings
+
+
+def _call_keys(call: Any) -> tuple[str, str]:
+    """The key that holds the call's name, and the key of its text in there."""
+    return ("custom", "input") if call.get("custom") else ("function", "arguments")
+
+
 def _add_text(reply: FoldedReply, message: Any) -> None:
     reply.reasoning += message.get("reasoning_content") or message.get("reasoning") or ""
     reply.content += message.get("content") or ""
 
 
 def _add_call_part(reply: FoldedReply, part: Any) -> None:
-    index, function = part.get("index"), part.get("function") or {}
+    kind, text = _call_keys(part)
+    index, function = part.get("index"), part.get(kind) or {}
     if type(index) is not int:
         reply.breach("a call's delta has no integer index")
         index = 0
     call = next((call for call in reply.calls if call["index"] == index), None)
     if call is None:
-        reply.calls.append(call := {"index": index, "id": part.get("id"), "name": "", "arguments": ""})
+        reply.calls.append(call := {"index": index, "id": part.get("id"), "name": ""})
     elif part.get("id") or (function.get("name") and call["name"]):
         reply.breach("a call's id or name is repeated")
     call["name"] = call["name"] or function.get("name") or ""
-    call["arguments"] += function.get("arguments") or ""
+    call[text] = call.get(text, "") + (function.get(text) or "")

@@ -32,12 +32,12 @@ def _body(reply: FoldedReply, body: Any) -> None:
         elif "call_id" in item:
             reply.calls.append(_call(item))
     reply.finish = "length" if body["status"] == "incomplete" else "tool_calls" if reply.calls else "stop"
-    read_usage(reply, body.get("usage"), "output_tokens")
+    read_usage(reply, body.get("usage"), "input_tokens", "output_tokens")
 
 
 def _call(item: Any) -> dict[str, Any]:
-    arguments = item["arguments"] if item["type"] == "function_call" else json.dumps({"input": item.get("input")})
-    return {"id": item["call_id"], "name": item.get("name", item["type"]), "arguments": arguments}
+    text = {"arguments": item["arguments"]} if item["type"] == "function_call" else {"input": item.get("input")}
+    return {"id": item["call_id"], "name": item.get("name", item["type"]), **text}
 
 
 class _ResponsesEvents:
@@ -55,7 +55,7 @@ class _ResponsesEvents:
         elif kind == "response.output_item.done" and "call_id" in event["item"]:
             reply.calls.append(call := _call(event["item"]))
             pieces = self._pieces.pop(event.get("output_index"), None)
-            if pieces and "".join(pieces) != call["arguments"]:
+            if pieces and "".join(pieces) != call.get("arguments"):
                 reply.breach("the deltas of a call do not add up to its arguments")
         elif kind in _LAST_EVENTS:
             self._end(reply, event["response"])

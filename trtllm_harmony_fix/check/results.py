@@ -4,13 +4,11 @@ import collections
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from ..base.files import BadInput, read_json
-from ..base.stored import BadStoredFile, StoredFile
+from ..base.stored import StoredFile
 from .classify import CLEAN, FAULTS, UNSUPPORTED
 from .replies import MAX_TOKEN_COUNT
 
@@ -40,6 +38,8 @@ class JudgedReply(BaseModel, extra="allow", populate_by_name=True):
     )
     detail: str
     timed_out: bool = False
+    prompt_tokens: TokenCount | None = None
+    cached_tokens: TokenCount | None = None
     output_tokens: TokenCount | None
     first_token_seconds: Seconds | None
     seconds: Seconds | None
@@ -47,6 +47,13 @@ class JudgedReply(BaseModel, extra="allow", populate_by_name=True):
     @property
     def route(self) -> str:
         return f"{self.api}, streamed" if self.stream else self.api
+
+
+class Timing(NamedTuple):
+    reading_seconds: float
+    tokens_read: int | None
+    writing_seconds: float
+    tokens_written: int
 
 
 class CheckResults(StoredFile):
@@ -62,6 +69,8 @@ class CheckResults(StoredFile):
     repairs: dict[str, int] | None = None  # turns that our own server recovered or resumed meanwhile
     greedy: dict[str, list[int]] = Field(default={})
     replies: list[JudgedReply]
+    options: dict[str, Any] | None = None  # the server's flags and options, less secrets, if it ran on this machine
+    server: dict[str, Any] | None = None  # what our own server's status says of its engine
     speculation_off: bool = False  # every request said `"speculation": false`
     baseline: "CheckResults | None" = None  # the same check of the same server, with speculation off
 
@@ -91,17 +100,9 @@ class CheckResults(StoredFile):
         verdict = {"passed": self.failure is None, "summary": summarise(self.replies)}
         return super().to_json() | verdict | {"baseline": self.baseline and self.baseline.to_json()}
 
-    @classmethod
-    def read(cls, path: Path) -> "CheckResults":
-        line, data = read_json(path)
-        try:
-            return cls.from_json(data)
-        except BadStoredFile as error:
-            raise BadInput.at(path, line, str(error)) from error
-
 
 def summarise(rows: Sequence[JudgedReply]) -> dict[str, Any]:
-    """Rates leave out what the server refused. Speed is the median over the replies that arrived."""
+    """Rates leave out what the server refused. Speeds are over the replies that arrived."""
     classes = collections.Counter(row.reply_class for row in rows)
     judged = len(rows) - classes[UNSUPPORTED]
     arrived = [row for row in rows if row.reply_class not in (UNSUPPORTED, "error")]
@@ -111,10 +112,41 @@ def summarise(rows: Sequence[JudgedReply]) -> dict[str, Any]:
         "classes": dict(classes),
         "fault_rate_interval": wilson(judged - classes[CLEAN], judged),
         "first_token_seconds": _median(row.first_token_seconds for row in arrived),
+        "prompt_tokens_per_second": reading_speed(rows),
+        "output_tokens_per_second": writing_speed(rows),
         "tokens_per_second": _median(
             row.output_tokens / row.seconds for row in arrived if row.output_tokens and row.seconds
         ),
     }
+
+
+def timed(rows: Iterable[JudgedReply]) -> list[Timing]:
+    """Only a streamed reply shows where the reading of its prompt ends."""
+    return [
+        Timing(
+            row.first_token_seconds,
+            None if row.prompt_tokens is None else max(0, row.prompt_tokens - (row.cached_tokens or 0)),
+            max(0.0, row.seconds - row.first_token_seconds),
+            row.output_tokens - 1,
+        )
+        for row in rows
+        if row.reply_class not in (UNSUPPORTED, "error")
+        if row.first_token_seconds is not None and row.seconds and row.output_tokens
+    ]
+
+
+def reading_speed(rows: Iterable[JudgedReply]) -> float | None:
+    """Prompt tokens that were not cached, per second before the first token."""
+    counted = [timing for timing in timed(rows) if timing.tokens_read is not None]
+    seconds = sum(timing.reading_seconds for timing in counted)
+    return sum(timing.tokens_read or 0 for timing in counted) / seconds if seconds else None
+
+
+def writing_speed(rows: Iterable[JudgedReply]) -> float | None:
+    """Tokens per second after the first. It is one total over another, since a short reply can come in one piece."""
+    timings = timed(rows)
+    seconds = sum(timing.writing_seconds for timing in timings)
+    return sum(timing.tokens_written for timing in timings) / seconds if seconds else None
 
 
 def wilson(count: int, total: int) -> tuple[float, float]:

@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -14,11 +14,11 @@ from ..base.files import BadInput
 from ..base.terminal import printable
 from .battery import Body, Scenario, with_results
 from .classify import CLEAN, classify
-from .client import KEY_VARIABLE, Client, Exchange, Unreachable, server_url
+from .client import KEY_VARIABLE, Client, Exchange, Unreachable, key_in_environment, server_url
 from .greedy import greedy_tokens
 from .messages_replies import read_messages
 from .own_requests import in_chats_terms
-from .replies import read_chat
+from .replies import field_at, read_chat
 from .responses_replies import read_responses
 from .results import CheckResults, JudgedReply
 
@@ -30,22 +30,38 @@ _ROUTES = {
 }
 _MAX_TIMEOUTS_IN_A_ROW = 3
 _QUICK_SECONDS = 10.0
-_STATUS = "/harmony/status"
+_ABOUT_THE_ENGINE = ("version", "engine", "kernel", "context", "guard")  # keys of the status
+
+
+class Job(NamedTuple):
+    scenarios: Sequence[Scenario]  # each waits for the one before
+    stream: bool
+
+
+def streamed_and_not(scenarios: Sequence[Scenario], repeat: int) -> list[Job]:
+    return [Job([scenario], stream) for _ in range(repeat) for scenario in scenarios for stream in (False, True)]
 
 
 class Checker:
     def __init__(
-        self, url: str, *, model: str | None, timeout: float, concurrency: int, speculation: bool = True
+        self,
+        url: str,
+        *,
+        model: str | None = None,
+        timeout: float,
+        concurrency: int,
+        speculation: bool = True,
+        api_key: str | None = None,
     ) -> None:
         self._extra_fields = {} if speculation else {"speculation": False}
-        self._client = Client(server_url(url), timeout=timeout)
+        self._client = Client(server_url(url), api_key or key_in_environment(), timeout)
         self._impatient_client = dataclasses.replace(self._client, timeout=min(timeout, _QUICK_SECONDS))
         try:
             listing = self._impatient_client.get("/v1/models")
             if listing.status == 401 or (listing.status == 403 and not model):
                 raise BadInput(self._client.key_advice())
             self._models = [model] if model else self._find_models(listing)
-            status = self._impatient_client.get(_STATUS)
+            status = self.status()
             if not speculation:
                 self._require_per_request(status)
         except Unreachable as error:
@@ -57,12 +73,20 @@ class Checker:
             started=started,
             concurrency=concurrency,
             replies=[],
+            server=status and {key: status[key] for key in _ABOUT_THE_ENGINE if key in status},
             speculation_off=not speculation,
         )
 
-    def run(self, scenarios: Sequence[Scenario], repeat: int, *, with_greedy: bool) -> CheckResults:
+    def status(self) -> dict[str, Any] | None:
+        """None unless the server is ours."""
+        try:
+            status = _parsed(self._impatient_client.get("/harmony/status"))
+        except ValueError:
+            return None
+        return status if isinstance(status, dict) and "counters" in status else None
+
+    def run(self, jobs: Sequence[Job], *, with_greedy: bool) -> CheckResults:
         """Whatever stops it early, it returns the results so far."""
-        jobs = [(scenario, stream) for _ in range(repeat) for scenario in scenarios for stream in (False, True)]
         try:
             before = self._turn_counts()
             try:
@@ -79,13 +103,13 @@ class Checker:
             self.results.stopped_early = self.results.stopped_early or f"the server went away: {error}"
         return self.results
 
-    def _run_jobs(self, jobs: list[tuple[Scenario, bool]]) -> None:
+    def _run_jobs(self, jobs: Sequence[Job]) -> None:
         rows: list[JudgedReply] = []  # filled by the threads themselves, so that Ctrl-C cannot catch one in transit
         label = f"Checking {printable(self.results.model)[:30]}"
         try:
             # Unlike concurrent.futures, this pool does not make Ctrl-C wait for a slow reply.
             with ThreadPool(min(self.results.concurrency, len(jobs))) as pool:
-                finished = pool.imap_unordered(lambda job: rows.extend(self._converse(*job)), jobs)
+                finished = pool.imap_unordered(lambda job: rows.extend(self._replies(job)), jobs)
                 with click.progressbar(finished, len(jobs), label, show_pos=True, file=sys.stderr) as bar:
                     for _ in bar:
                         if sum(row.timed_out for row in rows[-_MAX_TIMEOUTS_IN_A_ROW:]) == _MAX_TIMEOUTS_IN_A_ROW:
@@ -93,6 +117,10 @@ class Checker:
                             return
         finally:
             self.results.replies = list(rows)
+
+    def _replies(self, job: Job) -> Iterator[JudgedReply]:
+        for scenario in job.scenarios:
+            yield from self._converse(scenario, job.stream)
 
     def _converse(self, scenario: Scenario, stream: bool) -> Iterator[JudgedReply]:
         (path, read), body = _ROUTES[scenario.api], self._request(scenario, stream)
@@ -140,24 +168,18 @@ class Checker:
             ) from error
         return sorted([first, *others], key=lambda name: "gpt-oss" not in name)
 
-    def _require_per_request(self, status: Exchange) -> None:
+    def _require_per_request(self, status: dict[str, Any] | None) -> None:
         """It asks the status, because another server may take the field and ignore it."""
-        try:
-            said = _parsed(status)
-            reason, speculates = said["per_request"]["reason"], said["guard"]["speculation"]
-        except (ValueError, LookupError, TypeError):
-            reason, speculates = "it is not a trtllm-harmony-serve that was started with --harmony-per-request", True
+        reason, speculates = field_at(status, "per_request", "reason"), field_at(status, "guard", "speculation")
+        if not field_at(status, "per_request"):
+            reason = "it is not a trtllm-harmony-serve that was started with --harmony-per-request"
         if reason or not speculates:
             reason = printable(str(reason or "it does not use speculation at all"))
             raise BadInput(f"{self._client.url} cannot turn speculation off for a request: {reason}.")
 
     def _turn_counts(self) -> dict[str, int] | None:
-        """None unless the server is ours."""
-        try:
-            turns = _parsed(self._impatient_client.get(_STATUS))["counters"]["turns"]
-            return {outcome: int(turns[outcome]) for outcome in ("recovered", "resumed")}
-        except (ValueError, LookupError, TypeError):
-            return None
+        turns = field_at(self.status(), "counters", "turns")
+        return {outcome: turns[outcome] for outcome in ("recovered", "resumed")} if turns else None
 
 
 def _parsed(exchange: Exchange) -> Any:

@@ -11,11 +11,14 @@ import click
 
 from ..base.files import BadInput, write_file
 from ..check import comparison
-from ..check.battery import Scenario, battery
+from ..check.battery import battery
 from ..check.own_requests import read_own_requests
 from ..check.results import CheckResults
-from ..check.run import INTERRUPTED, Checker
+from ..check.run import INTERRUPTED, Checker, Job, streamed_and_not
 from ..check.tables import check_table
+from ..launch.redaction import Redactor
+from .running import running_server
+from .serve_arguments import plan_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 EXIT_INTERRUPTED = 130
@@ -38,8 +41,8 @@ def run_options(command: Command) -> Command:
     return command
 
 
-def scenarios_of(requests: Path | None) -> list[Scenario]:
-    return read_own_requests(requests) if requests else list(battery())
+def jobs_of(requests: Path | None, repeat: int) -> list[Job]:
+    return streamed_and_not(read_own_requests(requests) if requests else list(battery()), repeat)
 
 
 @click.command()
@@ -61,17 +64,18 @@ def check(
     URL is localhost:8000 unless given. Each request is sent streamed and not. An API key comes from OPENAI_API_KEY.
     Exits 1 on any fault.
     """
-    scenarios = scenarios_of(requests)
+    jobs = jobs_of(requests, repeat)
     if out and not os.access(out if out.exists() else out.parent, os.W_OK):
         raise BadInput.at(out, None, "cannot be written")
     if out and requests and out.resolve() == requests.resolve():
         raise BadInput.at(out, None, "is also the file of --requests, which would be overwritten")
     first = Checker(url, speculation=speculation == "on", **connection)
     second = Checker(url, **connection) if speculation == "both" else None
-    results = first.run(scenarios, repeat, with_greedy=not requests)
+    results = first.run(jobs, with_greedy=not requests)
     if second and not results.stopped_early:
-        baseline, results = results, second.run(scenarios, repeat, with_greedy=not requests)
+        baseline, results = results, second.run(jobs, with_greedy=not requests)
         results.baseline = baseline
+    results.options = _local_options(results.url) if out or as_json else None
     text = json.dumps(results.to_json())
     try:
         if out:
@@ -79,6 +83,17 @@ def check(
     finally:
         click.echo(text if as_json else "\n".join(_lines(results)))
     sys.exit(EXIT_INTERRUPTED if results.stopped_early == INTERRUPTED else int(results.failure is not None))
+
+
+def _local_options(url: str) -> dict[str, Any] | None:
+    if not (running := running_server(url)):
+        return None
+    redactor = Redactor(running.environment)
+    try:
+        return dict(redactor.ours(redactor.value(plan_of(running.arguments, running.environment).engine_settings)))
+    except BadInput as error:
+        click.echo(f"The server's options are left out: {redactor.text(error.message)}", err=True)
+        return None
 
 
 def _lines(results: CheckResults) -> Iterator[str]:

@@ -12,7 +12,7 @@ import click
 from ..check import comparison
 from ..check.results import CheckResults, summarise
 from ..check.run import INTERRUPTED, Checker
-from .check import EXIT_INTERRUPTED, run_options, scenarios_of
+from .check import EXIT_INTERRUPTED, jobs_of, run_options
 
 
 @click.command()
@@ -31,7 +31,7 @@ def compare(
     usage = click.UsageError("Give two or more sources, and at most one of --markdown and --json.")
     if (markdown and as_json) or (len(sources) < 2 and _is_url(sources[0])):
         raise usage
-    scenarios = scenarios_of(requests)
+    jobs = jobs_of(requests, repeat)
     opened = [
         Checker(source, **connection) if _is_url(source) else CheckResults.read(Path(source)) for source in sources
     ]
@@ -40,9 +40,7 @@ def compare(
     for source, one in zip(sources, opened, strict=True):
         if isinstance(one, Checker):
             one.results.stopped_early = INTERRUPTED if was_interrupted else None
-            was_interrupted = (
-                was_interrupted or one.run(scenarios, repeat, with_greedy=True).stopped_early == INTERRUPTED
-            )
+            was_interrupted = was_interrupted or one.run(jobs, with_greedy=True).stopped_early == INTERRUPTED
         for label, run in (one.results if isinstance(one, Checker) else one).runs(source).items():
             runs[label if label not in runs else f"{label} ({len(runs) + 1})"] = run
     if len(runs) < 2:
