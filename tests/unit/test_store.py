@@ -9,7 +9,7 @@ from trtllm_harmony_fix.harmony.history import Entry, Role
 
 def put(store, name, earlier=None, size=10_000):
     entries = [Entry(Role.USER, name.ljust(size))]
-    store.put(name, "{}", Link(earlier and store.link(earlier), entries), {f"msg_{name}": entries})
+    return store.put(name, "{}", Link(earlier and store.link(earlier), entries), {f"msg_{name}": entries})
 
 
 def has(store, name):
@@ -17,12 +17,12 @@ def has(store, name):
 
 
 def test_the_least_recently_used_goes_first():
-    store = Store(35_000)
-    for name in "abc":
+    store = Store(105_000)
+    for name in "abcdefghi":
         put(store, name)
     store.body("a")
-    put(store, "d")
-    assert [has(store, name) for name in "abcd"] == [True, False, True, True]
+    put(store, "j")
+    assert [name for name in "abcdefghij" if not has(store, name)] == ["b"]
     with pytest.raises(BadRequest, match="Previous response with id 'b' not found"):
         store.link("b")
 
@@ -39,11 +39,24 @@ def test_a_chain_shares_its_history_and_outlives_its_first_responses():
     assert store.size == 0
 
 
-def test_what_can_never_fit_costs_the_others_nothing(caplog):
-    store = Store(35_000)
-    put(store, "a")
-    put(store, "huge", size=40_000)
-    assert has(store, "a") and not has(store, "huge") and "too large to be stored" in caplog.text
+def test_one_request_cannot_take_much_of_the_store(caplog):
+    store = Store(160_000)
+    assert put(store, "a") and not put(store, "large", size=20_000)
+    assert has(store, "a") and not has(store, "large") and "too large to be stored" in caplog.text
+
+
+def test_a_response_is_never_overwritten():
+    store = Store()
+    assert put(store, "a", size=1) and not put(store, "a", size=2)
+    assert store.link("a").conversation()[0].text == "a"
+
+
+def test_an_owner_neither_finds_nor_pushes_out_anothers_responses():
+    store = Store(105_000)
+    put(store.of("key-1"), "hers")
+    for number in range(100):
+        put(store.of("key-2"), str(number))
+    assert [has(store.of(owner), "hers") for owner in ("key-1", "key-2", "")] == [True, False, False]
 
 
 def test_the_size_is_that_of_what_can_be_reached():

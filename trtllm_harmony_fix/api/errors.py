@@ -54,3 +54,8 @@ def anthropic_error(error: Failure) -> dict[str, Any]:
     elif details["param"] and f"`{details['param']}`" not in message:  # this shape has no place for it
         message = f"`{details['param']}`: {message}"
     return {"type": "error", "error": {"type": kind, "message": message, "code": details["code"]}}
+
+
+def id_in_use() -> BadRequest:
+    problem = "is the id of a stored response, which is never overwritten. Choose another, or delete that one first."
+    return BadRequest("request_id", problem, code="response_id_in_use")

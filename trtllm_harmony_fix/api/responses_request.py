@@ -11,7 +11,7 @@ from ..harmony.history import Entry, Role
 from ..harmony.prompt import JsonFormat
 from .body import BodyPart, compact, validated
 from .content import text_of
-from .errors import BadRequest
+from .errors import BadRequest, id_in_use
 from .fields import OpenAIBody
 from .reasoning import ReasoningDisplay, hides_reasoning
 from .request import Parsed, new_id
@@ -64,6 +64,8 @@ def parse_responses(given: dict[str, Any], served_model: str, store: Store | Non
         raise BadRequest("input", "is missing.")
     if body.previous_response_id and not store:
         raise BadRequest("previous_response_id", _NO_STORE)
+    if store and body.store and body.request_id and body.request_id in store:
+        raise id_in_use()
     earlier = store.link(body.previous_response_id) if store and body.previous_response_id else None
     declared = Declarations()
     updates = Updates(declared)

@@ -12,6 +12,7 @@ from .errors import BadRequest
 
 logger = logging.getLogger(__name__)
 MAX_BYTES = 64 << 20
+_LARGEST_SHARE = 1 / 8  # of the store, that one request may add to it
 _OVERHEAD = 300  # bytes for an entry or a response, beyond its text
 
 
@@ -64,21 +65,33 @@ class Store:
         self._responses: collections.OrderedDict[str, _StoredResponse] = collections.OrderedDict()
         self._response_of_item: dict[str, str] = {}
         self._lock = threading.RLock()
+        self._of_owner: dict[str, Store] = collections.defaultdict(lambda: Store(max_bytes))
 
-    def put(self, response_id: str, body: str, link: Link, items: Mapping[str, Sequence[Entry]]) -> None:
+    def of(self, owner: str) -> "Store":
+        """Each owner has a store of this size, so that none can find or push out another's responses."""
+        return self._of_owner[owner] if owner else self
+
+    def __contains__(self, response_id: str) -> bool:
+        return response_id in self._responses
+
+    def put(self, response_id: str, body: str, link: Link, items: Mapping[str, Sequence[Entry]]) -> bool:
+        """Whether it was kept."""
         stored = _StoredResponse(body, link, items)
-        if stored.size + link.chain_size > self._max_bytes:
+        added = stored.size + link.size + (link.earlier.size if link.earlier else 0)  # its output and its input
+        if added > self._max_bytes * _LARGEST_SHARE or stored.size + link.chain_size > self._max_bytes:
             logger.warning("request=%.100a is too large to be stored.", response_id)
-            return
+            return False
         with self._lock:
+            if response_id in self:  # two requests that ran at once chose the same id
+                logger.warning("request=%.100a is not stored, because its id is in use.", response_id)
+                return False
             self._hold(link)
-            if response_id in self._responses:  # a client may choose the id
-                self.delete(response_id)
             self._responses[response_id] = stored
             self._response_of_item |= dict.fromkeys(items, response_id)
             self.size += stored.size
             while self.size > self._max_bytes:
                 self.delete(next(iter(self._responses)))
+        return True
 
     def body(self, response_id: str) -> str:
         return self._use(response_id).body

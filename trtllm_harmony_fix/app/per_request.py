@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 from ..api.errors import BadRequest
 from ..base.catalogue import HOOKS
 from ..base.speculation import Speculation
+from ..trtllm.draftless import ignores_salts
 from ..trtllm.lookup import misfit
 from .process import Process
 
@@ -79,7 +80,7 @@ class PerRequest:
 
 
 def _unsupported(args: Any) -> str | None:
-    speculation, cache = Speculation.of(args), getattr(args, "kv_cache_config", None)
+    speculation = Speculation.of(args)
     is_known = speculation and speculation.is_one_model and speculation.kind in ("Eagle", "Eagle3", "MTP")
     if not (is_known and args.backend == "pytorch"):
         return "any speculation but one-model Eagle3 or MTP on the pytorch backend"
@@ -87,9 +88,4 @@ def _unsupported(args: Any) -> str | None:
     for name in ("use_relaxed_acceptance_for_thinking", "eagle_choices", "use_dynamic_tree"):
         if getattr(args.speculative_config, name, None):
             return name
-    # These can reuse blocks whatever their salt.
-    if getattr(args, "kv_connector_config", None):
-        return "kv_connector_config"
-    if getattr(cache, "use_kv_cache_manager_v2", None) is True and getattr(cache, "enable_block_reuse", True):
-        return "use_kv_cache_manager_v2 while enable_block_reuse is on"
-    return None
+    return ignores_salts(args)

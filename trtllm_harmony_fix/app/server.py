@@ -1,17 +1,16 @@
 """Builds the service and the guard for an OpenAIServer, and installs the middleware."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
 from starlette.middleware import Middleware
 
-from ..api.store import Store
 from ..base.checkpoint import is_gpt_oss
 from ..base.speculation import Speculation
 from ..launch.settings import Settings
 from ..serving.access import KeyCheck, OriginCheck
+from ..serving.asgi import RESPONSES
 from ..serving.guard import Guard, stop_if_unfixed
 from ..serving.middleware import ROUTE_OF_SWITCH, HarmonyMiddleware, Setup
 from ..serving.other_models import Watch
@@ -23,6 +22,7 @@ from ..trtllm.backend import EngineBackend
 from ..trtllm.draftless import IS_DRAFTLESS
 from ..trtllm.lookup import DoesNotFit, Upstream
 from ..turn.repetition import LOOP_LIMITS
+from .owners import our_store, separate_caches, separate_upstreams_store
 from .per_request import PerRequest
 from .process import Process
 
@@ -59,7 +59,7 @@ def add_middleware(server: Upstream, process: Process) -> None:
         status=status,
         service=Service(backend, _service_settings(settings), metrics, recorder) if backend else None,
         routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and process.is_on(switch)],
-        store=Store() if backend and _may_store(server) else None,
+        store=our_store(server, process) if backend else None,
         guard=guard,
         watch=Watch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
         joins_prometheus=process.is_on("prometheus"),
@@ -71,6 +71,9 @@ def add_middleware(server: Upstream, process: Process) -> None:
     # Outermost. The origin comes first: a browser's preflight has no key, and its page must be able to read a 401.
     key_check = [Middleware(KeyCheck, settings.api_key)] if settings.api_key else []
     server.middleware[:0] = [Middleware(OriginCheck, settings.allow_origin), *key_check]
+    separate_caches(server, process)
+    if RESPONSES not in setup.routes:
+        separate_upstreams_store(server, process)
     if per_request.is_wanted:
         process.apply("cache-salt")
 
@@ -122,13 +125,6 @@ def _service_settings(settings: Settings) -> ServiceSettings:
         loop_limits=None if settings.keep_loops else LOOP_LIMITS,
         reasoning_effort=settings.reasoning_effort,
     )
-
-
-def _may_store(server: Upstream) -> bool:
-    """Upstream's own store is also off with postprocess workers, which are no obstacle to ours."""
-    if os.environ.get("TRTLLM_RESPONSES_API_DISABLE_STORE") or server.has_several_front_ends:
-        return False
-    return server.stores_responses is not False or bool(server.llm.args.num_postprocess_workers)
 
 
 def _self_test(server: Upstream, process: Process) -> SelfTest:

@@ -149,10 +149,20 @@ SERVER_HOOKS = (
     Hook(
         name="cache-salt",
         target="LLM.generate_async, get_cache_salt_id",
-        reason="A request's cache salt tells every rank to accept no draft. Applied only with --harmony-per-request.",
+        reason="A request's cache salt keeps its prompts from other keys, and tells every rank to accept no draft. "
+        "Applied only with several keys or --harmony-per-request.",
         link=_LOST_CALLS,
-        removal="The hook per-request is not needed.",
+        removal="Upstream has keys, and the hook per-request is not needed.",
         needs=("generate_with_salt",),
+        can_be_skipped=False,
+    ),
+    Hook(
+        name="response-store",
+        target="ConversationHistoryStore",
+        reason="Any client can read or replace another's stored response. Applied only if upstream answers Responses.",
+        link=f"{_UPSTREAM}/blob/main/tensorrt_llm/serve/responses_utils.py",
+        removal="Upstream has keys, and overwrites no response.",
+        needs=("response_store", "load_response"),
         can_be_skipped=False,
     ),
 )

@@ -3,7 +3,7 @@
 import datetime
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ def report(
     if running:
         facts["findings"] = [finding for finding in facts["findings"] if finding["check"] not in ("port", "memory")]
     facts["kernel_check"] = installed_kernel_check()
-    facts["status"] = _status(url or (running and running.url))
+    facts["status"] = _status(url or (running and running.url), plan.settings.api_key if running else ())
     content = {"format": REPORT_FORMAT, "version": VERSION, **redactor.ours(facts)}
     content["captures"] = [capture.to_json() for path in captures for capture in _chosen(path, redactor)]
     text = json.dumps(content, indent=1) + "\n"
@@ -83,11 +83,15 @@ def _relevant(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _status(url: str | None) -> Any:
+def _status(url: str | None, its_keys: Sequence[str]) -> Any:
     if not url:
         return "No server is running here, and no --url was given."
     try:
-        exchange = Client(url, timeout=5).get("/harmony/status")
+        client = Client(url, timeout=5)
+        if (exchange := client.get("/harmony/status")).status == 401 and its_keys:
+            exchange = Client(url, its_keys[0], timeout=5).get("/harmony/status")
+        if exchange.status == 401:
+            raise Unreachable(client.key_advice())
         return (
             json.loads(exchange.text)
             if exchange.status == 200

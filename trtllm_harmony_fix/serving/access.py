@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
@@ -13,7 +14,9 @@ from ..api.errors import BadRequest
 from ..base.origins import is_allowed
 from .asgi import error_response, path_of
 
+CURRENT_OWNER = ContextVar("owner", default="")  # for the hooks inside upstream's handlers, which have no scope
 _OWNER = "trtllm_harmony.owner"
+_SHOWS_EVERY_PROMPT = "/kv_cache_events"
 _POLICY_VIOLATION = 1008
 
 
@@ -48,7 +51,7 @@ class KeyCheck:
 
     def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
         self._app = app
-        self._owners = {f"key-{number}": _digest(key) for number, key in enumerate(keys, 1)}
+        self._digests = {f"key-{number}": _digest(key) for number, key in enumerate(keys, 1)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or (scope.get("method") in ("GET", "HEAD") and path_of(scope) == "/health"):
@@ -58,15 +61,19 @@ class KeyCheck:
         owners = [
             owner
             for given in map(_digest, offered)
-            for owner, known in self._owners.items()
+            for owner, known in self._digests.items()
             if hmac.compare_digest(given, known)
         ]
-        if owners:
-            scope[_OWNER] = owners[0]
-            return await self._app(scope, receive, send)
-        problem = "The API key is not one of this server's." if offered else "This server needs an API key."
-        message = f"{problem} Send a key from its owner in the header `Authorization` (as a bearer) or `x-api-key`."
-        return await _refuse(BadRequest(None, message, code="invalid_api_key", status=401), scope, receive, send)
+        if not owners:
+            problem = "The API key is not one of this server's." if offered else "This server needs an API key."
+            message = f"{problem} Send one of its keys in the header `Authorization`, as a bearer, or in `x-api-key`."
+            return await _refuse(BadRequest(None, message, code="invalid_api_key", status=401), scope, receive, send)
+        if path_of(scope) == _SHOWS_EVERY_PROMPT and owners[0] != next(iter(self._digests)):
+            message = "This route shows the prompts of every key, so only the server's first key may use it."
+            return await _refuse(BadRequest(None, message, code="first_key_only", status=403), scope, receive, send)
+        scope[_OWNER] = owners[0]
+        CURRENT_OWNER.set(owners[0])
+        return await self._app(scope, receive, send)
 
 
 def _offered_keys(headers: Headers) -> list[str]:

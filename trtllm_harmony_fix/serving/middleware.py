@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..api.responses_request import parse_responses
 from ..api.store import Store
 from ..turn.result import TurnError
 from . import asgi
+from .access import owner_of
 from .asgi import CHAT, MESSAGES, RESPONSES
 from .guard import Guard
 from .metrics import Metrics, accepted_drafts
@@ -49,12 +50,6 @@ class Setup:
 class HarmonyMiddleware:
     def __init__(self, app: ASGIApp, setup: Setup) -> None:
         self._app, self._setup = app, setup
-        parsers: dict[str, Parse] = {
-            CHAT: parse_chat,
-            RESPONSES: functools.partial(parse_responses, store=setup.store),
-            MESSAGES: parse_messages,
-        }
-        self._parsers: Mapping[str, Parse] = {route: parsers[route] for route in setup.routes}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -84,11 +79,11 @@ class HarmonyMiddleware:
 
     async def _route(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         setup, method = self._setup, scope["method"]
-        if response := self._at_once(method, path):
+        if response := self._at_once(method, path, scope):
             return await response(scope, receive, send)
         if method == "GET" and path == "/prometheus/metrics" and setup.joins_prometheus:
             return await with_our_metrics(self._app, self._status, scope, receive, send)
-        if method == "POST" and setup.service and (MESSAGES if path == _COUNT_TOKENS else path) in self._parsers:
+        if method == "POST" and setup.service and (MESSAGES if path == _COUNT_TOKENS else path) in setup.routes:
             return await self._serve(setup.service, path, scope, receive, send)
         if method in ("POST", "PUT", "PATCH") and setup.guard.is_at_risk:
             raw = await asgi.read_body(receive, limit=None)
@@ -112,22 +107,31 @@ class HarmonyMiddleware:
             if path == _COUNT_TOKENS:
                 count = await service.count_tokens(functools.partial(parse_messages, only_counts=True), raw)
                 return await asgi.json_response(compact({"input_tokens": count}))(scope, receive, send)
-            return await asgi.while_connected(service.answer(self._parsers[path], raw, scope, receive, send), receive)
+            answer = service.answer(self._parser(path, scope), raw, scope, receive, send)
+            return await asgi.while_connected(answer, receive)
         except FAILURES:
             raise
         except Exception as error:
             logger.exception("A request to %s failed unexpectedly", path)
             raise TurnError.internal() from error
 
-    def _at_once(self, method: str, path: str) -> Response | None:
+    def _parser(self, path: str, scope: Scope) -> Parse:
+        if path == RESPONSES:
+            return functools.partial(parse_responses, store=self._store(scope))
+        return parse_chat if path == CHAT else parse_messages
+
+    def _store(self, scope: Scope) -> Store | None:
+        return self._setup.store and self._setup.store.of(owner_of(scope))
+
+    def _at_once(self, method: str, path: str, scope: Scope) -> Response | None:
         if method == "GET" and path == "/harmony/status":
             return asgi.json_response(compact(self._status()))
         if method == "GET" and path == "/harmony/metrics":
             return Response(prometheus_text(self._status()), media_type="text/plain; version=0.0.4")
         parent, _, response_id = path.rpartition("/")
-        if parent != RESPONSES or RESPONSES not in self._parsers or method not in ("GET", "DELETE"):
+        if parent != RESPONSES or RESPONSES not in self._setup.routes or method not in ("GET", "DELETE"):
             return None
-        if not (store := self._setup.store):
+        if not (store := self._store(scope)):
             raise BadRequest(None, "This server stores no responses.")
         if method == "GET":
             return asgi.json_response(store.body(response_id))

@@ -15,6 +15,7 @@ from ..api.errors import BadRequest
 from ..api.request import Request
 from ..base.speculation import Speculation
 from ..harmony.tokens import CALL, RETURN, VOCABULARY_SIZE
+from ..serving.access import CURRENT_OWNER, owner_of
 from ..serving.backend import PromptLimit
 from ..serving.guard import logprobs_refusal
 from . import draftless
@@ -81,7 +82,7 @@ class EngineBackend:
         params.stop_token_ids = list(dict.fromkeys([*(params.stop_token_ids or ()), RETURN, CALL]))
         params.detokenize = False
         call = EngineCall(
-            functools.partial(self._generate, is_draftless),
+            functools.partial(self._generate, owner_of(scope), is_draftless),
             getattr(theirs, "prompt_token_ids", None) or [],
             params,
             arguments,
@@ -95,7 +96,8 @@ class EngineBackend:
         )
         return EngineJob(self._upstream, call, request, http, self.vocabulary)
 
-    def _generate(self, is_draftless: bool, **arguments: Any) -> Any:
+    def _generate(self, owner: str, is_draftless: bool, **arguments: Any) -> Any:
+        CURRENT_OWNER.set(owner)
         draftless.IS_DRAFTLESS.set(is_draftless)
         return self._upstream.llm.generate_async(**arguments)
 

@@ -42,3 +42,13 @@ def recogniser() -> Callable[[Any], bool]:
 
 def _has_tag(number: int) -> bool:
     return number >> _HASH_BITS == _TAG
+
+
+def ignores_salts(args: Any) -> str | None:
+    """The setting, if there is one, under which the engine can reuse blocks whatever their salt."""
+    cache = getattr(args, "kv_cache_config", None)
+    if getattr(args, "kv_connector_config", None):
+        return "kv_connector_config"
+    if getattr(cache, "use_kv_cache_manager_v2", None) is True and getattr(cache, "enable_block_reuse", True):
+        return "use_kv_cache_manager_v2 while enable_block_reuse is on"
+    return None

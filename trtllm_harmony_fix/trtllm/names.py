@@ -25,6 +25,8 @@ PLACES = {
     "setup_engine": ("executor.base_worker:BaseWorker.setup_engine",),
     "generate_with_salt": ("llmapi.llm:BaseLLM.generate_async(cache_salt)",),
     "hash_cache_salt": ("llmapi.llm:get_cache_salt_id",),
+    "response_store": ("serve.responses_utils:ConversationHistoryStore",),
+    "load_response": ("serve.responses_utils:ConversationHistoryStore.load_response(resp_id)",),
     "sampler_class": (f"{_SPECULATIVE}.eagle3:Eagle3OneModelSampler", f"{_SPECULATIVE}.spec_sampler_base:SpecSampler"),
     "prepare_sampling": (f"{_SPECULATIVE}.interface:SpecMetadata.populate_sampling_params_for_one_model(requests)",),
     "force_acceptance": (f"{_SPECULATIVE}.interface:SpecWorkerBase._apply_force_accepted_tokens(num_accepted_tokens)",),
