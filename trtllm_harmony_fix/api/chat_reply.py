@@ -9,6 +9,7 @@ from ..harmony.events import CallStart, Kind, Text
 from ..harmony.tools import Call
 from ..turn.result import Event, TurnResult, joined
 from .body import compact
+from .call_ids import CallIds
 from .errors import Failure, openai_error
 from .request import Usage, new_id
 from .tools import free_form_arguments, free_form_input
@@ -36,7 +37,7 @@ class _CallsSent:
 
 class ChatWriter:
     def __init__(self, style: ChatStyle, usage: Usage) -> None:
-        self.id = new_id("chatcmpl-")
+        self.id, self.call_ids = new_id("chatcmpl-"), CallIds()
         self._style, self._usage = style, usage
         self._identity = {"id": self.id, "created": int(time.time()), "model": style.model}
         self._head = f'data: {compact(self._identity)[:-1]},"object":"chat.completion.chunk","choices":['
@@ -51,7 +52,7 @@ class ChatWriter:
             sent, frames = self._sent.setdefault(choice, _CallsSent()), self._frame(choice, '{"role":"assistant"}')
         for event in events if len(events) == 1 else joined(events):
             if not isinstance(event, Text):
-                delta = self._call_delta(sent, event)
+                delta = self._call_delta(choice, sent, event)
             elif event.kind is _CALL:
                 delta = self._arguments_delta(sent, event.text)
             elif event.kind is _REASONING:
@@ -89,7 +90,7 @@ class ChatWriter:
         choices = [
             {
                 "index": index,
-                "message": self._message(result),
+                "message": self._message(index, result),
                 "logprobs": None,
                 "finish_reason": self._finish_reason(result),
                 "stop_reason": result.stop_string,
@@ -98,24 +99,27 @@ class ChatWriter:
         ]
         return compact({**self._identity, "object": "chat.completion", "choices": choices, **self._figures(results)})
 
-    def _message(self, result: TurnResult) -> dict[str, Any]:
-        calls = [tool_call(call, self._style.free_form) for call in result.calls]
+    def _message(self, choice: int, result: TurnResult) -> dict[str, Any]:
+        calls = [self._tool_call(choice, call) for call in result.calls]
         reasoning = result.reasoning if result.reasoning and self._style.shows_reasoning else None
         message = {"role": "assistant", "content": result.content or (None if calls else ""), "tool_calls": calls}
         legacy = {"function_call": calls[0]["function"]} if calls and self._style.is_legacy else {}
         return message | {"reasoning": reasoning, "reasoning_content": reasoning} | legacy
 
+    def _tool_call(self, choice: int, call: Call) -> dict[str, Any]:
+        return tool_call(call, self.call_ids.new(call.name, choice), self._style.free_form)
+
     def _finish_reason(self, result: TurnResult) -> str:
         reason = result.finish_reason
         return "function_call" if self._style.is_legacy and reason == "tool_calls" else reason
 
-    def _call_delta(self, sent: _CallsSent, event: CallStart | Call) -> str:
+    def _call_delta(self, choice: int, sent: _CallsSent, event: CallStart | Call) -> str:
         if isinstance(event, Call) and sent.characters is not None:
             delta, sent.characters = self._arguments_delta(sent, event.arguments[sent.characters :]), None
             return delta
         if isinstance(event, CallStart):
             event, sent.characters = Call(event.name, ""), 0
-        call = {"index": sent.count, **tool_call(event, self._style.free_form)}
+        call = {"index": sent.count, **self._tool_call(choice, event)}
         if "custom" in call:  # a chunk's schema has functions alone, and OpenAI's stream helper crashes on another type
             call |= {
                 "type": "function",
@@ -156,8 +160,7 @@ class ChatWriter:
         return totals
 
 
-def tool_call(call: Call, free_form: Collection[str] = ()) -> dict[str, Any]:
-    call_id = new_id("call_")[:29]
+def tool_call(call: Call, call_id: str, free_form: Collection[str] = ()) -> dict[str, Any]:
     if call.name in free_form:
         return {
             "id": call_id,

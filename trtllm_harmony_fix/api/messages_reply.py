@@ -9,6 +9,7 @@ from ..harmony.tools import Call
 from ..turn.result import Event, TurnResult
 from .blocks import BlockWriter
 from .body import compact
+from .call_ids import CallIds
 from .errors import Failure, anthropic_error
 from .reasoning import ReasoningDisplay, packed
 from .request import Usage, new_id
@@ -25,7 +26,7 @@ _DELTAS = {
 class MessagesWriter(BlockWriter):
     def __init__(self, model: str, max_tokens: int | None, reasoning: ReasoningDisplay, usage: Usage) -> None:
         super().__init__(reasoning)
-        self.id = new_id("msg_")
+        self.id, self.call_ids = new_id("msg_"), CallIds("toolu_")
         self._model, self._max_tokens, self._usage = model, max_tokens, usage
         self._block: dict[str, Any] = {}
         self._finished: list[str] = []  # as JSON
@@ -63,7 +64,7 @@ class MessagesWriter(BlockWriter):
 
     def _open(self, kind: Kind, tool: str) -> str:
         if kind is Kind.CALL:
-            self._block = {"type": "tool_use", "id": new_id("toolu_"), "name": tool}
+            self._block = {"type": "tool_use", "id": self.call_ids.new(tool), "name": tool}
             return self._block_event("start", content_block=self._block | {"input": {}})
         is_thinking = kind is Kind.REASONING
         self._block = (

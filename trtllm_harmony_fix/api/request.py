@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from ..harmony.prompt import Conversation
 from ..turn.options import TurnOptions
 from ..turn.result import Event, TurnResult
+from .call_ids import CallIds
 from .errors import Failure
 
 
@@ -45,6 +46,7 @@ class Writer(Protocol):
     """One reply. `body` gives it whole, as JSON. The others give SSE frames, or none."""
 
     id: str
+    call_ids: CallIds
 
     def opening(self) -> str: ...
     def write(self, choice: int, events: Sequence[Event]) -> str: ...

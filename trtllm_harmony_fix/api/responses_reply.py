@@ -13,6 +13,7 @@ from ..harmony.tools import Call, Tool
 from ..turn.result import TurnError, TurnResult
 from .blocks import BlockWriter
 from .body import compact
+from .call_ids import CallIds
 from .errors import Failure, openai_error
 from .reasoning import ReasoningDisplay, packed
 from .request import Usage, new_id
@@ -64,7 +65,7 @@ _PHASES = {Kind.PREAMBLE: "commentary", Kind.ANSWER: "final_answer"}
 class ResponsesWriter(BlockWriter):
     def __init__(self, style: ResponsesStyle, usage: Usage) -> None:
         super().__init__(style.reasoning)
-        self.id = style.id
+        self.id, self.call_ids = style.id, CallIds()
         self._style, self._usage, self._created = style, usage, int(time.time())
         self._sequence = itertools.count()
         self._items: list[Item] = []
@@ -111,8 +112,8 @@ class ResponsesWriter(BlockWriter):
     def _open(self, kind: Kind, tool: str) -> str:
         item: Item
         if kind is Kind.CALL:
-            # A capture may offer tools of its own.
-            item, self._text_events = _call_item(self._style.declared.get(tool) or Declared(Tool(tool), tool))
+            declared = self._style.declared.get(tool) or Declared(Tool(tool), tool)  # a capture may offer its own
+            item, self._text_events = _call_item(declared, self.call_ids.new(tool))
         elif kind is Kind.REASONING:
             self._text_events = _SUMMARY if self._style.has_summary else _REASONING
             item = {"id": new_id("rs_"), "type": "reasoning", "summary": [], "content": []}
@@ -199,8 +200,8 @@ class ResponsesWriter(BlockWriter):
         return response
 
 
-def _call_item(declared: Declared) -> tuple[Item, _TextEvents]:
-    item: Item = {"call_id": new_id("call_")}
+def _call_item(declared: Declared, call_id: str) -> tuple[Item, _TextEvents]:
+    item: Item = {"call_id": call_id}
     if declared.type == TOOL_SEARCH:
         return item | {
             "id": new_id("tsc_"),

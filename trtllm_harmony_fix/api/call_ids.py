@@ -1,0 +1,47 @@
+"""The ids that calls are given, and how to know one again after a client has rewritten it.
+
+An id is a prefix and a *code* of 24 random letters and digits. That passes the known limits unchanged: 40 characters,
+of letters, digits, `_` and `-`. Clients that do rewrite ids strip the `_`, add to either end, or cut the end off.
+"""
+
+import base64
+import collections
+import os
+import re
+from typing import NamedTuple
+
+CODE_LENGTH = 24
+SHORTEST_CODE = 4  # what is left of it in an id that is cut to nine characters
+_POSSIBLE_CODE = re.compile(rf"(?:^|call|toolu|[^A-Za-z0-9])(?=([A-Za-z0-9]{{{SHORTEST_CODE},{CODE_LENGTH}}}))")
+_LONGEST_SEARCHED = 100
+
+
+class GivenId(NamedTuple):
+    tool: str
+    code: str
+
+
+class CallIds:
+    """Those of one reply."""
+
+    def __init__(self, prefix: str = "call_") -> None:
+        self._prefix = prefix
+        self.by_choice: collections.defaultdict[int, list[GivenId]] = collections.defaultdict(list)
+
+    def new(self, tool: str, choice: int = 0) -> str:
+        self.by_choice[choice].append(GivenId(tool, code := _new_code()))
+        return self._prefix + code
+
+
+def new_call_id() -> str:
+    """For a call that is not remembered."""
+    return f"call_{_new_code()}"
+
+
+def _new_code() -> str:
+    return base64.b64encode(os.urandom(CODE_LENGTH * 3 // 4), altchars=b"Aa").decode()
+
+
+def possible_codes(call_id: str) -> list[str]:
+    """The parts of a client's id that could be a code, or the start of one."""
+    return _POSSIBLE_CODE.findall(call_id[:_LONGEST_SEARCHED])
