@@ -8,7 +8,6 @@ import base64
 import collections
 import os
 import re
-from typing import NamedTuple
 
 CODE_LENGTH = 24
 SHORTEST_CODE = 4  # what is left of it in an id that is cut to nine characters
@@ -16,20 +15,15 @@ _POSSIBLE_CODE = re.compile(rf"(?:^|call|toolu|[^A-Za-z0-9])(?=([A-Za-z0-9]{{{SH
 _LONGEST_SEARCHED = 100
 
 
-class GivenId(NamedTuple):
-    tool: str
-    code: str
-
-
 class CallIds:
     """Those of one reply."""
 
     def __init__(self, prefix: str = "call_") -> None:
         self._prefix = prefix
-        self.by_choice: collections.defaultdict[int, list[GivenId]] = collections.defaultdict(list)
+        self.codes: collections.defaultdict[int, list[str]] = collections.defaultdict(list)  # by choice
 
-    def new(self, tool: str, choice: int = 0) -> str:
-        self.by_choice[choice].append(GivenId(tool, code := _new_code()))
+    def new(self, choice: int = 0) -> str:
+        self.codes[choice].append(code := _new_code())
         return self._prefix + code
 
 

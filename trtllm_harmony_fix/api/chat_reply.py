@@ -107,7 +107,7 @@ class ChatWriter:
         return message | {"reasoning": reasoning, "reasoning_content": reasoning} | legacy
 
     def _tool_call(self, choice: int, call: Call) -> dict[str, Any]:
-        return tool_call(call, self.call_ids.new(call.name, choice), self._style.free_form)
+        return tool_call(call, self.call_ids.new(choice), self._style.free_form)
 
     def _finish_reason(self, result: TurnResult) -> str:
         reason = result.finish_reason

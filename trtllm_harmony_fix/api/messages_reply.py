@@ -64,7 +64,7 @@ class MessagesWriter(BlockWriter):
 
     def _open(self, kind: Kind, tool: str) -> str:
         if kind is Kind.CALL:
-            self._block = {"type": "tool_use", "id": self.call_ids.new(tool), "name": tool}
+            self._block = {"type": "tool_use", "id": self.call_ids.new(), "name": tool}
             return self._block_event("start", content_block=self._block | {"input": {}})
         is_thinking = kind is Kind.REASONING
         self._block = (

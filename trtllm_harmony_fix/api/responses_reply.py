@@ -113,7 +113,7 @@ class ResponsesWriter(BlockWriter):
         item: Item
         if kind is Kind.CALL:
             declared = self._style.declared.get(tool) or Declared(Tool(tool), tool)  # a capture may offer its own
-            item, self._text_events = _call_item(declared, self.call_ids.new(tool))
+            item, self._text_events = _call_item(declared, self.call_ids.new())
         elif kind is Kind.REASONING:
             self._text_events = _SUMMARY if self._style.has_summary else _REASONING
             item = {"id": new_id("rs_"), "type": "reasoning", "summary": [], "content": []}

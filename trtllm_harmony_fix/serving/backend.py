@@ -1,6 +1,6 @@
 """What the service needs from TensorRT-LLM, or from captures."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from starlette.types import Scope
@@ -15,6 +15,10 @@ class PromptLimit(NamedTuple):
     tokens: int  # as it is told to the client
     setting: str
     longest: int  # the longest prompt that fits
+
+
+# Has the engine read these tokens, and gives how many of them it already had in its cache.
+ReadPrefix = Callable[[list[int]], Awaitable[int]]
 
 
 class Drafts(NamedTuple):

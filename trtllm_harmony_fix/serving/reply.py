@@ -28,9 +28,10 @@ class Reply:
         record: Callable[[str, Turn], None],
         before_closing: Callable[[], Awaitable[None]],
         on_step: Callable[[int], None] = lambda choice: None,
+        on_results: Callable[[Sequence[TurnResult]], None] = lambda results: None,
     ) -> None:
         self._turns, self._writer, self._record, self._before_closing = turns, writer, record, before_closing
-        self._on_step = on_step
+        self._on_step, self._on_results = on_step, on_results
         self._is_streamed = turns[0].options.streamed
         self._has_begun = False
         self._frames: asyncio.Queue[str | None] = asyncio.Queue()
@@ -63,7 +64,9 @@ class Reply:
                 await self._before_closing()
                 raise
             await self._before_closing()
-            return self._writer.closing(results) if self._is_streamed else self._writer.body(results)
+            ending = self._writer.closing(results) if self._is_streamed else self._writer.body(results)
+            self._on_results(results)  # every call has its id by now, and the client cannot have answered yet
+            return ending
         except FAILURES as error:
             return error
         except Exception:

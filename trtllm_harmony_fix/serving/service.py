@@ -2,11 +2,10 @@
 
 import asyncio
 import dataclasses
-import datetime
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,21 +14,23 @@ from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from ..api.body import compact, parse_object
+from ..api.call_ids import CallIds
 from ..api.errors import BadRequest
 from ..api.request import Parsed, Request
-from ..harmony import render
-from ..harmony.encoder import fewest_tokens
-from ..harmony.events import Kind
-from ..harmony.prompt import prompt_parts
+from ..harmony.history import Entry
 from ..turn.engine import PromptTooLong
 from ..turn.options import HOLD_ARGUMENTS
 from ..turn.repetition import LOOP_LIMITS, LoopLimits
+from ..turn.result import TurnResult
 from ..turn.runner import Turn
 from ..turn.schemas import SchemaChecker
+from .access import owner_of
 from .asgi import REQUEST_ID, json_response, path_of
 from .backend import Backend, Job, PromptLimit
 from .meter import Meter
 from .metrics import Metrics, RequestLabel
+from .prompts import Prompt, PromptWriter
+from .reasoning_memory import ReasoningMemory, Recollection
 from .recorder import Recorder
 from .reply import Reply
 
@@ -38,7 +39,6 @@ T = TypeVar("T")
 Parse = Callable[[dict[str, Any], str], Parsed]
 OBSERVER = "trtllm_harmony.observer"  # in the scope of a request of our own: it takes the turn in place of the metrics
 _SMALL_BODY = 8 << 10  # bytes; even the worst text of this size cannot hold up other streams
-_QUICK_TO_ENCODE = 1 << 18  # characters
 _NAMES_LOGGED = 256
 
 
@@ -48,6 +48,7 @@ class ServiceSettings:
     hold_arguments: int | None = HOLD_ARGUMENTS
     loop_limits: LoopLimits | None = LOOP_LIMITS
     reasoning_effort: str | None = None
+    remembers_reasoning: bool = False
 
 
 class Service:
@@ -56,6 +57,8 @@ class Service:
     ) -> None:
         self._backend, self._settings, self._metrics, self._recorder = backend, settings, metrics, recorder
         self._checker = SchemaChecker()
+        self._prompts = PromptWriter(backend.vocabulary, settings.reasoning_effort)
+        self._memory = ReasoningMemory() if settings.remembers_reasoning else None
         # One thread, because each further one would make the event loop wait longer for the interpreter.
         self._thread = ThreadPoolExecutor(1, "harmony-prompt")
         self._logged: set[str] = set()
@@ -63,27 +66,28 @@ class Service:
     async def answer(self, parse: Parse, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         """Raises a Failure if nothing has been sent."""
         started = time.monotonic()
-        (request, writer), job = await self._compute(len(raw), self._read, parse, raw, scope)
+        (request, new_writer), job = await self._compute(len(raw), self._read, parse, raw, scope)
         await self._check_schemas(request)
-        size = len(raw) + sum(len(entry.text) for entry in request.conversation.entries)  # some may be from the store
-        limit, prompt = self._backend.prompt_limit(request), job.given_prompt
-        prompt, length = (prompt, len(prompt)) if prompt else await self._compute(size, self._prompt, request, limit)
-        if limit and length > limit.longest:
-            raise PromptTooLong(length, limit.tokens, limit.setting)
-        if prefilled := await job.prefill_only(prompt):
+        owner, limit, given = owner_of(scope), self._backend.prompt_limit(request), job.given_prompt
+        prompt = Prompt(given, len(given)) if given else await self._prompt(request, owner, len(raw), limit)
+        if limit and prompt.length > limit.longest:
+            raise PromptTooLong(prompt.length, limit.tokens, limit.setting)
+        if prefilled := await job.prefill_only(prompt.tokens):
             return await json_response(compact(prefilled))(scope, receive, send)
-        turns = [Turn(engine, job.vocabulary, job.options, self._checker) for engine in job.engines(prompt)]
-        meter = Meter(started, length, job, turns)
+        self._metrics.totals["reasoning_restored"] += len(prompt.history.restored)
+        turns = [Turn(engine, job.vocabulary, job.options, self._checker) for engine in job.engines(prompt.tokens)]
+        writer = new_writer(meter := Meter(started, prompt.length, job, turns))
         label = RequestLabel(path_of(scope), Headers(scope=scope).get(REQUEST_ID))
         record = scope.get(OBSERVER) or functools.partial(self._record, label, meter)
-        reply = Reply(turns, writer(meter), record, job.report, meter.note_step)
-        return await reply(scope, receive, send)
 
-    async def count_tokens(self, parse: Parse, raw: bytes) -> int:
-        def count() -> int:
-            return self._prompt(parse(parse_object(raw), self._backend.model).request, None)[1]
+        def on_results(results: Sequence[TurnResult]) -> None:
+            self._remember(owner, writer.call_ids, results)
 
-        return await self._compute(len(raw), count)
+        return await Reply(turns, writer, record, job.report, meter.note_step, on_results)(scope, receive, send)
+
+    async def count_tokens(self, parse: Parse, raw: bytes, owner: str = "") -> int:
+        request, _ = await self._compute(len(raw), lambda: parse(parse_object(raw), self._backend.model))
+        return (await self._prompt(request, owner, len(raw), None)).length
 
     def close(self) -> None:
         self._checker.close()
@@ -129,18 +133,19 @@ class Service:
             if defect:
                 raise BadRequest("tools", f"has an unusable schema for {tool.name!r}. {defect}")
 
-    def _prompt(self, request: Request, limit: PromptLimit | None) -> tuple[list[int], int]:
-        """The prompt, and its length with the start of the answer that the client may have written."""
-        conversation, vocabulary = request.conversation, self._backend.vocabulary
-        if not vocabulary:
-            return [], 0
-        effort = self._settings.reasoning_effort or request.default_effort
-        parts = prompt_parts(conversation, effort, datetime.date.today())
-        prefill = (*render.HEADERS[Kind.ANSWER], request.options.prefill) if request.options.prefill else ()
-        if limit:
-            _refuse_if_far_too_long([*parts, *prefill], limit)
-        prompt = render.tokens(parts, vocabulary)
-        return prompt, len(prompt) + len(render.tokens(prefill, vocabulary))
+    def _recall(self, request: Request, owner: str) -> Recollection:
+        entries = request.conversation.entries
+        return self._memory.recall(owner, entries) if self._memory else Recollection(entries)
+
+    async def _prompt(self, request: Request, owner: str, body_size: int, limit: PromptLimit | None) -> Prompt:
+        # Some of the text may be from the store, or from the memory.
+        history = await self._compute(body_size + _size(request.conversation.entries), self._recall, request, owner)
+        return await self._compute(body_size + _size(history.entries), self._prompts.write, request, history, limit)
+
+    def _remember(self, owner: str, ids: CallIds, results: Sequence[TurnResult]) -> None:
+        if self._memory:
+            for choice, codes in ids.codes.items():
+                self._memory.remember(owner, results[choice].events, codes)
 
     def _record(self, label: RequestLabel, meter: Meter, request_id: str, turn: Turn) -> None:
         self._metrics.record(request_id, label, meter, turn)
@@ -148,9 +153,5 @@ class Service:
             self._recorder.offer(request_id, turn)
 
 
-def _refuse_if_far_too_long(parts: render.Parts, limit: PromptLimit) -> None:
-    """Without encoding it. Nearer the limit, the exact count is worth its cost."""
-    texts = [part for part in parts if isinstance(part, str)]
-    is_huge = sum(map(len, texts)) > max(8 * limit.longest, _QUICK_TO_ENCODE)
-    if is_huge and (least := len(parts) - len(texts) + sum(map(fewest_tokens, texts))) > limit.longest:
-        raise PromptTooLong(least, limit.tokens, limit.setting, is_estimate=True)
+def _size(entries: Iterable[Entry]) -> int:
+    return sum(len(entry.text) for entry in entries)

@@ -1,0 +1,201 @@
+"""Remembers the reasoning before each call, and puts it back for clients that do not send it.
+
+gpt-oss plans in its reasoning, and fails long tool loops without it. Nothing here is ever written to disk.
+"""
+
+import collections
+import json
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..api.call_ids import CODE_LENGTH, SHORTEST_CODE, possible_codes
+from ..harmony.events import Kind, Text
+from ..harmony.history import Entry, Role, end_of_old_reasoning
+from ..harmony.tools import Call
+from ..turn.result import Event, joined
+
+MAX_BYTES = 16 << 20  # the text of about thirty full contexts
+_CALL_OVERHEAD, _MESSAGE_OVERHEAD = 700, 100  # bytes, beyond the text
+_MOST_SPACING = 8  # how many times longer than the client's arguments the model's can be, if they are the same
+_SAID = (Role.REASONING, Role.ASSISTANT)
+
+
+class _PastCall(NamedTuple):
+    code: str
+    call: Call
+    lead: tuple[Entry, ...]  # the reasoning and preambles since the turn's previous call
+
+    @property
+    def size(self) -> int:
+        texts = [self.call.name, self.call.arguments, *(entry.text for entry in self.lead)]
+        return _CALL_OVERHEAD + _MESSAGE_OVERHEAD * len(self.lead) + sum(map(sys.getsizeof, texts))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class _PastTurn:
+    owner: str
+    calls: tuple[_PastCall, ...]
+
+
+class Recollection(NamedTuple):
+    """A history with its reasoning put back."""
+
+    entries: Sequence[Entry]
+    restored: Sequence[Sequence[int]] = ()  # for each call, where that reasoning is, if the prompt will show it
+
+    def with_less_and_less(self) -> Iterator["Recollection"]:
+        """For a prompt that does not fit. The oldest goes first, in large steps, so that the cache is seldom lost."""
+        yield self
+        dropped = 0
+        while dropped < len(self.restored):
+            dropped = 4 * dropped or 1
+            gone = {index for indexes in self.restored[:dropped] for index in indexes}
+            entries = [entry._replace(text="") if i in gone else entry for i, entry in enumerate(self.entries)]
+            yield Recollection(entries, self.restored[dropped:])
+
+
+class ReasoningMemory:
+    """When it is full, the least recently used turn goes first. Requests are read on a thread, hence the lock."""
+
+    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+        self.size = 0
+        self._max_bytes = max_bytes
+        self._sizes: collections.OrderedDict[_PastTurn, int] = collections.OrderedDict()
+        self._by_start_of_code: dict[str, list[tuple[_PastTurn, int]]] = {}
+        self._lock = threading.Lock()
+
+    def remember(self, owner: str, events: Sequence[Event], codes: Sequence[str]) -> None:
+        """`codes` are those of the turn's calls, in order."""
+        turn = _PastTurn(owner, tuple(_past_calls(events, codes)))
+        if not 0 < (size := sum(past.size for past in turn.calls)) <= self._max_bytes:
+            return
+        with self._lock:
+            self._sizes[turn] = size
+            self.size += size
+            for position, past in enumerate(turn.calls):
+                self._by_start_of_code.setdefault(past.code[:SHORTEST_CODE], []).append((turn, position))
+            while self.size > self._max_bytes:
+                self._forget_oldest()
+
+    def recall(self, owner: str, given: Sequence[Entry]) -> Recollection:
+        entries: list[Entry] = []
+        restored: list[list[int]] = []
+        shown: dict[_PastTurn, int] = {}  # how many calls of each turn need no reasoning from here
+        for entry in given:
+            if entry.role in _SAID and not entry.text:
+                continue
+            if entry.role is not Role.CALL or not (found := self._find(owner, entry)):
+                entries.append(entry)
+                continue
+            turn, position = found
+            said = _take_what_was_said(entries)
+            # A client may keep only some of a turn's calls.
+            lead = [message for past in turn.calls[shown.get(turn, 0) : position + 1] for message in past.lead]
+            if _holds_reasoning(said, lead):
+                shown[turn] = len(turn.calls)  # on chat, a turn's reasoning all comes back before its first call
+            elif lead:
+                shown[turn], said = position + 1, _with_reasoning(said, lead)
+                restored.append([i for i, message in enumerate(said, len(entries)) if _is_reasoning(message)])
+            written = turn.calls[position].call
+            entries += [*said, entry._replace(text=written.arguments) if _is_same_call(entry, written) else entry]
+        last_answer = end_of_old_reasoning(entries) if restored else -1
+        return Recollection(entries, [indexes for indexes in restored if indexes and indexes[0] > last_answer])
+
+    def _find(self, owner: str, entry: Entry) -> tuple[_PastTurn, int] | None:
+        """Part of a code counts only with the very call that it was given to, and only if nothing else fits."""
+        for code in possible_codes(entry.call_id):
+            with self._lock:
+                found = [
+                    (turn, position)
+                    for turn, position in self._by_start_of_code.get(code[:SHORTEST_CODE], ())
+                    if turn.owner == owner
+                    and turn.calls[position].code.startswith(code)
+                    and (len(code) == CODE_LENGTH or _is_same_call(entry, turn.calls[position].call))
+                ]
+                if len(found) == 1:
+                    self._sizes.move_to_end(found[0][0])
+                    return found[0]
+        return None
+
+    def _forget_oldest(self) -> None:
+        turn, size = self._sizes.popitem(last=False)
+        self.size -= size
+        for position, past in enumerate(turn.calls):
+            self._by_start_of_code[start := past.code[:SHORTEST_CODE]].remove((turn, position))
+            if not self._by_start_of_code[start]:
+                del self._by_start_of_code[start]
+
+
+def _past_calls(events: Sequence[Event], codes: Sequence[str]) -> Iterator[_PastCall]:
+    unused, lead = iter(codes), list[Entry]()
+    for message in _messages(events):
+        if isinstance(message, Entry):
+            lead.append(message)
+        else:
+            yield _PastCall(next(unused), message, tuple(lead))
+            lead = []
+
+
+def _messages(events: Sequence[Event]) -> Iterator[Entry | Call]:
+    """The turn, message by message as the model wrote it."""
+    start = 0
+    separators = [i for i, event in enumerate(events) if isinstance(event, Text) and event.is_separator]
+    for end in [*separators, len(events)]:
+        for event in joined(events[start:end]):
+            if isinstance(event, Call):
+                yield event
+            elif isinstance(event, Text) and event.text and event.kind is Kind.REASONING:
+                yield Entry(Role.REASONING, event.text)
+            elif isinstance(event, Text) and event.text and event.kind is not Kind.CALL:
+                yield Entry(Role.ASSISTANT, event.text, phase=event.kind)
+        start = end + 1
+
+
+def _take_what_was_said(entries: list[Entry]) -> list[Entry]:
+    """Remove the assistant's reasoning and text from the end."""
+    start = len(entries)
+    while start and entries[start - 1].role in _SAID:
+        start -= 1
+    said, entries[start:] = entries[start:], []
+    return said
+
+
+def _is_reasoning(entry: Entry) -> bool:
+    return entry.role is Role.REASONING
+
+
+def _text(messages: Sequence[Entry]) -> str:
+    return "\n".join(entry.text for entry in messages if entry.role is Role.ASSISTANT).strip()
+
+
+def _holds_reasoning(said: Sequence[Entry], lead: Sequence[Entry]) -> bool:
+    """Some clients send it inside the text, between tags."""
+    if any(entry.role is Role.REASONING and entry.text.strip() for entry in said):
+        return True
+    first = next((entry.text.strip() for entry in lead if _is_reasoning(entry)), "")
+    return bool(first) and _text(said) != _text(lead) and first in _text(said)
+
+
+def _with_reasoning(said: Sequence[Entry], lead: list[Entry]) -> list[Entry]:
+    """The model's own order, unless the client has changed or removed the text."""
+    if _text(said) == _text(lead):
+        return lead
+    return [*filter(_is_reasoning, lead), *(entry for entry in said if entry.role is Role.ASSISTANT)]
+
+
+def _is_same_call(sent: Entry, written: Call) -> bool:
+    """Clients parse arguments and write them again with other spacing, which the engine's cache would not know."""
+    if sent.tool != written.name or len(written.arguments) > _MOST_SPACING * len(sent.text):
+        return False
+    try:
+        return sent.text == written.arguments or _canonical(sent.text) == _canonical(written.arguments)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _canonical(arguments: str) -> str:
+    """Text, because in Python 1 equals true."""
+    return json.dumps(json.loads(arguments), sort_keys=True)
