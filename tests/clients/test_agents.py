@@ -96,9 +96,18 @@ def codex(desk):
     return command + [f"--config={option}" for option in options]
 
 
+def patch(*lines):
+    return {"input": "\n".join(["*** Begin Patch", *lines, "*** End Patch"])}
+
+
 def codex_loop(server, **more):
-    commands = ["cat note.txt", "sed -i s/green/blue/ note.txt", f"printf %s {shlex.quote(LONG_TEXT)} > long.txt"]
-    return damaged_loop(server, *(("exec_command", {"cmd": command}) for command in commands), **more)
+    return damaged_loop(
+        server,
+        ("exec_command", {"cmd": "cat note.txt"}),
+        ("apply_patch", patch("*** Update File: note.txt", "@@", "-The sky is green.", "+The sky is blue.")),
+        ("exec_command", {"cmd": f"printf %s {shlex.quote(LONG_TEXT)} > long.txt"}),
+        **more,
+    )
 
 
 def test_codex(server, desk, codex, note):
@@ -110,6 +119,14 @@ def test_codex(server, desk, codex, note):
     assert_the_work_is_done(server, marker, note)
     _, damaged, resumed, *_ = server.engine_requests(marker)
     assert (damaged["steps"] + resumed["steps"] - 12) * 0.6 > 15  # the first 12 are reasoning
+
+
+def test_codex_applies_a_patch_that_is_not_wrapped_in_json(server, desk, codex):
+    text = patch("*** Add File: new.txt", '+Say "caffè".')["input"]
+    call = f"<|channel|>commentary to=functions.apply_patch<|message|>{text}<|call|>"
+    printed = desk.run(*codex, input=(marker := server.script(turns=[{"first": call}])))
+    assert (desk.work / "new.txt").read_text() == 'Say "caffè".\n' and "metadata" not in printed
+    assert '// begin_patch: "*** Begin Patch" LF\n' in server.engine_requests(marker)[0]["prompt"]
 
 
 def test_codex_sees_a_full_context(server, desk, codex):

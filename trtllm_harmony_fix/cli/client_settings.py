@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ..check.client import KEY_VARIABLE
+from ..serving.codex import CODEX_MODELS
 
 _NO_KEY = "none"  # for a server that needs none, since clients insist
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
@@ -72,6 +73,7 @@ def _codex(served: Served) -> ClientSettings:
         "model_providers.trtllm.name": "TensorRT-LLM",
         "model_providers.trtllm.base_url": f"{served.url}/v1",
         "model_providers.trtllm.wire_api": "responses",
+        "model_providers.trtllm.model_catalog_url": served.url + CODEX_MODELS,
     } | ({"model_providers.trtllm.env_key": KEY_VARIABLE} if served.needs_key else {})
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
     return ClientSettings("toml", "\n".join(lines))
@@ -97,6 +99,30 @@ def _opencode(served: Served) -> ClientSettings:
     return ClientSettings("json", text)
 
 
+def _aider(served: Served) -> ClientSettings:
+    return _exports(
+        served,
+        KEY_VARIABLE,
+        OPENAI_API_BASE=f"{served.url}/v1",
+        AIDER_MODEL=f"openai/{served.model}",
+        # For a model that it does not know, aider would warn, drop --reasoning-effort, have whole files written again,
+        # and sum up the chat at 1024 tokens.
+        AIDER_SHOW_MODEL_WARNINGS="false",
+        AIDER_CHECK_MODEL_ACCEPTS_SETTINGS="false",
+        AIDER_EDIT_FORMAT="diff",
+        AIDER_MAX_CHAT_HISTORY_TOKENS=str(served.context // 8),
+    )
+
+
+def _open_webui(served: Served) -> ClientSettings:
+    return _exports(
+        served,
+        KEY_VARIABLE,
+        OPENAI_API_BASE_URL=f"{served.url}/v1",
+        DEFAULT_MODELS=served.model,
+    )
+
+
 def _anthropic(served: Served) -> ClientSettings:
     return _exports(served, "ANTHROPIC_API_KEY", ANTHROPIC_BASE_URL=served.url)
 
@@ -117,6 +143,12 @@ CLIENTS: Mapping[str, ClientKind] = {
     "codex": ClientKind("responses", _codex, "Put this at the top of ~/.codex/config.toml.", has_long_prompt=True),
     "opencode": ClientKind(
         "responses", _opencode, "Save this as opencode.json, in your project or in ~/.config/opencode.", True
+    ),
+    "aider": ClientKind("chat", _aider, f"{_SHELL} `aider`."),
+    "open-webui": ClientKind(
+        "chat",
+        _open_webui,
+        f"{_SHELL} `open-webui serve`. If it has run before, add the URL under Admin Settings, Connections instead.",
     ),
     "anthropic": ClientKind("messages", _anthropic, _PROGRAM),
     "openai": ClientKind("chat", _openai, _PROGRAM),

@@ -25,13 +25,14 @@ from .access import owner_of
 from .asgi import CHAT, MESSAGES, RESPONSES
 from .guard import Guard
 from .metrics import Metrics, accepted_drafts
+from .models import is_about_models, models_response
 from .other_models import Watch
 from .prometheus import prometheus_text, with_our_metrics
 from .service import Parse, Service
 
 logger = logging.getLogger(__name__)
 ROUTE_OF_SWITCH = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
-_COUNT_TOKENS = f"{MESSAGES}/count_tokens"
+_ROUTE_OF_COUNT = {f"{MESSAGES}/count_tokens": MESSAGES, f"{RESPONSES}/input_tokens": RESPONSES}
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,13 @@ class HarmonyMiddleware:
         setup, method = self._setup, scope["method"]
         if response := self._at_once(method, path, scope):
             return await response(scope, receive, send)
+        if method == "GET" and setup.service and is_about_models(path):
+            context = setup.status().get("context")
+            listed = await models_response(self._app, context and context["tokens"], scope, receive)
+            return await listed(scope, receive, send)
         if method == "GET" and path == "/prometheus/metrics" and setup.joins_prometheus:
             return await with_our_metrics(self._app, self._status, scope, receive, send)
-        if method == "POST" and setup.service and (MESSAGES if path == _COUNT_TOKENS else path) in setup.routes:
+        if method == "POST" and setup.service and _ROUTE_OF_COUNT.get(path, path) in setup.routes:
             return await self._serve(setup.service, path, scope, receive, send)
         if method in ("POST", "PUT", "PATCH") and setup.guard.is_at_risk:
             raw = await asgi.read_body(receive, limit=None)
@@ -104,9 +109,10 @@ class HarmonyMiddleware:
             self._setup.metrics.totals["passed_to_upstream"] += 1
             return await self._app(scope, asgi.replaying(raw, receive), send)
         try:
-            if path == _COUNT_TOKENS:
-                count = await service.count_tokens(functools.partial(parse_messages, only_counts=True), raw)
-                return await asgi.json_response(compact({"input_tokens": count}))(scope, receive, send)
+            if path in _ROUTE_OF_COUNT:
+                count = {"input_tokens": await service.count_tokens(self._parser(path, scope), raw)}
+                kind = {"object": "response.input_tokens"} if path.startswith(RESPONSES) else {}
+                return await asgi.json_response(compact(kind | count))(scope, receive, send)
             answer = service.answer(self._parser(path, scope), raw, scope, receive, send)
             return await asgi.while_connected(answer, receive)
         except FAILURES:
@@ -116,9 +122,9 @@ class HarmonyMiddleware:
             raise TurnError.internal() from error
 
     def _parser(self, path: str, scope: Scope) -> Parse:
-        if path == RESPONSES:
+        if path.startswith(RESPONSES):
             return functools.partial(parse_responses, store=self._store(scope))
-        return parse_chat if path == CHAT else parse_messages
+        return parse_chat if path == CHAT else functools.partial(parse_messages, only_counts=path != MESSAGES)
 
     def _store(self, scope: Scope) -> Store | None:
         return self._setup.store and self._setup.store.of(owner_of(scope))
