@@ -1,5 +1,6 @@
 """The verdict, on made-up figures."""
 
+import json
 import random
 
 import pytest
@@ -83,4 +84,6 @@ def test_the_report_keeps_text_as_text_and_quotes_no_reply():
     text, lines = report.markdown(tuning), "\n".join(report.terminal(tuning)).splitlines()
     assert "█" in text and "private" not in text and "\x1b" not in text and text.count("````text") == 2
     assert max(map(len, lines)) <= 80 + len("\x1b[1m\x1b[0m")
+    printed = json.loads(json.dumps(report.as_json(tuning)))
+    assert (printed["winner"], [one["damaged"] for one in printed["trials"]]) == (0, [0, 5])
     assert Tuning.from_json(tuning.to_json()) == tuning

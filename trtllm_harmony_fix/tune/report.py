@@ -29,6 +29,16 @@ def terminal(tuning: Tuning) -> Iterator[str]:
     yield click.style(wrapped(verdict.headline), bold=True)
 
 
+def as_json(tuning: Tuning) -> dict[str, object]:
+    """An estimate is its mean and the two ends of its interval."""
+    trials = [
+        {"draft_length": one.trial.draft_length, "unrepaired": one.trial.unrepaired, "refused": sorted(one.refused)}
+        | _without(vars(one), "trial", "refused")
+        for one in figures_of(tuning.trials)
+    ]
+    return verdict_on(tuning.trials)._asdict() | {"trials": trials}
+
+
 def markdown(tuning: Tuning) -> str:
     verdict, measured = verdict_on(tuning.trials), [trial for trial in tuning.trials if trial.rounds]
     kernels = {trial.label: (trial.rounds[0].results.server or {}).get("kernel") for trial in measured}
