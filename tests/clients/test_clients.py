@@ -25,7 +25,6 @@ CITIES = ["Rome", "Oslo", LONG_TEXT]
 BOTH = ("chat", "responses")
 APIS = {"openai": BOTH, "openai-agents": BOTH, "langchain": BOTH, "pydantic-ai": BOTH}
 APIS |= {"anthropic": ["messages"], "litellm": ["chat"], "ai-sdk": [*BOTH, "stateless", "compatible"]}
-DROP_REASONING = {"langchain-chat", "ai-sdk-chat", "openai-agents-chat"}
 
 
 @pytest.mark.slow
@@ -50,10 +49,8 @@ def test_sdk(server, desk, command, client):
     ]
     printed = desk.run(*command, json.dumps(runs))
     assert [json.loads(line) for line in printed.splitlines()] == [{"answer": ANSWER, "calls": CITIES}] * len(runs)
-    for name, marker, _ in runs:
+    for _, marker, _ in runs:
         *_, history = prompts = step_prompts(server, marker)
         assert history.index('"Rome"') < history.index("Forecast 1") < history.index('"Oslo"')
         assert not ending or "in_words: string" in history
-        assert ("the plan for step 0" not in history) == (name in DROP_REASONING), name
-        if name not in DROP_REASONING:
-            assert_each_extends_the_last(prompts)
+        assert_each_extends_the_last(prompts)

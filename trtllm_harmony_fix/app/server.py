@@ -8,7 +8,6 @@ from starlette.middleware import Middleware
 
 from ..base.checkpoint import is_gpt_oss
 from ..base.speculation import Speculation
-from ..launch.settings import Settings
 from ..serving.access import KeyCheck, OriginCheck
 from ..serving.asgi import RESPONSES
 from ..serving.guard import Guard, stop_if_unfixed
@@ -57,7 +56,7 @@ def add_middleware(server: Upstream, process: Process) -> None:
     setup = Setup(
         metrics=metrics,
         status=status,
-        service=Service(backend, _service_settings(settings), metrics, recorder) if backend else None,
+        service=Service(backend, _service_settings(process), metrics, recorder) if backend else None,
         routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and process.is_on(switch)],
         store=our_store(server, process) if backend else None,
         guard=guard,
@@ -118,12 +117,14 @@ def _guard(server: Upstream, process: Process, *, may_be_gpt_oss: bool) -> Guard
     return guard
 
 
-def _service_settings(settings: Settings) -> ServiceSettings:
+def _service_settings(process: Process) -> ServiceSettings:
+    settings = process.settings
     return ServiceSettings(
         resumes=settings.resumes,
         hold_arguments=settings.hold_arguments,
         loop_limits=None if settings.keep_loops else LOOP_LIMITS,
         reasoning_effort=settings.reasoning_effort,
+        remembers_reasoning=process.is_on("remember-reasoning"),
     )
 
 

@@ -55,6 +55,20 @@ SWITCHES = (
         needs=_FOR_TOKENS,
     ),
     Switch(
+        name="remember-reasoning",
+        target="the reasoning before each call, in memory",
+        reason="Many clients do not send reasoning back, and gpt-oss then loses its plan in a long tool loop.",
+        link="https://github.com/aldehir/gpt-oss-tool-calling-notebook",
+        removal="Clients send reasoning back, or upstream remembers it.",
+    ),
+    Switch(
+        name="read-ahead",
+        target="the next prompt, while no request is running",
+        reason="A final answer drops earlier reasoning, so the next message waits while its prompt is read again.",
+        link="https://github.com/openai/harmony",
+        removal="Upstream reads a conversation's next prompt ahead.",
+    ),
+    Switch(
         name="other-models",
         target="other models' replies on chat and Responses",
         reason="Other models' calls can come back as text, with no sign in the log.",
