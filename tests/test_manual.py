@@ -16,7 +16,8 @@ ROOT = hosts.TESTS.parent
 PAGES = [ROOT / "README.md", *(page for page in sorted(ROOT.glob("docs/*.md")) if page.stem != "architecture")]
 # These need Docker, root, another machine, the network or a terminal, or do not end. Other tests cover most of them.
 NOT_RUN = re.compile(
-    r"(\w+=\S+ )*(scripts/|alias |sh serve.sh|sudo |journalctl |ssh |pip |hf download |claude$|trtllm-harmony replay )"
+    r"(\w+=\S+ )*(scripts/|alias |sh serve.sh|sudo |journalctl |ssh |pip |hf download |claude$"
+    r"|trtllm-harmony (replay|tune) )"
 )
 EXIT_STATUS = {"trtllm-harmony decode": 1, "trtllm-harmony kernel-check": 2}  # a fault is shown; there is no GPU
 
@@ -50,6 +51,7 @@ def test_each_command_that_needs_no_gpu_works(page, server, tmp_path):
     script = ["set -o pipefail"]
     if "plain.json" in page.read_text(encoding="utf-8"):
         script += [f"trtllm-harmony check {server.url} --out plain.json && cp plain.json eagle3.json"]
+    shutil.copytree(hosts.TESTS / "stored" / "recipe-v1", tmp_path / "tuned")  # in place of what `tune` writes
     for number, command in enumerate(commands(page)):
         wanted = next((status for start, status in EXIT_STATUS.items() if command.startswith(start)), 0)
         script += [against(server.url, command), f"[ $? = {wanted} ] || exit {100 + number}"]

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support import hosts, kernels, loopback
+from support import hosts, loopback
 from support.commands import harmony
 from support.harmony import CITY, NAMELESS_CALL, RECOVERABLE_CALL, ROME, TOOLS, WANTS_ROME, json_schema
-from support.needs import needs
 from trtllm_harmony_fix.check.own_requests import read_own_requests
 from trtllm_harmony_fix.check.results import CheckResults, wilson
 
@@ -414,18 +413,3 @@ def test_compare_explains_a_bad_file(tmp_path, change, says):
     (tmp_path / "b.json").write_text(json.dumps(json.loads(STORED.read_text()) | change))
     result = harmony("compare", STORED, tmp_path / "b.json")
     assert result.exit_code == 2 and says in result.stderr
-
-
-@needs(programs=["gcc"])
-@pytest.mark.parametrize(
-    ("more", "runs"), [([], 3), pytest.param(["--harmony-per-request"], 5, marks=pytest.mark.slow)]
-)
-@pytest.mark.slow
-def test_the_script_makes_the_three_runs(tmp_path, more, runs):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        env = kernels.host_with_kernel(tmp_path, kernels.mha(), PORT=str(probe.getsockname()[1]), REPEAT="1")
-    env["PATH"] = f"{COMMAND.parent}:{env['PATH']}"
-    arguments = [tmp_path / "runs", hosts.TESTS / "rig" / "model", "--harmony-recipe", "gpt-oss-120b-eagle3", *more]
-    done = hosts.run("B", [hosts.TESTS.parent / "scripts" / "three-runs", *arguments], env)
-    assert done.returncode == 0 and "was not edited" not in done.stderr, done.stderr
-    assert (tmp_path / "runs" / "comparison.md").read_text().count("on 0 of 5 prompts") == runs - 1

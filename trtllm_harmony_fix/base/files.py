@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+READABLE_BY_ALL = 0o644  # for what root writes in a container, and its owner reads outside
 _JSON_VALUE_START = re.compile(r"[^ \t\n\ufeff]")  # files joined with `cat` each bring their byte-order mark
 
 
@@ -71,12 +72,12 @@ def read_json(path: Path) -> tuple[int, Any]:
     return first
 
 
-def write_file(path: Path, text: str) -> None:
+def write_file(path: Path, text: str, mode: int = 0o600) -> None:
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
             path.write_text(text, encoding="utf-8")
         else:
-            write_atomically(path.resolve(), text.encode(errors="backslashreplace"))
+            write_atomically(path.resolve(), text.encode(errors="backslashreplace"), mode)
     except OSError as error:
         raise BadInput.at(path, None, f"cannot be written: {error.strerror}") from error
 

@@ -24,7 +24,7 @@ _NOT_EXPORTED = {
     "recipe": "The recipe is this command's first argument.",
     "dry_run": "The server would never start. Give the same arguments to `trtllm-harmony doctor` instead.",
 }
-_ADVICE = f"Start with {RECOMMENDED}. `trtllm-harmony compare` shows whether another gains you something."
+_ADVICE = f"Start with {RECOMMENDED}. `trtllm-harmony tune` shows whether Eagle3 gains you something."
 
 
 @click.group()

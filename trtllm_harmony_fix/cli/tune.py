@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from ..base.files import BadInput, write_file
+from ..base.files import READABLE_BY_ALL, BadInput, write_file
 from ..base.terminal import printable, wrapped
 from ..check.own_requests import read_own_requests
 from ..launch.preflight import check_start
@@ -103,7 +103,7 @@ def _checked_start(arguments: tuple[str, ...]) -> Start:
 
 
 def _conclude(tuning: Tuning, start: Start, out: Path, as_json: bool) -> None:
-    write_file(out / "report.md", report.markdown(tuning))
+    write_file(out / "report.md", report.markdown(tuning), READABLE_BY_ALL)
     notes = ["", f"The report is {printable(out / 'report.md')}."]
     if (winner := verdict_on(tuning.trials).winner) is not None:
         secrets = start.write_winner(out, winner, ran_on_gpu=bool(tuning.machine.get("gpu")))

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from ..base.checkpoint import local_folder
-from ..base.files import BadInput, write_file
+from ..base.files import READABLE_BY_ALL, BadInput, write_file
 from ..base.speculation import Speculation
 from ..launch.command_line import CommandLine, canonical
 from ..launch.plan import Plan
@@ -127,6 +127,6 @@ def _from_anywhere(name_or_path: str) -> str:
 def _write(folder: Path, keys: dict[str, Any], options: dict[str, Any]) -> None:
     recipe = {"format": RecipeFile.FORMAT, "version": RecipeFile.VERSION, **keys}
     if options:
-        write_file(folder / "options.yml", yaml.safe_dump(options, sort_keys=False))
+        write_file(folder / "options.yml", yaml.safe_dump(options, sort_keys=False), READABLE_BY_ALL)
         recipe["options"] = "options.yml"
-    write_file(folder / "recipe.yml", yaml.safe_dump(recipe, sort_keys=False))
+    write_file(folder / "recipe.yml", yaml.safe_dump(recipe, sort_keys=False), READABLE_BY_ALL)

@@ -149,21 +149,27 @@ class Tuner:
     def _saved_or_new(self) -> Tuning:
         machine, record = machine_facts(), self._folder / RECORD_NAME
         conditions = self._start.described() | self._workload.described()
-        if record.exists():
-            saved = Tuning.read(record)
+        saved = Tuning.read(record) if record.exists() else None
+        if not saved:
+            _take_folder(self._folder)
+        elif any(trial.rounds for trial in saved.trials):
             then = saved.conditions | {key: saved.machine.get(key) for key in _SAME_MACHINE}
             now = conditions | {key: machine[key] for key in _SAME_MACHINE}
             if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
                 cause = f"its measurements differ from these in {', '.join(changed)}. Give another --out."
                 raise BadInput.at(self._folder, None, cause)
             return saved
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            if taken := sorted(path.name for path in self._folder.iterdir() if _WRITTEN_HERE.fullmatch(path.name)):
-                raise BadInput.at(self._folder, None, f"its {taken[0]} would be overwritten. Give another --out.")
-        except OSError as error:
-            raise BadInput.at(self._folder, None, error.strerror or str(error)) from error
         kernel_check = self._start.redactor.ours(installed_kernel_check())
         tuning = Tuning(conditions=conditions, machine=machine, kernel_check=kernel_check)
         write_file(record, json.dumps(tuning.to_json()) + "\n")
         return tuning
+
+
+def _take_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        taken = sorted(path.name for path in folder.iterdir() if _WRITTEN_HERE.fullmatch(path.name))
+    except OSError as error:
+        raise BadInput.at(folder, None, error.strerror or str(error)) from error
+    if taken:
+        raise BadInput.at(folder, None, f"its {taken[0]} would be overwritten. Give another --out.")
