@@ -1,18 +1,16 @@
 """`trtllm-harmony connect`"""
 
 import json
-from typing import TypeVar
 
 import click
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt
 
 from ..base.files import BadInput
 from ..base.terminal import printable
-from ..check.client import KEY_VARIABLE, Client, Exchange, Unreachable, server_url
+from ..check.client import KEY_VARIABLE, Client, server_url
 from .client_settings import CLIENTS, Served
+from .server_pages import SECONDS, get_page, read_page
 
-M = TypeVar("M", bound=BaseModel)
-_SECONDS = 10.0
 _ROOM_FOR_AN_AGENT = 65_536  # tokens; its instructions and tools alone can take a third of that
 
 
@@ -50,8 +48,10 @@ def connect(client: str, url: str, as_json: bool) -> None:
     go to standard output. No file is written. If the server needs a key, put it in OPENAI_API_KEY: the settings name
     that variable, and never hold the key itself.
     """
-    kind, server = CLIENTS[client], Client(url := server_url(url), timeout=_SECONDS)
-    status = _get(server, "/harmony/status", _Status, "Only a server that trtllm-harmony-serve started has that page.")
+    kind, server = CLIENTS[client], Client(url := server_url(url), timeout=SECONDS)
+    status = read_page(
+        server, "/harmony/status", _Status, "Only a server that trtllm-harmony-serve started has that page."
+    )
     if not (context := status.context):
         raise BadInput(
             f"{url} gives no context length. It must serve gpt-oss, with this release of trtllm-harmony-fix."
@@ -60,8 +60,8 @@ def connect(client: str, url: str, as_json: bool) -> None:
         raise BadInput(
             f"{client} needs the `{kind.hook}` hook, which is not in place. See {url}/harmony/status for why."
         )
-    model = _get(server, "/v1/models", _Models, "It should list the model.").data[0].id
-    needs_key = bool(server.api_key) and _ask(Client(url, None, _SECONDS), "/v1/models").status in (401, 403)
+    model = read_page(server, "/v1/models", _Models, "It should list the model.").data[0].id
+    needs_key = bool(server.api_key) and get_page(Client(url, None, SECONDS), "/v1/models").status in (401, 403)
     served = Served(url, printable(model), context.tokens, needs_key)  # the server answers to any name
     settings, warning = kind.settings(served), None
     advice = kind.advice + (f" Your key must be in {KEY_VARIABLE} when it runs." if needs_key else "")
@@ -78,23 +78,3 @@ def connect(client: str, url: str, as_json: bool) -> None:
     click.echo(settings.text)
     if warning:
         click.secho(f"Warning: {warning}", fg="yellow", err=True)
-
-
-def _ask(server: Client, path: str) -> Exchange:
-    try:
-        return server.get(path)
-    except Unreachable as error:
-        raise BadInput(f"{error} Start trtllm-harmony-serve and wait until it is ready, or give its URL.") from error
-
-
-def _get(server: Client, path: str, shape: type[M], advice: str) -> M:
-    url, exchange = server.url, _ask(server, path)
-    if exchange.status == 401:
-        raise BadInput(server.key_advice())
-    if exchange.broken:
-        raise BadInput(f"{url}{path}: {exchange.broken}. If the server is still starting, wait until it is ready.")
-    try:
-        return shape.model_validate_json(exchange.text)
-    except ValidationError as error:
-        cause = f"HTTP {exchange.status}, {exchange.text[:80]!a}"
-        raise BadInput(f"{url}{path} did not answer as expected ({cause}). {advice}") from error

@@ -13,11 +13,12 @@ from .kernel_check import kernel_check
 from .recipe import recipe
 from .replay import replay
 from .report import report
+from .status import status
 from .tune import tune
 
 
 @click.group(
-    commands=[check, compare, connect, decode, demo, doctor, kernel_check, recipe, replay, report, tune],
+    commands=[check, compare, connect, decode, demo, doctor, kernel_check, recipe, replay, report, status, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -46,6 +46,7 @@ class Setup:
     watch: Watch | None = None
     joins_prometheus: bool = False
     at_start: Sequence[Callable[[ASGIApp], Awaitable[None]]] = ()  # once the model has loaded, before any request
+    at_shutdown: Sequence[Callable[[], None]] = ()  # before upstream stops its engine
 
 
 class HarmonyMiddleware:
@@ -54,6 +55,7 @@ class HarmonyMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
+            receive = functools.partial(self._receive_in_lifespan, receive)
             return await self._app(scope, receive, functools.partial(self._in_lifespan, send))
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
@@ -68,6 +70,12 @@ class HarmonyMiddleware:
             return await asgi.error_response(error, scope)(scope, receive, send)
         except asgi.ClientGone:
             return None
+
+    async def _receive_in_lifespan(self, receive: Receive) -> Message:
+        if (message := await receive())["type"] == "lifespan.shutdown":
+            for action in self._setup.at_shutdown:
+                action()
+        return message
 
     async def _in_lifespan(self, send: Send, message: Message) -> None:
         """A server with a lifespan of its own ignores start-up handlers."""
@@ -110,7 +118,7 @@ class HarmonyMiddleware:
             return await self._app(scope, asgi.replaying(raw, receive), send)
         try:
             if path in _ROUTE_OF_COUNT:
-                count = {"input_tokens": await service.count_tokens(self._parser(path, scope), raw)}
+                count = {"input_tokens": await service.count_tokens(self._parser(path, scope), raw, owner_of(scope))}
                 kind = {"object": "response.input_tokens"} if path.startswith(RESPONSES) else {}
                 return await asgi.json_response(compact(kind | count))(scope, receive, send)
             answer = service.answer(self._parser(path, scope), raw, scope, receive, send)

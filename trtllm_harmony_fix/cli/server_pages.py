@@ -1,0 +1,31 @@
+"""Reads a page of a running server. Whatever goes wrong is told as bad input, with what to do."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ..base.files import BadInput
+from ..check.client import Client, Exchange, Unreachable
+
+M = TypeVar("M", bound=BaseModel)
+SECONDS = 10.0
+
+
+def get_page(server: Client, path: str) -> Exchange:
+    try:
+        return server.get(path)
+    except Unreachable as error:
+        raise BadInput(f"{error} Start trtllm-harmony-serve and wait until it is ready, or give its URL.") from error
+
+
+def read_page(server: Client, path: str, shape: type[M], advice: str) -> M:
+    url, exchange = server.url, get_page(server, path)
+    if exchange.status == 401:
+        raise BadInput(server.key_advice())
+    if exchange.broken:
+        raise BadInput(f"{url}{path}: {exchange.broken}. If the server is still starting, wait until it is ready.")
+    try:
+        return shape.model_validate_json(exchange.text)
+    except ValidationError as error:
+        cause = f"HTTP {exchange.status}, {exchange.text[:80]!a}"
+        raise BadInput(f"{url}{path} did not answer as expected ({cause}). {advice}") from error
