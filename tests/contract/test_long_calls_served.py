@@ -13,7 +13,9 @@ LONG = json.dumps(VALUE, ensure_ascii=False, separators=(",", ":"))
 SOUND = f"{THOUGHT}{header()}{LONG}<|call|>"
 INTENT = {"reasoning": "Need the weather.", "call": {"name": "get_weather", "arguments": VALUE}}
 OUTPUTS = pytest.mark.parametrize(
-    "first", [SOUND, SOUND.replace("line 30", "line" + "!" * 99)], ids=["sound", "damaged"]
+    "first",
+    [SOUND, SOUND.replace("line 30", "line" + "!" * 99), SOUND.replace("line 30", 'line" 30')],
+    ids=["sound", "loop", "quote"],
 )
 
 
@@ -29,7 +31,7 @@ def test_on_chat_it_is_one_unbroken_call(server, client, first):
     start, *rest = pieces(reply)
     assert (reply.calls, reply.finish) == ([["get_weather", LONG]], "tool_calls") and len(rest) > 5
     assert start["function"]["name"] == "get_weather" and all(part.keys() == {"index", "function"} for part in rest)
-    assert rest[-1]["function"] == {"arguments": "}"}
+    assert [part["function"]["arguments"].count("}") for part in rest] == [0] * (len(rest) - 1) + [1]
     messages = [{"role": "user", "content": server.script(first=first, **INTENT)}]
     with client.chat.completions.stream(model="m", messages=messages, tools=TOOLS) as events:
         assert events.get_final_completion().choices[0].message.tool_calls[0].function.arguments == LONG

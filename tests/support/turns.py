@@ -11,6 +11,7 @@ from trtllm_harmony_fix.api.chat_request import parse_chat
 from trtllm_harmony_fix.harmony.events import Text
 from trtllm_harmony_fix.harmony.tokens import RETURN, STOP_TOKENS, Vocabulary
 from trtllm_harmony_fix.turn.engine import Step
+from trtllm_harmony_fix.turn.options import HOLD_ARGUMENTS
 from trtllm_harmony_fix.turn.result import TurnError
 from trtllm_harmony_fix.turn.runner import Turn
 from trtllm_harmony_fix.turn.schemas import SchemaChecker
@@ -20,6 +21,8 @@ CHECKER = SchemaChecker()
 
 
 def options_of(fields, **settings):
+    hold = settings.pop("hold_arguments", HOLD_ARGUMENTS)
+    settings["hold_arguments"] = hold if fields.get("stream") else None
     options = parse_chat({"messages": [{"role": "user", "content": "Hi"}]} | fields, "m").request.options
     return dataclasses.replace(options, **settings)
 
@@ -37,7 +40,8 @@ class FunctionEngine:
 
     can_resubmit = speculates = True
 
-    def __init__(self, first, later, sizes, room, stops):
+    def __init__(self, first, later, sizes, room, stops, grammar_error):
+        self.grammar_error = grammar_error
         self.first, self.later, self.sizes, self.room, self.stops = first, later, sizes, room, stops
         self.submissions, self.prefixes, self.running, self.generated = [], [], set(), 0
 
@@ -48,10 +52,26 @@ class FunctionEngine:
         assert not self.running, "the last attempt was not aborted"
         assert submission.max_tokens is None or submission.max_tokens > 0
         assert self.fits(len(submission.prefix))
+        if submission.arguments_schema and self.grammar_error:
+            return _Failing(self.grammar_error)
         self.submissions.append(submission)
         self.prefixes.append(model.ENCODING.decode(list(submission.prefix)))
         output = self.later(self.prefixes[-1]) if submission.prefix else self.first
         return _Attempt(self, model.encode(output) if isinstance(output, str) else list(output), submission.max_tokens)
+
+
+class _Failing:
+    def __init__(self, error):
+        self.error = error
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        raise self.error
+
+    def abort(self):
+        pass
 
 
 class _Attempt:
@@ -107,8 +127,10 @@ class Played:
         return text, self.calls, self.code, self.faults, self.engine.prefixes
 
 
-def play(first, later=stubborn, *, sizes=(6,), resumes=2, room=None, stops=True, settings=(), **fields):
-    engine = FunctionEngine(first, later, sizes, room, stops)
+def play(
+    first, later=stubborn, *, sizes=(6,), resumes=2, room=None, stops=True, settings=(), grammar_error=None, **fields
+):
+    engine = FunctionEngine(first, later, sizes, room, stops, grammar_error)
     options = options_of({"tools": TOOLS} | fields, resumes=resumes, **dict(settings))
     played = Played(Turn(engine, VOCABULARY, options, CHECKER), engine, [])
 

@@ -100,8 +100,8 @@ def test_a_short_run_of_bangs_is_text():
 
 
 def test_text_streams_at_once_and_in_whole_characters():
-    played = play(f"{THINK}a 🦩 b{NEXT}{FINAL}𠮷田 c<|return|>", sizes=[1])
-    assert played.sent_text() == ["a", " ", "🦩", " b", "𠮷", "田", " c"]
+    played = play(f"{THINK}I 🦩 b{NEXT}{FINAL}𠮷田 c<|return|>", sizes=[1])
+    assert played.sent_text() == ["I", " ", "🦩", " b", "𠮷", "田", " c"]
 
 
 def test_no_cut_presents_part_of_a_call():

@@ -1,6 +1,8 @@
 """Calls whose arguments stream. Seeded by the profile in conftest.py."""
 
+import itertools
 import json
+import random
 
 import pytest
 from hypothesis import given
@@ -10,7 +12,8 @@ from cpu_rig import model
 from support.harmony import NEXT, ROME, SAY, THINK, THOUGHT, header, tool
 from support.turns import healthy, play
 from trtllm_harmony_fix.harmony import json_text
-from trtllm_harmony_fix.harmony.events import CallStart, Kind
+from trtllm_harmony_fix.harmony.argument_stream import TRAIL
+from trtllm_harmony_fix.harmony.events import CallStart, Kind, Text
 from trtllm_harmony_fix.harmony.json_prefix import JsonPrefix
 from trtllm_harmony_fix.harmony.tokens import MARKERS
 from trtllm_harmony_fix.harmony.tools import Call
@@ -52,7 +55,7 @@ def streams(played):
 def test_the_scanner_agrees_with_pythons_json(value, data):
     text = json.dumps(value, indent=data.draw(st.none() | st.just(1)), ensure_ascii=data.draw(st.booleans()))
     scanner = JsonPrefix()
-    assert all(scanner.extend(character) and scanner.is_open for character in text[:-1]) and scanner.take("}") == ""
+    assert all(scanner.extend(character) and scanner.is_open for character in text[:-1]) and scanner.extend("}")
     at = data.draw(st.integers(0, len(text)))
     edit = data.draw(st.text('{}[]",:\\ \n0123456789.eE+-utfné', max_size=2))
     spoilt, scanner = text[:at] + edit + text[at + data.draw(st.integers(0, 2)) :], JsonPrefix()
@@ -74,18 +77,92 @@ def test_for_any_batching_and_one_damaged_token_the_pieces_join_to_the_whole_rep
     streamed = play(tokens, WRITER, sizes=sizes, stream=True, settings=settings)
     whole = play(tokens, WRITER, sizes=[10**6], settings=settings)
     calls, unfinished = as_a_client_sees_it(streamed.sent)
+    assert streamed.summary() == play(tokens, WRITER, sizes=[10**6], stream=True, settings=settings).summary()
     if streamed.result:
-        assert (streamed.summary(), calls, unfinished) == (whole.summary(), whole.calls, "")
-    else:  # the whole reply may still carry the call as it was written
-        assert not calls and not any(json_text.is_json(text) for _, text in whole.calls)
+        assert (calls, unfinished) == (whole.calls, "")
+    else:
+        assert not calls and streamed.error.retry_may_help
 
 
-def test_a_long_call_streams_after_the_held_tokens_and_its_last_brace_comes_last():
-    played = play(LONG_CALL, sizes=[1], stream=True)
-    start = played.sent.index(CallStart("get_weather"))
-    assert played.sent[start + 1].text == model.ENCODING.decode(model.encode(LONG)[:65])
-    assert as_a_client_sees_it(played.sent[:-1]) == ([], LONG[:-1]) and played.sent[-1] == Call("get_weather", LONG)
+def test_a_long_call_streams_after_the_held_tokens_and_trails_the_model():
+    text = json.dumps({"city": "a b c " * 50})
+    tokens, played = model.encode(text), play(f"{header()}{text}<|call|>", sizes=[1], stream=True)
+    assert played.sent[0] == CallStart("get_weather") and played.sent[-1] == Call("get_weather", text)
+    assert played.sent[1].text == model.ENCODING.decode(tokens[: 65 - TRAIL])
+    assert as_a_client_sees_it(played.sent[:-1]) == ([], model.ENCODING.decode(tokens[:-TRAIL]))
     assert (played.faults, played.engine.prefixes) == ([], [""])
+
+
+def closes_what_it_is_given(value):
+    """Like the real model, it makes valid JSON of a prompt that holds a wrong token, and so hides the damage."""
+    writer = healthy(reasoning="Need the weather.", call={"name": "get_weather", "arguments": value})
+    endings = [
+        quote + "".join(rest)
+        for quote in ("", '"', '":0', "0", 'n"')
+        for n in range(5)
+        for rest in itertools.product("]}", repeat=n)
+    ]
+
+    def later(prefix):
+        body = prefix.rpartition("<|message|>")[2]
+        if header() not in prefix or compact(value).startswith(body):
+            return writer(prefix)
+        return next((ending for ending in endings if json_text.is_json(body + ending)), "") + "<|call|>"
+
+    return later
+
+
+def compact(value):
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+CODE = "".join(f'def step_{n}(row):\n    return row["x"] + {n}, "é"\n' for n in range(12))
+SWEPT = {
+    "file": {"path": "steps.py", "text": CODE, "mode": 420},
+    "edits": {"edits": [{"old": f"value {n} = 1", "new": f"value {n} = 2", "all": False} for n in range(12)]},
+}
+WRONG = [
+    model.encode(text)[0] for text in ('"', "\\", '",', '","', '"}', "]", "}", "\n", ":", "<|call|>", "<|return|>")
+]
+
+
+def sweep(value, wrong_tokens, seed=0):
+    """Puts one wrong token at each place. One that leaves valid JSON cannot be seen, and is left out."""
+    chance, start, body = random.Random(seed), model.encode(THOUGHT + header()), model.encode(compact(value))
+    later = closes_what_it_is_given(value)
+    for place in range(len(body)):
+        spoilt = [*body[:place], chance.choice(wrong_tokens), *body[place + chance.randint(0, 1) :]]
+        if json_text.arguments_in(model.ENCODING.decode(spoilt)) is None:
+            first, sizes = [*start, *spoilt, *model.encode("<|call|>")], [chance.randint(1, 6)]
+            yield play(first, later, sizes=sizes), play(first, later, sizes=sizes, stream=True)
+
+
+@pytest.mark.parametrize("wrong_tokens", [WRONG[:1], WRONG[1:2], WRONG], ids=["quote", "backslash", "any"])
+@pytest.mark.parametrize("value", SWEPT.values(), ids=SWEPT)
+def test_one_wrong_token_at_each_place_never_changes_the_call(value, wrong_tokens):
+    meant, (whole, streamed) = [("get_weather", compact(value))], zip(*sweep(value, wrong_tokens), strict=True)
+    assert len(whole) > 100 and all(played.calls == meant for played in whole)
+    right = [played for played in streamed if not played.error]
+    assert all(as_a_client_sees_it(played.sent) == (meant, "") for played in right)
+    assert len(right) >= 0.98 * len(streamed)
+
+
+@pytest.mark.parametrize(("good", "bad"), [(",20,", ',"20,'), ("line 5", 'line","5')], ids=["data", "key"])
+def test_a_string_that_a_stray_quote_may_have_opened_is_not_sent(good, bad):
+    value = {"text": " ".join(f"line {n}" for n in range(50)), "rows": list(range(80)), "last": 1}
+    played = play(
+        f"{header()}{compact(value).replace(good, bad, 1)}<|call|>", closes_what_it_is_given(value), stream=True
+    )
+    assert as_a_client_sees_it(played.sent) == ([("get_weather", compact(value))], "")
+
+
+@pytest.mark.parametrize(("good", "bad"), [("[20,0]", "[[20,0]"), ("[20,0]", "[20,0"), ('"x":1}', '"x":1')])
+def test_a_wrong_bracket_that_the_client_already_has_is_an_error_that_invites_a_retry(good, bad):
+    value = {"first": {"x": 1}, "rows": [[n, 0] for n in range(60)]}
+    first, later = f"{header()}{compact(value).replace(good, bad)}<|call|>", closes_what_it_is_given(value)
+    streamed = play(first, later, stream=True)
+    assert (streamed.code, streamed.error.retry_may_help, streamed.engine.prefixes) == ("invalid_arguments", True, [""])
+    assert play(first, later).calls == [("get_weather", compact(value))]
 
 
 @pytest.mark.parametrize(
@@ -98,11 +175,16 @@ def test_what_is_held_whole(fields):
 
 
 @pytest.mark.parametrize("damage", ["]", "!" * 99, "<|call|>", "<|return|>", NEXT + THINK, "<|reserved_200013|>x"])
-def test_damage_in_the_middle_is_resumed_from_the_last_good_token(damage):
+def test_damage_in_the_middle_is_resumed_from_the_last_token_sent(damage):
     good = LONG[: LONG.index("true")]
     first = [*model.encode(f"{THOUGHT}{header()}{good}"), *model.encode(f"{damage} junk<|call|>")]
     played = play(first, WRITER, stream=True)
-    assert played.engine.prefixes == ["", f"{THOUGHT}{header()}{good}"]
+    kept = played.engine.prefixes[1].removeprefix(THOUGHT + header())
+    assert good.startswith(kept) and len(model.encode(good)) - len(model.encode(kept)) >= TRAIL
+    assert kept in itertools.accumulate(
+        event.text for event in played.sent if isinstance(event, Text) and event.kind is Kind.CALL
+    )
+    assert header() not in play(first, WRITER).engine.prefixes[1].removesuffix(header())
     assert as_a_client_sees_it(played.sent) == ([("get_weather", LONG)], "")
 
 
@@ -110,10 +192,11 @@ def test_a_long_call_that_stays_bad_is_an_error_if_it_was_streamed_and_goes_out_
     first = LONG_CALL.replace("true", "True")
 
     def again(prefix):
-        return first.rpartition("<|message|>")[2][len(prefix.rpartition("<|message|>")[2]) :]
+        return first[len(prefix) :] if first.startswith(prefix) else first.removeprefix(THOUGHT)
 
     streamed = play(first, again, stream=True)
     assert streamed.code == "invalid_arguments" and as_a_client_sees_it(streamed.sent)[0] == []
+    assert streamed.error.retry_may_help and len(streamed.engine.prefixes) == 2
     assert play(first, again).calls == [("get_weather", LONG.replace("true", "True"))]
 
 
@@ -121,7 +204,7 @@ def test_no_cut_completes_a_long_call():
     for limit in range(len(TOKENS) - 70, len(TOKENS)):
         played = play(LONG_CALL, stream=True, max_tokens=limit)
         calls, unfinished = as_a_client_sees_it(played.sent)
-        assert (played.result.finish_reason, calls, played.calls) == ("length", [], []) and len(unfinished) > 200
+        assert (played.result.finish_reason, calls, played.calls) == ("length", [], []) and len(unfinished) > 100
 
 
 @pytest.mark.parametrize("is_strict", [False, True])

@@ -123,6 +123,8 @@ def test_legal_harmony_is_read_as_openai_harmony_reads_it(thoughts, preamble, te
     theirs = model.ENCODING.parse_messages_from_completion_tokens(tokens, Role.ASSISTANT)
     ours = play(tokens, sizes=sizes)
     said = [(message.channel == "analysis", message.content[0].text) for message in theirs if not message.recipient]
+    if preamble and not (thoughts or recipient):  # commentary that opens a turn and leads to no call
+        said[0] = True, preamble
     assert ours.faults == []
     assert ours.result.reasoning == "\n".join(body for is_reasoning, body in said if is_reasoning)
     assert ours.result.content == "\n".join(body for is_reasoning, body in said if not is_reasoning)

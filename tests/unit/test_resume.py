@@ -5,6 +5,7 @@ import pytest
 from cpu_rig import model
 from support.harmony import (
     CASES,
+    CITY,
     FINAL,
     NAMELESS_CALL,
     NEXT,
@@ -18,6 +19,7 @@ from support.harmony import (
 )
 from support.mutations import framing_mutations
 from support.turns import healthy, play
+from trtllm_harmony_fix.turn.engine import Refusal
 
 CALL = [("get_weather", ROME)]
 ROME_MODEL = healthy(**WANTS_ROME)
@@ -165,3 +167,27 @@ def test_honest_repetition_is_never_cut(text):
 def test_long_reasoning_that_only_nearly_repeats_is_left_alone():
     counting = "".join(f"Row {n} is the same as the others, so go on to the next. " for n in range(900))
     assert play(f"{THINK}{counting}{NEXT}{FINAL}Done.<|return|>").faults == []
+
+
+@pytest.mark.parametrize("fields", [{}, {"tools": []}])
+def test_the_error_names_each_tool_that_was_not_offered(fields):
+    played = play(f"{header('sky:forecast')}{ROME}<|call|>", lambda _: f"{header('radar')}{ROME}<|call|>", **fields)
+    assert "'sky:forecast'" in str(played.error) and "'radar'" in str(played.error)
+
+
+WITH_GRAMMAR = {"settings": {"has_grammar": True}, "tools": [tool(strict=True)]}
+
+
+@pytest.mark.parametrize("body", ['{"city":"Ro"me"}', '{"city":7}', "", '{"ci' + "!" * 99])
+def test_a_call_that_is_written_again_is_held_to_its_schema_where_the_engine_can(body):
+    first = f"{THOUGHT}{header()}{body}<|call|>"
+    played = play(first, ROME_MODEL, **WITH_GRAMMAR)
+    assert [submission.arguments_schema for submission in played.engine.submissions] == [None, CITY]
+    assert played.calls == CALL and played.engine.prefixes[1].endswith(header())
+    assert play(first, ROME_MODEL, tools=[tool(strict=True)]).engine.submissions[1].arguments_schema is None
+
+
+@pytest.mark.parametrize("error", [Refusal("Guided decoding error: Unsupported type"), RuntimeError("no grammar")])
+def test_a_grammar_that_the_engine_cannot_use_costs_neither_the_call_nor_a_resume(error):
+    played = play(BAD_JSON, ROME_MODEL, resumes=1, grammar_error=error, **WITH_GRAMMAR)
+    assert (played.calls, played.faults) == (CALL, ["invalid_arguments", "grammar_failed"])

@@ -147,3 +147,61 @@ def test_the_requests_own_limits_are_no_damage():
 def test_only_broken_framing_is_blamed_on_speculation(first, fields, is_blamed):
     error = play(first, resumes=0, **fields).error
     assert ("speculation" in str(error)) == is_blamed
+
+
+MUSING = "We have it all. Make a table."
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("rest", "reasoning", "content"),
+    [
+        (f"{NEXT}{header()}{ROME}<|call|>", "", MUSING),
+        (f"{NEXT}{header('!!!')}", "", MUSING),
+        (f'{NEXT}{header()}{{"city":"{"a b " * 50}"}}<|call|>', "", MUSING),
+        (f"{NEXT}{FINAL}Here.<|return|>", MUSING, "Here."),
+        (f"{NEXT}{THINK}So.{NEXT}{header()}{ROME}<|call|>", f"{MUSING}\nSo.", ""),
+        (f"{NEXT}{FINAL}<|return|>", "", MUSING),
+        ("<|return|>", "", MUSING),
+        ("<|end|>", "", MUSING),
+    ],
+    ids=["call", "resumed", "long call", "answer", "reasoning", "empty answer", "return", "nothing"],
+)
+def test_what_follows_commentary_that_opens_a_turn_says_what_it_is(rest, reasoning, content, stream):
+    result = play(f"{SAY}{MUSING}{rest}", healthy(**WANTS_ROME), stream=stream).result
+    assert (result.reasoning, result.content) == (reasoning, content)
+
+
+def test_an_opening_on_commentary_is_never_lost_to_a_limit_and_obeys_the_budget():
+    output = f"{SAY}{MUSING}{NEXT}{FINAL}Here.<|return|>"
+    assert play(output, max_tokens=9).result.reasoning == "We have it all."
+    assert play(f"{SAY}{MUSING}{NEXT}{header('!!!')}", room=0).result.reasoning == MUSING
+    cut = play(output, thinking_token_budget=2).result
+    assert (cut.reasoning, cut.reasoning_tokens, cut.content) == ("We have", 2, "Here.")
+
+
+def test_a_remark_after_reasoning_streams():
+    played = play(f"{THOUGHT}{SAY}I will look that up for you now.{NEXT}{header()}{ROME}<|call|>", sizes=[1])
+    assert played.sent_text()[-4:] == [" for", " you", " now", "."]
+
+
+@pytest.mark.parametrize("text", ["a", "to", "final", "json is a format", "code: 1", "to=5", "functions.php is it"])
+def test_a_body_may_start_with_a_headers_word(text):
+    played = play(f"{THINK}{text}{NEXT}{FINAL}{text}<|return|>")
+    assert (played.result.reasoning, played.result.content, played.faults) == (text, text, [])
+
+
+@pytest.mark.parametrize("name", ["get_weather", "sky:weather", "sky/weather", "météo", "天気", "a@b+c(1)"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<|channel|>commentary to=functions.{} <|constrain|>json",
+        "<|channel|>analysis to=functions.{} code",
+        "<|channel|>analysis to=functions.{}",
+        " to=functions.{}<|channel|>analysis code",
+        " to=functions.{}<|channel|>commentary",
+    ],
+)
+def test_a_healthy_call_has_no_fault(form, name):
+    played = play(f"{THOUGHT}{form.format(name)}<|message|>{ROME}<|call|>", tools=[tool(name)])
+    assert (played.calls, played.faults, played.turn.history.outcome) == ([(name, ROME)], [], "clean")

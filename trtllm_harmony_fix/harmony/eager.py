@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from .events import ParserEvent
-from .header import COMMENTARY
+from . import debris
+from .events import Kind, ParserEvent
+from .header import ANALYSIS, COMMENTARY, FINAL
 from .parser import Parser
 from .tokens import CHANNEL, END, START, STOP_TOKENS, Vocabulary
 from .tools import ToolSet
@@ -34,7 +35,7 @@ class _ObjectScanner:
 
 
 class EagerParser(Parser):
-    """Releases a call as soon as its JSON object closes, and holds no `!` back."""
+    """Releases a call as soon as its JSON object closes, and holds back no `!`, and no first word of an answer."""
 
     def __init__(self, vocabulary: Vocabulary, tools: ToolSet) -> None:
         super().__init__(vocabulary, tools)
@@ -45,6 +46,12 @@ class EagerParser(Parser):
         for token in tokens:
             self._take(token)
         return self.release_bangs()
+
+    def _may_continue_header(self, body: str) -> bool:
+        header = self._message.header
+        if not header or (header.channel in (ANALYSIS, FINAL) and not header.has_recipient):
+            return False
+        return debris.may_continue_header(header, body, allows_junk=header.has_recipient)
 
     def _add_text(self, text: str) -> None:
         if self._released:
@@ -60,5 +67,7 @@ class EagerParser(Parser):
     def _read_special(self, token: int) -> None:
         if not (self._released and token == END):
             super()._read_special(token)
+        if token in STOP_TOKENS:
+            self._place_opening(Kind.ANSWER)
         if token in (END, START, CHANNEL, *STOP_TOKENS):
             self._scanner, self._released = _ObjectScanner(), False

@@ -23,7 +23,7 @@ class Text:
 
 @dataclass(frozen=True)
 class CallStart:
-    """A call has grown long. Its arguments follow as Text, all but their closing brace."""
+    """A call has grown long. The start of its arguments follows as Text."""
 
     name: str
 
@@ -36,7 +36,8 @@ class Segment:
     text: str
     tokens: int = 0
     tool: str = ""
-    is_long_call: bool = False
+    is_streamed: bool = False  # a call of which the client has the start
+    held_pieces: tuple[str, ...] = ()  # its tokens, if it opened the turn on commentary and has not been sent
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class Halt:
     tool: str = ""  # the offered tool that the damaged message names
     had_begun: bool = True  # the model had plainly begun a call or, in a loop, any message
     bad_call: Segment | None = None  # a call that is sound but for its JSON, as written
-    detail: str = ""  # from a schema check; it may quote the model
+    detail: str = ""  # from a schema check, or the name of a tool that is not offered; it may quote the model
+    may_have_sent_damage: bool = False  # in the part of a call that the client has
 
 
 ParserEvent = Text | CallStart | Segment | Noted | Halt

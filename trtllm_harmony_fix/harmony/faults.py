@@ -37,6 +37,7 @@ class Fault(enum.Enum):
     EXTRA_CALL = _RECOVER, "A further call was dropped, because parallel_tool_calls is false."
     BUDGET_NOT_ENFORCED = _RECOVER, "Reasoning ran past its budget, because the turn could not be submitted again."
     SCHEMA_CHECK_FAILED = _RECOVER, "A value could not be checked against its schema, and was delivered as written."
+    GRAMMAR_FAILED = _RECOVER, "The engine could not hold a call to its tool's schema, so it was written freely."
 
     BUDGET_REACHED = _STEER, "The model's reasoning reached the request's budget."
     CALL_REQUIRED = _STEER, "The model did not make the call that tool_choice requires."
@@ -77,6 +78,7 @@ _SOUND = frozenset(
         Fault.EXTRA_CALL,
         Fault.BUDGET_NOT_ENFORCED,
         Fault.SCHEMA_CHECK_FAILED,
+        Fault.GRAMMAR_FAILED,
         Fault.RESUME_TOO_LONG,
         Fault.REQUEST_REFUSED,
     }

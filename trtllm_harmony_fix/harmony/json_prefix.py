@@ -1,8 +1,6 @@
 """Follows a growing text for as long as it can still become one JSON object."""
 
-import copy
-import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 # A state lists, for each ASCII code, the next state. None is an error, or a character that needs the stack.
 _State = list[Any]
@@ -18,7 +16,8 @@ def _on(state: _State, characters: str, following: _State) -> None:
         state[ord(character)] = following
 
 
-def _string(then: _State) -> _State:
+def _string(then: _State) -> list[_State]:
+    """The states within a string. The first is that between its characters."""
     inside, escape, *digits = _states(6)
     _on(inside, "".join(map(chr, range(32, 128))), inside)
     _on(inside, '"', then)
@@ -26,13 +25,18 @@ def _string(then: _State) -> _State:
     _on(escape, '"\\/bfnrt', inside)
     for state, characters, following in zip([escape, *digits], ["u", *[_HEX] * 4], [*digits, inside], strict=True):
         _on(state, characters, following)
-    return inside
+    return [inside, escape, *digits]
 
 
 _BEFORE, _CLOSED, _FIRST_KEY, _KEY, _COLON, _FIRST_ITEM, _VALUE, _AFTER_VALUE = _states(8)
 _ZERO, _WHOLE, _FRACTION, _EXPONENT = _states(4)
-_IN_KEY, _IN_TEXT = _string(then=_COLON), _string(then=_AFTER_VALUE)
-_VALUE_MAY_END = frozenset(map(id, (_AFTER_VALUE, _ZERO, _WHOLE, _FRACTION, _EXPONENT)))
+_KEY_STATES, _TEXT_STATES = _string(then=_COLON), _string(then=_AFTER_VALUE)
+_IN_KEY, _IN_TEXT = _KEY_STATES[0], _TEXT_STATES[0]
+_IN_DATA, _AFTER_DATA = list(_IN_TEXT), [None] * 128  # a string of nothing but what JSON has between its strings
+_VALUE_MAY_END = frozenset(map(id, (_AFTER_VALUE, _AFTER_DATA, _ZERO, _WHOLE, _FRACTION, _EXPONENT)))
+_IN_STRING = frozenset(map(id, (_IN_KEY, _IN_TEXT, _IN_DATA)))
+# A stray quotation mark may have opened such a string, and that shows only after its end.
+_UNSURE = frozenset(map(id, (*_KEY_STATES, _COLON, _IN_DATA, _AFTER_DATA, _CLOSED)))
 
 
 def _link_states() -> None:
@@ -41,13 +45,15 @@ def _link_states() -> None:
         _on(state, _SPACE, state)
     for state in (_FIRST_KEY, _KEY):
         _on(state, '"', _IN_KEY)
-    _on(_COLON, ":", _VALUE)
+    _on(_IN_DATA, _DIGITS + " ,.+-eE[]{}truefalsn", _IN_DATA)
+    _on(_IN_DATA, '"', _AFTER_DATA)
+    _on(_AFTER_DATA, _SPACE, _AFTER_DATA)
     _on(_CLOSED, ")]}", _CLOSED)  # these are cut from a call's arguments
     for state in (_FIRST_ITEM, _VALUE, minus):
         _on(state, _DIGITS, _WHOLE)
         _on(state, "0", _ZERO)
     for state in (_FIRST_ITEM, _VALUE):
-        _on(state, '"', _IN_TEXT)
+        _on(state, '"', _IN_DATA)
         _on(state, "-", minus)
         for word in ("true", "false", "null"):
             steps = [state, *_states(len(word) - 1), _AFTER_VALUE]
@@ -67,13 +73,22 @@ def _link_states() -> None:
 
 
 _link_states()
-_COMMA, _OPEN_OBJECT, _OPEN_ARRAY, _CLOSE_OBJECT, _CLOSE_ARRAY = b",{[}]"
+_COMMA, _COLON_SIGN, _OPEN_OBJECT, _OPEN_ARRAY, _CLOSE_OBJECT, _CLOSE_ARRAY = b",:{[}]"
+
+
+class Container(NamedTuple):
+    start: int
+    end: int
+    is_object: bool
 
 
 class JsonPrefix:
     def __init__(self) -> None:
+        self.length = 0
         self._state = _BEFORE
-        self._open: Any = None  # the innermost closing bracket that is owed, and those outside it
+        self._open: Any = None  # the innermost closing bracket that is owed, where it opened, and those outside it
+        self._last_structure = 0  # where the last bracket, comma or colon is
+        self._closed: tuple[int, int, bool] | None = None
 
     @property
     def is_open(self) -> bool:
@@ -81,35 +96,40 @@ class JsonPrefix:
 
     @property
     def is_in_string(self) -> bool:
-        return self._state is _IN_TEXT or self._state is _IN_KEY
+        return id(self._state) in _IN_STRING
 
-    def extend(self, text: str, *, may_close: bool = True) -> bool:
+    @property
+    def sure_length(self) -> int:
+        """Up to the closing brace, an unfinished key, or a string that may be data after a stray quotation mark."""
+        return self._last_structure if id(self._state) in _UNSURE else self.length
+
+    @property
+    def just_closed(self) -> Container | None:
+        """The last array or object to end, unless a member of an object has begun since."""
+        return self._closed and Container(*self._closed)
+
+    def extend(self, text: str) -> bool:
         """False, with nothing changed, if the text cannot come next."""
-        state, stack = self._state, self._open
-        for code in text.encode("ascii", "replace"):  # "?" is legal just where any other character is
+        state, stack, structure, closed = self._state, self._open, self._last_structure, self._closed
+        # "?" is legal just where any other character is.
+        for index, code in enumerate(text.encode("ascii", "replace"), self.length):
             if following := state[code]:
                 state = following
+                continue
+            structure = index
+            if code == _COLON_SIGN and state is _COLON:
+                state, closed = _VALUE, None
             elif code == _COMMA and id(state) in _VALUE_MAY_END:
                 state = _KEY if stack[0] == _CLOSE_OBJECT else _VALUE
             elif code == _OPEN_OBJECT and (state is _VALUE or state is _FIRST_ITEM or state is _BEFORE):
-                state, stack = _FIRST_KEY, (_CLOSE_OBJECT, stack)
+                state, stack = _FIRST_KEY, (_CLOSE_OBJECT, index, stack)
             elif code == _OPEN_ARRAY and (state is _VALUE or state is _FIRST_ITEM):
-                state, stack = _FIRST_ITEM, (_CLOSE_ARRAY, stack)
+                state, stack = _FIRST_ITEM, (_CLOSE_ARRAY, index, stack)
             elif (id(state) in _VALUE_MAY_END or state is _FIRST_KEY or state is _FIRST_ITEM) and code == stack[0]:
-                stack = stack[1]
+                closed, stack = (stack[1], index, code == _CLOSE_OBJECT), stack[2]
                 state = _AFTER_VALUE if stack else _CLOSED
             else:
                 return False
-        if state is _CLOSED and not may_close:
-            return False
-        self._state, self._open = state, stack
+        self._state, self._open, self._last_structure, self._closed = state, stack, structure, closed
+        self.length += len(text)
         return True
-
-    def take(self, text: str) -> str | None:
-        """Extend by the text, and return the part of it that comes before the closing brace."""
-        if self.extend(text, may_close=False):
-            return text
-        before = copy.copy(self)
-        if not self.extend(text):
-            return None
-        return "".join(itertools.takewhile(lambda character: before.extend(character, may_close=False), text))

@@ -1,9 +1,11 @@
 """The message that the parser is in the middle of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from .argument_stream import ArgumentStream
 from .events import Kind
-from .header import ANALYSIS, COMMENTARY, FINAL, Header, split_message
+from .header import Header, split_message
 from .json_prefix import JsonPrefix
 from .tools import ToolSet
 
@@ -14,51 +16,57 @@ class OpenMessage:
 
     first: bool = False  # the prompt has given its role
     started: bool = False  # by <|start|>
-    has_framing: bool = False  # by <|channel|>, <|constrain|> or <|message|>
+    has_framing: bool = False  # <|channel|>, <|constrain|> or <|message|>
     header: Header | None = None
+    header_pieces: Sequence[str] = ()
     pieces: list[str] = field(default_factory=list)
-    may_stream_as: Kind | None = None  # until its first visible character decides
+    is_undecided: bool = False  # the body so far may be the rest of a header that a stray <|message|> cut in two
+    kind: Kind | None = None  # of prose that may stream
     tool: str = ""  # the one that its header soundly addresses
-    streams_after: int | None = None  # the position past which it is a long call
-    json: JsonPrefix = field(default_factory=JsonPrefix)
+    stream: ArgumentStream | None = None  # while its arguments may stream
+    body_start: int = 0  # as a position
+    early_ending: int | None = None  # a token that ended a call before its arguments, unless they follow
     has_brace: bool = False
     interrupted: bool = False  # a stray special token came after some of the body
     garbled: bool = False  # the body is not quite what the model meant to write
-    _scanned: int | None = 0  # how many pieces `json` has read; None once it has refused one
+    _json: JsonPrefix = field(default_factory=JsonPrefix)
+    _scanned: int | None = 0  # how many pieces `_json` has read; None once it has refused one
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
 
     @property
     def is_between_messages(self) -> bool:
         """It shows no sign of a header, so it may be only stray tokens."""
         return not (self.first or self.started or self.has_framing)
 
-    def scan(self) -> bool:
-        """Bring `json` up to date with a held body. False once that can no longer become a JSON object."""
+    def is_in_json_string(self) -> bool:
         if self._scanned is not None:
-            is_sound = self.json.extend("".join(self.pieces[self._scanned :]))
+            is_sound = self._json.extend("".join(self.pieces[self._scanned :]))
             self._scanned = len(self.pieces) if is_sound else None
-        return self._scanned is not None
+        return self._scanned is not None and self._json.is_in_string
 
-    def is_in_json_string(self, streaming_as: Kind | None) -> bool:
-        return bool(streaming_as or self.scan()) and self.json.is_in_string
+    def without_message_token(self) -> "OpenMessage":
+        """The same message, as if its <|message|> had not come."""
+        pieces = [*self.header_pieces, *self.pieces]
+        return OpenMessage(
+            self.first, self.started, True, pieces=pieces, has_brace=self.has_brace, garbled=self.garbled
+        )
 
     def split(self, offered: ToolSet, *, ends_in_call: bool) -> tuple[Header, str]:
         if self.header:
-            return self.header, "".join(self.pieces)
+            return self.header, self.text
         return split_message(self.pieces, offered, first=self.first, started=self.started, ends_in_call=ends_in_call)
 
-    def is_broken_off_header(self, header: Header, body: str) -> bool:
-        """What passes for its body is only the start of a header's word, such as "comment" or "to"."""
-        if self.header or self.is_between_messages or header.channel == FINAL or not (self.has_framing or self.started):
-            return False
-        return any(word.startswith(body.strip()) for word in (ANALYSIS, COMMENTARY, FINAL, "assistant", "to"))
 
-    def first_tokens(self, body: str, limit: int) -> tuple[str, int]:
-        """Cut a held body to `limit` tokens, and count them. Each piece of a held message is one token."""
-        sizes, covered = [], 0
-        for piece in reversed(self.pieces):
-            if covered >= len(body):
-                break
-            sizes.append(len(piece))
-            covered += len(piece)
-        excess = max(0, len(sizes) - limit)
-        return body[: max(0, len(body) - sum(sizes[:excess]))], len(sizes) - excess
+def first_tokens(pieces: Sequence[str], body: str, limit: int) -> tuple[str, int]:
+    """Cut a held body to `limit` tokens, and count them. `pieces` ends in the body, and each is one token."""
+    sizes, covered = [], 0
+    for piece in reversed(pieces):
+        if covered >= len(body):
+            break
+        sizes.append(len(piece))
+        covered += len(piece)
+    excess = max(0, len(sizes) - limit)
+    return body[: max(0, len(body) - sum(sizes[:excess]))], len(sizes) - excess

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from . import quoting, render
+from . import debris, quoting, render
+from .argument_stream import TRAIL, ArgumentStream
 from .events import CallStart, Halt, Kind, Noted, ParserEvent, Progress, Segment, Text
 from .faults import Fault, Remedy
-from .header import ANALYSIS, CHANNEL_CHAR, COMMENTARY, CONSTRAIN_CHAR, FINAL, Author, read_header
-from .message import OpenMessage
+from .header import ANALYSIS, CHANNEL_CHAR, COMMENTARY, CONSTRAIN_CHAR, FINAL, Author, Header, read_header
+from .message import OpenMessage, first_tokens
 from .tokens import BANG, CHANNEL, CONSTRAIN, END, MARKERS, MESSAGE, START, STOP_TOKENS, Vocabulary, is_ordinary
 from .tools import ToolSet
 from .verdict import TurnState, Verdict, judge, judge_cut, recipient_fault
@@ -20,7 +21,6 @@ from .verdict import TurnState, Verdict, judge, judge_cut, recipient_fault
 LOOP_LENGTH = 32
 _UNLIMITED = sys.maxsize
 _REASONING, _CALL = Kind.REASONING, Kind.CALL  # looking a member up on its enum is slow
-_CALL_LIKE = ("{", "=", "functions")  # arguments, or the rest of a header that <|message|> broke into
 _UNDECODABLE = dict.fromkeys(range(0xDC80, 0xDD00), "\ufffd")
 _NOTHING_YET = Progress()
 
@@ -32,6 +32,12 @@ def _characters(begun: bytes, more: bytes) -> tuple[str, bytes]:
 
 
 _remembered_characters = functools.lru_cache(4096)(_characters)  # an emoji takes the same few tokens each time
+
+
+def _is_settled_call(header: Header, tools: ToolSet) -> bool:
+    """What follows is its body: that may be any words at all, or no more of a header could mend its name."""
+    is_past_name = header.has_content_type or not tools
+    return any(tools[name].takes_text for name in header.tools) or bool(is_past_name and recipient_fault(header, tools))
 
 
 class Parser:
@@ -50,6 +56,7 @@ class Parser:
         *,
         reasoning_budget: int | None = None,
         hold_arguments: int | None = None,
+        trail: int = TRAIL,
         preambles: bool = True,
     ) -> None:
         kinds = {ANALYSIS: _REASONING, COMMENTARY: Kind.PREAMBLE if preambles else _REASONING, FINAL: Kind.ANSWER}
@@ -60,11 +67,14 @@ class Parser:
         self._vocabulary, self._plain, self._bytes = vocabulary, vocabulary.plain, vocabulary.seen
         self._turn = TurnState(tools, kinds, called=start.has(_CALL), answered=start.has(Kind.ANSWER))
         self._budget = _UNLIMITED if reasoning_budget is None else reasoning_budget
-        self._hold = hold_arguments
-        self._segments = list(start.segments)
+        self._hold, self._trail = hold_arguments, trail
+        self._segments = [segment for segment in start.segments if not segment.held_pieces]
+        # Commentary that opened the turn. What comes next shows what it is.
+        self._opening = next((segment for segment in start.segments if segment.held_pieces), None)
+        self._has_read_past_opening = False
         self._kept_until = self.position - (start.opened.tokens if start.opened else 0)
         self._last_sent = {
-            s.kind is _REASONING: s.kind for s in start.messages if not s.tool
+            s.kind is _REASONING: s.kind for s in start.messages if not (s.tool or s.held_pieces)
         }  # of reasoning, of content
         self._message = OpenMessage(first=True)
         self._events: list[ParserEvent] = []
@@ -78,19 +88,23 @@ class Parser:
         for token in render.tokens(render.header_of(start.opened, tools) if start.opened else header, vocabulary):
             self._read(token)
         if opened := start.opened:
-            self._message.pieces, self._message.may_stream_as = [opened.text], None
-            if opened.kind is not _CALL or (opened.is_long_call and hold_arguments is not None):
-                self.streaming_as, self._message.streams_after = opened.kind, None
-                self._message.scan()
+            message = self._message
+            message.pieces, message.is_undecided, message.tool = [opened.text], False, opened.tool
+            if opened.is_streamed:
+                self.streaming_as, message.stream = _CALL, ArgumentStream(trail, opened.text)
+            elif opened.kind is not _CALL:
+                self.streaming_as = message.kind = opened.kind
 
     @property
     def progress(self) -> Progress:
-        opened, kind = None, self.streaming_as
-        if kind:
-            opened = self._segment(kind, "".join(self._message.pieces), self._message.tool, less=self._held_bangs)
-        return Progress(
-            tuple(self._segments), opened, self.reasoning_tokens - (self._held_bangs if kind is _REASONING else 0)
-        )
+        message, kind, opened = self._message, self.streaming_as, None
+        if kind is _CALL and message.stream:
+            tokens = message.body_start + message.stream.sent_tokens - self._kept_until
+            opened = Segment(kind, message.stream.sent, tokens, message.tool, is_streamed=True)
+        elif kind:
+            opened = Segment(kind, message.text, self.position - self._kept_until - self._held_bangs)
+        segments = (self._opening,) if self._opening else tuple(self._segments)
+        return Progress(segments, opened, self.reasoning_tokens - (self._held_bangs if kind is _REASONING else 0))
 
     @property
     def is_reasoning(self) -> bool:
@@ -98,13 +112,15 @@ class Parser:
         return (self.streaming_as or (self._segments[-1].kind if self._segments else None)) is _REASONING
 
     def counts_as_reasoning(self, token: int) -> bool:
-        return (self.streaming_as or self._message.may_stream_as) is _REASONING and is_ordinary(token)
+        return self._message.kind is _REASONING and is_ordinary(token)
 
     def skim(self, tokens: Sequence[int]) -> str | None:
         """The shortcut for tokens that only lengthen the body: the text to send, if any. None means `read` each."""
         count = len(tokens)
         if self.position + count > self._skim_until or not count:
             return None
+        if self._message.stream:
+            return self._skim_arguments(tokens, self._message.stream)
         rest = self._part_of_character
         if count > 1 or rest or (text := self._plain.get(tokens[0])) is None:
             try:
@@ -117,12 +133,21 @@ class Parser:
         kind = self.streaming_as
         if kind is _REASONING:
             self.reasoning_tokens += count
-        elif kind is _CALL and not self._message.json.extend(text, may_close=False):
-            return None
         self._part_of_character = rest
         self.position += count
         self._message.pieces.append(text)
         return text if kind else ""
+
+    def _skim_arguments(self, tokens: Sequence[int], stream: ArgumentStream) -> str | None:
+        try:
+            pieces = itemgetter(*tokens)(self._plain) if len(tokens) > 1 else (self._plain[tokens[0]],)
+        except KeyError:
+            return None
+        if self._part_of_character or not stream.add(text := "".join(pieces), pieces):
+            return None
+        self.position += len(tokens)
+        self._message.pieces.append(text)
+        return stream.release() if self.streaming_as else ""
 
     def read(self, token: int) -> list[ParserEvent]:
         self._take(token)
@@ -135,14 +160,12 @@ class Parser:
         if not self._damage:
             self._add_held_bangs()
         if not self._damage and cut and self._complete_at != self.position:
-            self.truncated = True
-            if self.streaming_as is not _CALL:
-                self._conclude(Verdict() if self.streaming_as else judge_cut(self._message, self._turn))
+            self._end_at_cut()
         elif not self._damage:
             self._add_bytes(b"", last=True)
+            self._decide_body()
             self._close(None)
-            if not (self._damage or self._turn.answered or self._turn.called):
-                self._note(Fault.NO_ANSWER)
+            self._require_response()
         return self._flush()
 
     def release_bangs(self) -> list[ParserEvent]:
@@ -159,9 +182,10 @@ class Parser:
             self._skim_until = -1
         elif self.streaming_as:
             self._skim_until = _UNLIMITED
+        elif message.stream:
+            self._skim_until = message.body_start + (self._hold or 0)
         else:
-            held_until = _UNLIMITED if message.streams_after is None else message.streams_after
-            self._skim_until = held_until if message.tool else -1
+            self._skim_until = _UNLIMITED if message.tool else -1
         return events
 
     def _note(self, fault: Fault, **about: Any) -> None:
@@ -170,12 +194,34 @@ class Parser:
         else:
             self._damage = Halt(fault, self.position, _NOTHING_YET, **about)
 
+    def _end_at_cut(self) -> None:
+        self.truncated = True
+        self._decide_body()
+        is_call = bool(self._message.split(self._turn.tools, ends_in_call=True)[0].tools)
+        self._place_opening(Kind.PREAMBLE if is_call else _REASONING)
+        if self.streaming_as is not _CALL and not self._damage:
+            self._conclude(Verdict() if self.streaming_as else judge_cut(self._message, self._turn), is_cut=True)
+
+    def _require_response(self) -> None:
+        if self._damage or self._turn.answered or self._turn.called:
+            return
+        if not self._opening or self._has_read_past_opening:
+            self._note(Fault.NO_ANSWER)
+        elif self._turn.owes_call:
+            self._note(Fault.CALL_REQUIRED)
+        else:
+            self._note(Fault.WRONG_CHANNEL)
+            self._place_opening(Kind.ANSWER)
+
     # Tokens to messages
 
     def _take(self, token: int) -> None:
+        if self._message.is_undecided and not is_ordinary(token):
+            self._add_held_bangs()
+            self._decide_at(token)
         if self._damage:
             return
-        if self._maybe_quoted or (token in quoting.FRAMING and self._may_quote(token)):
+        if self._maybe_quoted or (token in quoting.FRAMING and self._may_quote()):
             self._maybe_quoted.append(token)
             if (is_quoted := quoting.is_quoted(self._maybe_quoted, self._vocabulary)) is not None:
                 self._settle(is_quoted)
@@ -184,11 +230,23 @@ class Parser:
             self.position += 1
             self._read(token)
 
-    def _may_quote(self, token: int) -> bool:
-        kind = self.streaming_as
-        if kind in (None, _CALL):
-            return bool(self._message.header) and not self._turn.stopped and self._message.is_in_json_string(kind)
-        return kind is Kind.ANSWER or (kind is Kind.PREAMBLE and token != END)  # a bare answer may follow that
+    def _decide_at(self, token: int) -> None:
+        """A header's own tokens after the rest of a header show that the <|message|> before it was a stray."""
+        message, header = self._message, self._message.header
+        if self._damage or not (header and message.is_undecided):
+            return
+        is_new_part = (token == CHANNEL and not header.channel) or (
+            token == CONSTRAIN and CONSTRAIN_CHAR not in header.text
+        )
+        if (token == MESSAGE or is_new_part) and self._may_continue_header(message.text + " "):
+            self._return_to_header()
+        else:
+            self._decide_body()
+
+    def _may_quote(self) -> bool:
+        if self.streaming_as in (None, _CALL):
+            return bool(self._message.header) and not self._turn.stopped and self._message.is_in_json_string()
+        return self.streaming_as is Kind.ANSWER
 
     def _settle(self, is_quoted: bool) -> None:
         (first, *rest), self._maybe_quoted = self._maybe_quoted, []
@@ -243,7 +301,7 @@ class Parser:
         elif token == CHANNEL or (token == CONSTRAIN and not message.header):
             if message.header:
                 self._close(START)
-            if not self._damage:
+            if not (self._damage or self._message.header):
                 self._message.has_framing = True
                 self._message.pieces.append(CHANNEL_CHAR if token == CHANNEL else CONSTRAIN_CHAR)
         elif token == MESSAGE and not message.header:
@@ -254,39 +312,69 @@ class Parser:
 
     def _open_body(self) -> None:
         turn, before = self._turn, self._message
-        header = read_header("".join(before.pieces), turn.tools, first=before.first)
-        self._message = message = OpenMessage(
-            first=before.first, started=before.started, has_framing=True, header=header
-        )
+        header = read_header(before.text, turn.tools, first=before.first)
+        self._message = message = OpenMessage(before.first, before.started, True, header, before.pieces)
+        message.body_start = self.position
         if turn.stopped or header.author is not Author.ASSISTANT:
             return
         if not (message.first or message.started):
             self._note(Fault.MISSING_START)
         if not header.regular:
             self._note(Fault.IRREGULAR_HEADER)
-        if header.has_recipient:
-            if turn.allows_no_more_calls:
-                return
-            if fault := recipient_fault(header, turn.tools):
-                return self._note(fault)
-            (message.tool,) = header.tools
-            tool = turn.tools[message.tool]
-            if self._hold is not None and not (tool.strict or tool.takes_text or tool.built_in):
-                message.streams_after = self.position + self._hold
-        elif header.channel == FINAL and turn.owes_call:
+        is_call_like = header.has_recipient or (header.tools and header.channel != FINAL)
+        if header.channel and not is_call_like and not (header.channel == COMMENTARY and header.has_content_type):
+            message.kind = turn.kinds[header.channel]
+        if header.has_recipient and _is_settled_call(header, turn.tools):
+            self._begin_call(header)
+        elif header.channel == FINAL and turn.owes_call and not header.has_recipient:
+            self._place_opening(_REASONING)
             self._note(Fault.CALL_REQUIRED)
-        elif header.channel and not (header.tools and header.channel != FINAL):
-            is_held = header.channel == COMMENTARY and header.has_content_type
-            message.may_stream_as = None if is_held else turn.kinds[header.channel]
-        return None
+        else:
+            message.is_undecided = True
+
+    def _may_continue_header(self, body: str) -> bool:
+        header = self._message.header
+        return header is not None and debris.may_continue_header(header, body)
+
+    def _return_to_header(self) -> None:
+        self._note(Fault.STRAY_TOKENS)
+        self._message = self._message.without_message_token()
+
+    def _decide_body(self) -> None:
+        """The body has begun, unless it is still blank. Stream it, hold it, or halt."""
+        message, header = self._message, self._message.header
+        if self._damage or not (header and message.is_undecided and (body := message.text).strip()):
+            return
+        message.is_undecided = False
+        if debris.completes_header_word(header, body):
+            self._return_to_header()
+        elif header.has_recipient:
+            self._begin_call(header)
+        elif header.channel == COMMENTARY and (body.lstrip()[0] == "{" or debris.is_debris(body, self._turn.tools)):
+            message.kind = None
+        elif message.kind and not self._is_opening(message.kind):
+            self.streaming_as = message.kind
+            self._begin(message.kind, body)
+
+    def _begin_call(self, header: Header) -> None:
+        message, tools = self._message, self._turn.tools
+        if self._turn.allows_no_more_calls:
+            return
+        if fault := recipient_fault(header, tools):
+            self._note(fault, detail=header.unknown_tool)
+            return
+        (message.tool,) = header.tools
+        tool, stream = tools[message.tool], ArgumentStream(self._trail)
+        may_stream = self._hold is not None and not (tool.strict or tool.takes_text or header.holds_arguments)
+        if may_stream and stream.add(message.text, message.pieces):
+            message.stream = stream
 
     # Bytes to text
 
     def _add_held_bangs(self) -> None:
-        if self._held_bangs:
-            self._add_bytes(b"!" * self._held_bangs)
-            if not self._damage:  # if they broke a call, they stay out of its count of tokens
-                self._held_bangs = 0
+        count, self._held_bangs = self._held_bangs, 0
+        if count:
+            self._add_bytes(b"!" * count)
 
     def _add_bytes(self, raw: bytes, *, last: bool = False) -> None:
         if self._damage or not (raw := self._part_of_character + raw):
@@ -302,43 +390,43 @@ class Parser:
     def _add_text(self, text: str) -> None:
         message = self._message
         if not text.isspace():
+            if message.early_ending and not text.lstrip().startswith("{"):
+                self._close(message.early_ending)
+                return
+            message.early_ending = None
             message.garbled |= message.interrupted
             message.has_brace |= "{" in text
-        if self.streaming_as is _CALL:
-            return self._add_arguments(text)
         message.pieces.append(text)
-        if self.streaming_as:
+        if message.stream:
+            self._add_arguments(text, message.stream)
+        elif self.streaming_as:
             message.interrupted = False
             self._events.append(Text(self.streaming_as, text))
-        elif message.streams_after is not None and self.position > message.streams_after and not text.isspace():
-            message.streams_after = None
-            if message.scan() and message.json.is_open and not message.garbled:
-                self.streaming_as = _CALL
-                self._events += [CallStart(message.tool), Text(_CALL, "".join(message.pieces))]
-        elif (kind := message.may_stream_as) and not text.isspace():
-            message.may_stream_as = None
-            on_commentary = message.header and message.header.channel == COMMENTARY
-            if not (on_commentary and text.lstrip().startswith(_CALL_LIKE)):
-                self.streaming_as = kind
-                self._begin(kind, "".join(message.pieces))
-        return None
+        elif message.is_undecided and not text.isspace() and not self._may_continue_header(message.text):
+            self._decide_body()
 
-    def _add_arguments(self, text: str) -> None:
+    def _add_arguments(self, text: str, stream: ArgumentStream) -> None:
         message = self._message
-        if message.garbled or (sendable := message.json.take(text)) is None:
-            return self._break_off_call()
-        message.pieces.append(text)
-        if sendable:
+        is_sound = not message.garbled and stream.add(text, [text])
+        is_long = stream.is_open and self.position > message.body_start + (self._hold or 0)
+        if not is_sound and self.streaming_as:
+            self._break_off_call(stream, text)
+        elif not is_sound:
+            message.stream = None  # nobody has seen it, so it is judged whole
+        elif (self.streaming_as or is_long) and (sendable := stream.release()):
+            if not self.streaming_as:
+                self._place_opening(Kind.PREAMBLE)
+                self.streaming_as = _CALL
+                self._events.append(CallStart(message.tool))
             self._events.append(Text(_CALL, sendable))
-        return None
 
-    def _break_off_call(self, bad_call: Segment | None = None) -> None:
-        """A long call stays open, less the token that spoilt it."""
-        self._note(Fault.INVALID_ARGUMENTS, tool=self._message.tool, bad_call=bad_call)
-        self.position -= 1
+    def _break_off_call(self, stream: ArgumentStream, breaking_text: str) -> None:
+        is_suspect = not self._message.garbled and stream.may_have_sent_the_damage(breaking_text)
+        self._note(Fault.INVALID_ARGUMENTS, tool=self._message.tool, may_have_sent_damage=is_suspect)
 
     def _begin(self, kind: Kind, text: str) -> None:
         """Send the start of a message, on a new line if one of its sort came before."""
+        self._place_opening(_REASONING)
         if earlier := self._last_sent.get(kind is _REASONING):
             self._events.append(Text(earlier, "\n", is_separator=True))
         self._last_sent[kind is _REASONING] = kind
@@ -347,35 +435,62 @@ class Parser:
     # Messages to segments
 
     def _close(self, ending: int | None) -> None:
-        if not self._damage and (self._message.pieces or not self._message.is_between_messages):
-            self._conclude(judge(self._message, ending, self._turn))
+        message = self._message
+        if self._damage or (message.is_between_messages and not message.pieces):
+            return
+        verdict = judge(message, message.early_ending or ending, self._turn)
+        may_be_stray = ending in (END, START) and not (message.early_ending or self._turn.stopped)
+        if may_be_stray and Fault.MISSING_ARGUMENTS in verdict.faults:
+            self._note(Fault.STRAY_TOKENS)
+            message.early_ending = ending
+        elif self.streaming_as is _CALL and message.stream and not verdict.kind:
+            self._break_off_call(message.stream, "")
+        else:
+            self._conclude(verdict)
 
-    def _conclude(self, verdict: Verdict) -> None:
-        message, (faults, kind, text, tool, began_call) = self._message, verdict
-        bad_call = None
-        if Fault.INVALID_ARGUMENTS in faults and not message.garbled:
-            bad_call = Segment(_CALL, text, self.position - self._kept_until, tool)
-        if self.streaming_as is _CALL and not kind:
-            return self._break_off_call(bad_call)
-        for fault in faults:
-            self._note(fault, tool=tool, had_begun=began_call, bad_call=bad_call)
-        if self.streaming_as and kind is not _CALL:
-            kind, text = kind or self.streaming_as, "".join(message.pieces)
-        elif kind and kind is not _CALL:
-            if kind is _REASONING:
-                room = self._budget - self.reasoning_tokens  # below 0 if the budget could not be enforced
-                text, tokens = message.first_tokens(text, room if room >= 0 else _UNLIMITED)
-                self.reasoning_tokens += tokens
-            if text:
-                self._begin(kind, text)
+    def _conclude(self, verdict: Verdict, *, is_cut: bool = False) -> None:
+        message, kind, tool = self._message, verdict.kind or self.streaming_as, verdict.tool
+        text = message.text if self.streaming_as and kind is not _CALL else verdict.text
+        segment = Segment(kind or _CALL, text, self.position - self._kept_until, tool, self.streaming_as is _CALL)
+        for fault in verdict.faults:
+            bad_call = segment if verdict.is_finished_call else None
+            self._note(fault, tool=tool, had_begun=verdict.began_call, bad_call=bad_call, detail=verdict.unknown_tool)
+        self._has_read_past_opening |= bool(self._opening and message.has_framing)
         if kind:
-            self._segments.append(self._segment(kind, text, tool))
-            self._events.append(self._segments[-1])
             self._kept_until = self.position
-            self._turn.called |= kind is _CALL
-            self._turn.answered |= kind is Kind.ANSWER
+            if self.streaming_as:
+                self._keep(segment)
+            elif not self._is_opening(kind):
+                self._send(segment, message.pieces)
+            elif is_cut:
+                self._send(dataclasses.replace(segment, kind=_REASONING), message.pieces)
+            else:
+                self._opening = dataclasses.replace(segment, held_pieces=tuple(message.pieces))
         self._message, self.streaming_as = OpenMessage(), None
-        return None
 
-    def _segment(self, kind: Kind, text: str, tool: str, less: int = 0) -> Segment:
-        return Segment(kind, text, self.position - self._kept_until - less, tool, self.streaming_as is _CALL)
+    def _is_opening(self, kind: Kind) -> bool:
+        """The real model sometimes reasons on commentary at the start of its turn."""
+        return kind is Kind.PREAMBLE and not (self._segments or self._opening)
+
+    def _place_opening(self, kind: Kind) -> None:
+        opening, self._opening = self._opening, None
+        if opening:
+            self._send(Segment(kind, opening.text, opening.tokens), opening.held_pieces)
+
+    def _send(self, segment: Segment, pieces: Sequence[str]) -> None:
+        """Give out a message that was held to its end."""
+        self._place_opening(Kind.PREAMBLE if segment.kind is _CALL else _REASONING)
+        if segment.kind is _REASONING:
+            room = self._budget - self.reasoning_tokens  # below 0 if the budget could not be enforced
+            text, tokens = first_tokens(pieces, segment.text, room if room >= 0 else _UNLIMITED)
+            self.reasoning_tokens += tokens
+            segment = dataclasses.replace(segment, text=text)
+        if segment.text and segment.kind is not _CALL:
+            self._begin(segment.kind, segment.text)
+        self._keep(segment)
+
+    def _keep(self, segment: Segment) -> None:
+        self._segments.append(segment)
+        self._events.append(segment)
+        self._turn.called |= segment.kind is _CALL
+        self._turn.answered |= segment.kind is Kind.ANSWER

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from . import json_text
+from . import debris, json_text
 from .events import Kind
 from .faults import Fault
 from .header import ANALYSIS, COMMENTARY, FINAL, Author, Header
@@ -39,6 +39,8 @@ class Verdict(NamedTuple):
     text: str = ""
     tool: str = ""
     began_call: bool = True
+    unknown_tool: str = ""
+    is_finished_call: bool = False  # whatever its JSON is like
 
 
 def judge(message: OpenMessage, ending: int | None, turn: TurnState) -> Verdict:
@@ -51,6 +53,10 @@ def judge(message: OpenMessage, ending: int | None, turn: TurnState) -> Verdict:
         return Verdict([Fault.TEXT_AFTER_STOP if turn.stopped else Fault.FOREIGN_ROLE])
     if not (header.has_recipient or (ending == CALL and header.channel != FINAL)):
         return Verdict([Fault.TEXT_AFTER_STOP]) if turn.stopped else _prose(message, header, body, ending, turn)
+    if turn.stopped and not (message.started and header.text.lstrip().startswith("assistant")):
+        return Verdict([Fault.TEXT_AFTER_STOP])
+    if (turn.called or turn.answered) and not _began_call(header, body):
+        return Verdict([Fault.TEXT_AFTER_STOP if turn.stopped else Fault.STRAY_TOKENS])
     if turn.allows_no_more_calls:
         return Verdict([Fault.EXTRA_CALL])
     verdict = _call(message, header, body, ending, turn)
@@ -65,7 +71,8 @@ def judge_cut(message: OpenMessage, turn: TurnState) -> Verdict:
     header, body = message.split(turn.tools, ends_in_call=True)
     is_prose = header.author is Author.ASSISTANT and not (turn.stopped or header.has_recipient or header.tools)
     too_short = len(body.split(maxsplit=1)) < (1 if message.header else 2)
-    if not is_prose or too_short or _may_be_nameless_call(header, body, turn.tools):
+    may_be_call = _may_be_nameless_call(header, body, turn.tools) or _is_debris(message, header, body, turn)
+    if not is_prose or too_short or may_be_call:
         return Verdict()
     faults = {Fault.MISSING_MESSAGE_TOKEN: not message.header, Fault.UNUSABLE_CHANNEL: header.channel is None}
     return Verdict(_those_found(faults), turn.kinds[header.channel or ANALYSIS], body)
@@ -77,7 +84,7 @@ def recipient_fault(header: Header, offered: ToolSet) -> Fault | None:
     if len(header.tools) + len(header.other_names) > 1:
         return Fault.AMBIGUOUS_RECIPIENT
     if not header.tools:
-        return Fault.UNKNOWN_TOOL if header.names_unknown_tool else Fault.MISSING_RECIPIENT
+        return Fault.UNKNOWN_TOOL if header.unknown_tool else Fault.MISSING_RECIPIENT
     return Fault.CALL_REQUIRED if offered.named and offered.named not in header.tools else None
 
 
@@ -86,16 +93,41 @@ def _may_be_nameless_call(header: Header, body: str, offered: ToolSet) -> bool:
     return bool(offered) and header.channel == COMMENTARY and held
 
 
+def _began_call(header: Header, body: str) -> bool:
+    """<|call|> alone does not show that, since it may itself be the wrong token."""
+    has_name = header.has_recipient or bool(header.tools) or "=functions" in body
+    return has_name or header.has_content_type or body.lstrip().startswith("{")
+
+
+def _is_garbled(message: OpenMessage) -> bool:
+    return message.garbled or (message.header is not None and message.header.holds_arguments)
+
+
+def _is_debris(message: OpenMessage, header: Header, body: str, turn: TurnState) -> bool:
+    if header.channel in (ANALYSIS, FINAL):
+        return False
+    may_be_junk = not (message.header or json_text.is_json(body) or '{"' in body)
+    is_junk = may_be_junk and debris.is_junk(body, is_any_word=header.channel == COMMENTARY)
+    return is_junk or debris.is_debris(body, turn.tools)
+
+
 def _call(message: OpenMessage, header: Header, body: str, ending: int, turn: TurnState) -> Verdict:
     if fault := recipient_fault(header, turn.tools):
-        return Verdict([fault])
+        return Verdict([fault], began_call=_began_call(header, body), unknown_tool=header.unknown_tool)
     (name,) = header.tools
     arguments, faults = _arguments(turn.tools[name], message, body, ending)
     if arguments is None:
-        return Verdict(faults, None, body, name)
+        ends_at_name = not (message.header or header.has_content_type)
+        if ends_at_name and any(other != name and other.startswith(name) for other in turn.tools.tools):
+            return Verdict([Fault.MISSING_RECIPIENT])  # the name may be the start of that other
+        is_finished = ending in STOP_TOKENS and message.header is not None and not _is_garbled(message)
+        return Verdict(faults, None, body, name, is_finished_call=is_finished and Fault.INVALID_ARGUMENTS in faults)
+    # A healthy model often calls on analysis, but has not been seen to open a turn with a recipient there.
+    opens_with_recipient = message.first and header.text.startswith(" to=")
+    is_usual_channel = header.channel == COMMENTARY or (header.channel == ANALYSIS and not opens_with_recipient)
     of_header = {
         Fault.IRREGULAR_HEADER: not header.regular,
-        Fault.WRONG_CHANNEL: header.channel != COMMENTARY and not turn.tools[name].built_in,
+        Fault.WRONG_CHANNEL: not (is_usual_channel or turn.tools[name].built_in),
         Fault.CALL_AFTER_STOP: turn.stopped,
     }
     return Verdict([*faults, *_framing(message, ending, CALL), *_those_found(of_header)], Kind.CALL, arguments, name)
@@ -103,13 +135,15 @@ def _call(message: OpenMessage, header: Header, body: str, ending: int, turn: Tu
 
 def _arguments(tool: Tool, message: OpenMessage, body: str, ending: int) -> tuple[str | None, list[Fault]]:
     if not body.strip():
-        # A header that merely broke off says nothing about what its body would have been.
-        meant_empty = ending == CALL or (message.header is not None and ending != START)
+        # A message that merely broke off says nothing about what its body would have been.
+        meant_empty = ending == CALL and message.header is not None and not _is_garbled(message)
         if tool.takes_text or tool.parameters.get("required") or not meant_empty:
             return None, [Fault.MISSING_ARGUMENTS]
         return "{}", [Fault.EMPTY_ARGUMENTS]
+    if not message.header and ending != CALL and body.strip() == "{}":  # it may be one more stray in the header
+        return None, [Fault.MISSING_ARGUMENTS]
     arguments = body if tool.takes_text else json_text.arguments_in(body)
-    if arguments is None or message.garbled:
+    if arguments is None or _is_garbled(message):
         return None, [Fault.INVALID_ARGUMENTS]
     return arguments, [] if arguments == body else [Fault.TRAILING_BRACKETS]
 
@@ -118,12 +152,14 @@ def _prose(message: OpenMessage, header: Header, body: str, ending: int, turn: T
     is_filler = not (message.header or header.channel or body.strip(FILLER))
     if message.is_between_messages and (is_filler or ending == START or turn.answered):
         return Verdict([Fault.STRAY_TOKENS])
-    if is_filler or message.is_broken_off_header(header, body) or not body.strip():
+    if is_filler or not body.strip():
         return Verdict([Fault.EMPTY_MESSAGE])
+    if _is_debris(message, header, body, turn):
+        return Verdict([Fault.MISSING_RECIPIENT if turn.tools and "{" in body else Fault.EMPTY_MESSAGE])
     is_loose_json = _may_be_nameless_call(header, body, turn.tools) and json_text.resembles_json(body)
     if is_loose_json and (header.has_content_type or ending != RETURN):
         return Verdict([Fault.MISSING_RECIPIENT], began_call=header.has_content_type)
-    ends_as_answer = ending in STOP_TOKENS and header.channel in (None, COMMENTARY)
+    ends_as_answer = ending == RETURN if header.channel == COMMENTARY else ending in STOP_TOKENS and not header.channel
     kind = Kind.ANSWER if ends_as_answer else turn.kinds[header.channel or ANALYSIS]
     of_channel = {Fault.UNUSABLE_CHANNEL: not header.channel, Fault.WRONG_CHANNEL: ends_as_answer and header.channel}
     faults = [*_those_found(of_channel), *_framing(message, ending, END, RETURN)]

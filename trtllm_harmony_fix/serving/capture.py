@@ -17,7 +17,16 @@ from ..turn.options import TurnOptions
 from ..turn.repetition import LoopLimits
 
 # The rules that are stored as TurnOptions has them.
-_PLAIN_RULES = ("include_stop", "max_tokens", "reasoning_budget", "streamed", "passes_on_bad_json", "hold_arguments")
+_PLAIN_RULES = (
+    "include_stop",
+    "max_tokens",
+    "reasoning_budget",
+    "streamed",
+    "passes_on_bad_json",
+    "hold_arguments",
+    "trail",
+    "has_grammar",
+)
 
 
 class _StoredRules(BaseModel):
@@ -36,6 +45,8 @@ class _StoredRules(BaseModel):
     prefilled: bool = False
     passes_on_bad_json: bool = True
     hold_arguments: NonNegativeInt | None = None
+    trail: NonNegativeInt = 0
+    has_grammar: bool = False
     loop_limits: tuple[PositiveInt, PositiveInt] | None = (1500, 1500)
 
     def options(self, resumes: int) -> TurnOptions:

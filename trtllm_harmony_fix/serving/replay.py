@@ -72,6 +72,8 @@ def replay_app(captures: Mapping[str, Capture]) -> FastAPI:
 def _overriding(captured: TurnOptions, request: Request) -> TurnOptions:
     """The capture's options hold wherever the request gives none of its own."""
     asked, unset = vars(request.options), vars(TurnOptions())
-    given = {name: value for name, value in asked.items() if value != unset[name] and name != "tools"}
+    given = {
+        name: value for name, value in asked.items() if value != unset[name] and name not in ("tools", "hold_arguments")
+    }
     given |= {"tools": asked["tools"]} if request.mentions_tools else {}
     return dataclasses.replace(captured, **given | {"streamed": asked["streamed"]})

@@ -112,7 +112,7 @@ class Service:
         options = dataclasses.replace(
             request.options,
             resumes=settings.resumes,
-            hold_arguments=settings.hold_arguments,
+            hold_arguments=settings.hold_arguments if request.options.streamed else None,
             loop_limits=settings.loop_limits,
         )
         request = dataclasses.replace(request, options=options)

@@ -5,7 +5,7 @@ import copy
 import logging
 import types
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +37,7 @@ class EngineCall:
     params: Any  # SamplingParams
     arguments: dict[str, Any] = field(default_factory=dict)
     answer_format: JsonFormat | None = None
+    call_grammar: Callable[[Mapping[str, Any]], Any] | None = None  # from a tool's schema, if there is a backend
     prompt_limit: PromptLimit | None = None
     max_seq_len: int | None = None
     speculates: bool = False
@@ -53,7 +54,10 @@ class EngineCall:
         params.max_tokens = submission.max_tokens
         if self.max_seq_len and params.max_tokens:
             params.max_tokens = min(params.max_tokens, self.max_seq_len - len(prompt))
-        params.guided_decoding = grammar.fitted(params.guided_decoding, self.answer_format, submission)
+        if self.call_grammar and submission.arguments_schema is not None:
+            params.guided_decoding = self.call_grammar(submission.arguments_schema)
+        else:
+            params.guided_decoding = grammar.fitted(params.guided_decoding, self.answer_format, submission)
         if not (is_first := choice not in self.latest):
             params.min_tokens = None
         arguments = self.arguments | ({"_postproc_params": self.postproc()} if self.postproc else {}) | changes

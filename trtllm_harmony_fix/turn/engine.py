@@ -1,8 +1,8 @@
 """The little that a turn needs from an engine."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 
 class Step(NamedTuple):
@@ -20,6 +20,7 @@ class Submission:
     max_tokens: int | None = None
     answer: Literal["ahead", "next", "begun"] = "ahead"  # where the prefix leaves off, for a grammar's sake
     after_damage: bool = False
+    arguments_schema: Mapping[str, Any] | None = None  # the prefix ends in a call's header, and its body must fit this
 
 
 class Refusal(Exception):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ..harmony.argument_stream import TRAIL
 from ..harmony.prompt import JsonFormat
 from ..harmony.tools import ToolSet
 from .repetition import LOOP_LIMITS, LoopLimits
@@ -21,5 +22,7 @@ class TurnOptions:
     prefill: str = ""  # the start of the answer, which the client has written
     passes_on_bad_json: bool = True  # False where the dialect can carry only an object
     resumes: int = 2
-    hold_arguments: int | None = HOLD_ARGUMENTS  # None sends every call whole
+    hold_arguments: int | None = None  # the tokens after which a call streams; None sends every call whole
+    trail: int = TRAIL  # the tokens by which streamed arguments are behind the model
+    has_grammar: bool = False  # the engine can hold a call to its tool's schema
     loop_limits: LoopLimits | None = LOOP_LIMITS  # None never cuts reasoning

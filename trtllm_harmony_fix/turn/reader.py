@@ -67,6 +67,7 @@ class Reader:
             plan.header,
             reasoning_budget=options.reasoning_budget,
             hold_arguments=options.hold_arguments,
+            trail=options.trail,
             preambles=not options.answer_format,
         )
         self._budget = sys.maxsize if options.reasoning_budget is None else options.reasoning_budget

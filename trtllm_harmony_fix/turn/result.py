@@ -24,7 +24,7 @@ class Outcome(str, enum.Enum):
 
 
 class TurnError(Exception):
-    """The turn has no reply. The message is for the client, and holds none of the model's text."""
+    """The turn has no reply. The message may name a tool that the model asked for, so it is never logged."""
 
     def __init__(self, fault: Fault, advice: str, *, retry_may_help: bool = False) -> None:
         super().__init__(f"{fault.meaning} {advice}")

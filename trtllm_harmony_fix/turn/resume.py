@@ -2,8 +2,9 @@
 
 import dataclasses
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..harmony import render
 from ..harmony.events import Halt, Kind, Progress, Segment
@@ -53,8 +54,8 @@ _POLICIES = {
         "answer", "at once", "The answer must be valid JSON alone, with no other text and no code fence. {detail}"
     ),
 }
-# JSON on commentary that may have been a call with no name, or only a remark.
-_LOOSE_JSON = ResumePolicy("free", "at once", "I must either call a function by its name, or give my final answer.")
+# It may have been a call with no name, or only a remark.
+_MAYBE_A_CALL = ResumePolicy("free", "at once", "I must either call a function by its name, or give my final answer.")
 
 
 class Decision(enum.Enum):
@@ -78,13 +79,18 @@ class AttemptPlan:
 
 
 def _policy_for(halt: Halt) -> ResumePolicy:
-    return _LOOSE_JSON if halt.fault is Fault.MISSING_RECIPIENT and not halt.had_begun else _POLICIES[halt.fault]
+    return _MAYBE_A_CALL if halt.fault is Fault.MISSING_RECIPIENT and not halt.had_begun else _POLICIES[halt.fault]
 
 
 def is_broken_framing(halt: Halt) -> bool:
     """As a defective kernel leaves it. The other halts are choices that a healthy model makes too."""
     broken = (Fault.AMBIGUOUS_RECIPIENT, Fault.MISSING_ARGUMENTS, Fault.INVALID_ARGUMENTS, Fault.NO_ANSWER)
     return halt.fault in (*broken, Fault.TOKEN_LOOP) or (halt.fault is Fault.MISSING_RECIPIENT and halt.had_begun)
+
+
+def is_mid_stream(halt: Halt) -> bool:
+    """The client has the start of the damaged call."""
+    return halt.progress.opened is not None and halt.progress.opened.is_streamed
 
 
 def decide(halt: Halt, last: AttemptPlan, options: TurnOptions, *, can_resubmit: bool, had_bad_json: bool) -> Decision:
@@ -95,7 +101,10 @@ def decide(halt: Halt, last: AttemptPlan, options: TurnOptions, *, can_resubmit:
         return Decision.STEER
     if halt.fault is Fault.BUDGET_REACHED and last.budget_steers < BUDGET_STEERS:
         return Decision.STEER
-    is_bad_again = had_bad_json and halt.bad_call and not _goes_on_in_place(halt)
+    is_same_message = last.start.opened and len(last.start.segments) == len(halt.progress.segments)
+    if is_mid_stream(halt) and (halt.may_have_sent_damage or is_same_message):
+        return Decision.GIVE_UP
+    is_bad_again = had_bad_json and halt.bad_call
     return Decision.GIVE_UP if is_bad_again or last.resumes >= options.resumes else Decision.RESUME
 
 
@@ -125,6 +134,10 @@ def next_plan(
     halt: Halt, decision: Decision, last: AttemptPlan, options: TurnOptions, vocabulary: Vocabulary
 ) -> AttemptPlan:
     fault, policy, in_place = halt.fault, _policy_for(halt), _goes_on_in_place(halt)
+    tool = options.tools[halt.tool]
+    has_grammar = options.has_grammar and bool(halt.tool) and not (in_place or tool.takes_text)
+    if has_grammar:  # a grammar starts where the prompt ends, so that must be at the arguments
+        policy = policy._replace(header="same call")
     plan = dataclasses.replace(
         last,
         start=halt.progress if in_place else kept(halt),
@@ -143,12 +156,13 @@ def next_plan(
     while needs_note or tuple(prefix := _prefix(plan, options, vocabulary)) in plan.submitted:
         note = len(plan.start.segments), _note(halt, policy, options.tools)
         plan, needs_note = dataclasses.replace(plan, notes=(*plan.notes, note)), False
-    return _with_submission(plan, prefix, options, after_damage=not fault.is_steering)
+    schema = tool.parameters if has_grammar else None
+    return _with_submission(plan, prefix, options, after_damage=not fault.is_steering, schema=schema)
 
 
 def _goes_on_in_place(halt: Halt) -> bool:
     opened = halt.progress.opened
-    return opened is not None and (opened.is_long_call or halt.fault is Fault.TOKEN_LOOP)
+    return opened is not None and (opened.is_streamed or halt.fault is Fault.TOKEN_LOOP)
 
 
 def _reopened(halt: Halt, plan: AttemptPlan) -> AttemptPlan | None:
@@ -206,12 +220,20 @@ def _prefix(plan: AttemptPlan, options: TurnOptions, vocabulary: Vocabulary) -> 
     return render.tokens(_prefix_parts(plan, options.tools), vocabulary)
 
 
-def _with_submission(plan: AttemptPlan, prefix: list[int], options: TurnOptions, *, after_damage: bool) -> AttemptPlan:
+def _with_submission(
+    plan: AttemptPlan,
+    prefix: list[int],
+    options: TurnOptions,
+    *,
+    after_damage: bool,
+    schema: Mapping[str, Any] | None = None,
+) -> AttemptPlan:
     is_mid_answer = plan.start.opened is not None and plan.start.opened.kind is Kind.ANSWER
     submission = Submission(
         prefix=prefix,
         max_tokens=None if options.max_tokens is None else options.max_tokens - plan.start.tokens,
         answer="begun" if is_mid_answer else "next" if plan.header == HEADERS[Kind.ANSWER] else "ahead",
         after_damage=after_damage,
+        arguments_schema=schema,
     )
     return dataclasses.replace(plan, submission=submission, submitted=plan.submitted | {tuple(prefix)})

@@ -21,6 +21,8 @@ from .resume import AttemptPlan, Decision
 from .schemas import SchemaChecker
 
 logger = logging.getLogger(__name__)
+_OF_NAMES = (Fault.UNKNOWN_TOOL, Fault.CALL_NOT_ALLOWED, Fault.AMBIGUOUS_RECIPIENT)
+_MAX_NAME = 100  # characters
 Emit = Callable[[list[Event]], None]
 
 
@@ -47,7 +49,7 @@ class Turn:
         self._attempt: Attempt | None = None
         self._reader: Reader | None = None
         self._events: list[Event] = []
-        self._first_damage: Halt | None = None
+        self._damage: list[Halt] = []
         self._last_bad_json: Halt | None = None  # if its call may go out as written, should no resume mend it
 
     @property
@@ -88,7 +90,7 @@ class Turn:
             if decision is Decision.GIVE_UP:
                 if result := self._result_with_bad_json(ending, halt):
                     return result
-                raise self._exhausted(self._first_damage or halt)
+                raise self._exhausted(halt)
             # On a thread, since it encodes all that the turn has kept.
             plan = await asyncio.to_thread(resume.next_plan, halt, decision, plan, options, self.vocabulary)
             if plan.submission.max_tokens is not None and plan.submission.max_tokens <= 0:
@@ -96,7 +98,7 @@ class Turn:
             if not self._engine.fits(len(plan.submission.prefix)):
                 return self._end_for_lack_of_room(ending, halt)
             try:
-                ending = await self._read(plan, ending.delivery, emit)
+                ending = await self._read_again(plan, ending.delivery, emit)
             except PromptTooLong:  # the engine's own limit can be lower than its settings say
                 return self._end_for_lack_of_room(ending, halt)
         return self._result(ending)
@@ -107,6 +109,19 @@ class Turn:
             if self._engine.fits(len(plan.submission.prefix)):
                 return plan
         return resume.first_plan(self.options, self.vocabulary, skips_reasoning=False)
+
+    async def _read_again(self, plan: AttemptPlan, delivery: Delivery, emit: Emit) -> Ending:
+        """The client did not ask for the grammar on a call, so a backend that cannot use it must not fail the turn."""
+        sent = len(self._events)
+        try:
+            return await self._read(plan, delivery, emit)
+        except (Refusal, TurnError):
+            if plan.submission.arguments_schema is None or len(self._events) > sent:
+                raise
+        self.abort()
+        self.history.faults.setdefault(Fault.GRAMMAR_FAILED, self.tokens)
+        submission = dataclasses.replace(plan.submission, arguments_schema=None)
+        return await self._read(dataclasses.replace(plan, submission=submission), delivery, emit)
 
     async def _read(self, plan: AttemptPlan, delivery: Delivery, emit: Emit) -> Ending:
         """Submit one engine request, and read it to its ending."""
@@ -135,16 +150,13 @@ class Turn:
         can_steer = functools.partial(_can_steer, engine, plan, options, self.vocabulary)
         if Fault.BUDGET_NOT_ENFORCED in faults:
             options = dataclasses.replace(options, reasoning_budget=None)
-        # On its last try, a long call that nobody has seen is read to its end, so that it can go out as written.
-        if not (options.streamed or (engine.can_resubmit and plan.resumes < options.resumes)):
-            options = dataclasses.replace(options, hold_arguments=None)
         return Reader(self.vocabulary, options, plan, delivery, self._checker, faults.setdefault, can_steer)
 
     def _decide(self, halt: Halt, last: AttemptPlan) -> Decision:
         options, had_bad_json = self.options, self._unmended_call(halt) is not None
         decision = resume.decide(halt, last, options, can_resubmit=self._engine.can_resubmit, had_bad_json=had_bad_json)
         if decision is not Decision.STEER:
-            self._first_damage = self._first_damage or halt
+            self._damage.append(halt)
         if halt.bad_call and options.resumes and options.passes_on_bad_json and not options.tools[halt.tool].strict:
             self._last_bad_json = halt
         return decision
@@ -156,7 +168,7 @@ class Turn:
 
     def _result_with_bad_json(self, ending: Ending, halt: Halt) -> TurnResult | None:
         """Pass bad JSON on as written, where nothing else is half sent: an agent can correct that itself."""
-        is_half_sent = ending.delivery.answer.sent_json or (ending.delivery.is_mid_call and halt.progress.opened)
+        is_half_sent = ending.delivery.answer.sent_json or resume.is_mid_stream(halt)
         if not (call := self._unmended_call(halt)) or is_half_sent:
             return None
         if self.options.answer_format:  # what is held has not been checked
@@ -177,19 +189,27 @@ class Turn:
     def _result(self, ending: Ending) -> TurnResult:
         progress, delivery = ending.progress, ending.delivery
         held: list[Event] = [Text(Kind.ANSWER, delivery.answer.held)] if delivery.answer.held else []
+        opening_kind = Kind.PREAMBLE if progress.calls else Kind.REASONING
+        held += [Text(opening_kind, segment.text) for segment in progress.segments if segment.held_pieces]
         held += progress.calls[delivery.calls :]
         return TurnResult(
             self._events + held, held, ending.truncated, ending.stop_string, ending.tokens, progress.reasoning_tokens
         )
 
-    def _exhausted(self, halt: Halt) -> TurnError:
-        resumes = self.history.resumes
-        tried = f"Resuming did not help ({resumes} tried)." if resumes else "It was not resumed."
-        if self._engine.speculates and resume.is_broken_framing(halt):
-            tried += " Change the request, or serve without speculation (--harmony-engine no-speculation)."
+    def _exhausted(self, last: Halt) -> TurnError:
+        if resume.is_mid_stream(last):
+            return TurnError(
+                last.fault, "Part of the call was already sent. Send the request again.", retry_may_help=True
+            )
+        first, resumes = (self._damage or [last])[0], self.history.resumes
+        unknown = [halt.detail for halt in self._damage if halt.fault in _OF_NAMES and halt.detail]
+        advice = [f"It asked for {name[:_MAX_NAME]!r}." for name in dict.fromkeys(unknown)]
+        advice.append(f"Resuming did not help ({resumes} tried)." if resumes else "It was not resumed.")
+        if self._engine.speculates and resume.is_broken_framing(first):
+            advice.append("Change the request, or serve without speculation (--harmony-engine no-speculation).")
         else:
-            tried += " Change the request."
-        return TurnError(halt.fault, tried)
+            advice.append("Change the request.")
+        return TurnError(first.fault, " ".join(advice))
 
     def _fail(self, fault: Fault) -> None:
         self.history.faults.setdefault(fault, self.tokens)

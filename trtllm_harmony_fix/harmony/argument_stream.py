@@ -1,0 +1,57 @@
+"""Says how much of a long call's arguments may go to the client, and whether a resume could go on from there."""
+
+from collections.abc import Sequence
+
+from .json_prefix import JsonPrefix
+
+TRAIL = 32  # tokens; JSON usually breaks a few tokens after the wrong one
+
+
+class ArgumentStream:
+    """What it gives out trails the model, and never includes the closing brace."""
+
+    def __init__(self, trail: int, sent: str = "") -> None:
+        self._trail = trail
+        self._json = JsonPrefix()
+        self._json.extend(sent)
+        self._sent_earlier, self._sent_length = sent, len(sent)
+        self._pieces: list[str] = []  # one for each token that ends a character
+        self.sent_tokens = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._json.is_open
+
+    @property
+    def sent(self) -> str:
+        return self._sent_earlier + "".join(self._pieces[: self.sent_tokens])
+
+    def add(self, text: str, pieces: Sequence[str]) -> bool:
+        """`pieces` is the text, token by token. False, with nothing changed, if it breaks the JSON."""
+        if not self._json.extend(text):
+            return False
+        self._pieces += pieces
+        return True
+
+    def release(self) -> str:
+        pieces, start, json = self._pieces, self.sent_tokens, self._json
+        room = (json.sure_length if self._trail or not json.is_open else json.length) - self._sent_length
+        text = ""
+        for index in range(start, len(pieces) - self._trail):
+            if len(text) + len(pieces[index]) > room:
+                break
+            text += pieces[index]
+            self.sent_tokens = index + 1
+        self._sent_length += len(text)
+        return text
+
+    def may_have_sent_the_damage(self, breaking_text: str) -> bool:
+        """A bracket too many or too few shows only where its array or object ends, which may be far from it.
+
+        `breaking_text` is empty if the message ended too early.
+        """
+        json = self._json
+        culprit = next((character for character in breaking_text if not json.extend(character)), "")
+        if not (closed := json.just_closed) or not closed.start < self._sent_length <= closed.end:
+            return False
+        return culprit in ("", "]", "}", ":") or (culprit == "{" and closed.is_object)
