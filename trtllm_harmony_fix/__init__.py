@@ -16,6 +16,7 @@ def apply() -> dict[str, str]:
     from .app.start import start, watch_the_command, with_enforceable_keys
 
     process = start()
+    process.apply("front-ends")  # the program may go on to run trtllm-serve
     if process.settings.api_key:
         watch_the_command(process, with_enforceable_keys)
     return {hook["name"]: hook["state"] for hook in process.report()}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 
 from support import hosts
 from support.hub import LOADED, SHARDS, running
+from support.loopback import free_port
 from trtllm_harmony_fix.base.checkpoint import local_folder, missing_weights
 from trtllm_harmony_fix.launch.plan import make_plan
 from trtllm_harmony_fix.launch.preflight import check_start
@@ -38,11 +38,6 @@ def hub():
 
 def download(hub, change="", model=MODEL, **more):
     return hosts.run(None, [sys.executable, "-c", DOWNLOAD.format(change=change, model=model)], hub.environment | more)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def model_finding(model=MODEL):

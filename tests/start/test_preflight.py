@@ -11,10 +11,12 @@ import pytest
 
 from support import hosts
 from support.commands import harmony
+from support.loopback import free_port
+from trtllm_harmony_fix.base import installed
 from trtllm_harmony_fix.check.client import server_url
 from trtllm_harmony_fix.cli.check import check
 from trtllm_harmony_fix.kernel.gpu import Gpu
-from trtllm_harmony_fix.launch import memory, vocabulary
+from trtllm_harmony_fix.launch import engine_checks, memory, vocabulary
 from trtllm_harmony_fix.launch.plan import make_plan
 from trtllm_harmony_fix.launch.preflight import check_start
 from trtllm_harmony_fix.launch.recipes import RECOMMENDED
@@ -39,15 +41,7 @@ def test_yaml_as_people_save_it(tmp_path, saved):
     ("content", "says"),
     [
         (EAGLE.replace("  max", "\tmax"), "line 3: found character '\\t'"),
-        (
-            EAGLE.replace("  max", "max").replace("  spec", "spec"),
-            "line 3: max_draft_len is outside speculative_config",
-        ),
         (EAGLE.replace("  max", "   max"), "line 3: mapping values are not allowed"),
-        (
-            "kv_cache_config:\n  dtype: auto\n  speculative_config: {}",
-            "line 3: speculative_config is inside kv_cache_config",
-        ),
         (EAGLE.replace("  ", "\xa0\xa0"), "line 2: a no-break space"),
         (EAGLE.replace("type: ", "type:\xa0"), "line 3: mapping values are not allowed"),
         (EAGLE.encode("utf-16"), "line 1: not UTF-8"),
@@ -63,11 +57,15 @@ def test_what_is_certain_to_fail_is_an_error_with_its_cause(tmp_path, content, s
     assert any(finding.startswith("error") and says in finding for finding in findings(tmp_path, content))
 
 
-def test_doubts_are_only_warnings(tmp_path, release):
-    release("enable_chunked_prefill", "max_seq_len")
-    found = findings(tmp_path, "enable_chunked_prefil: true\nmax_seq_len: 1\nmax_seq_len: 4096\n")
+def test_doubts_are_only_warnings(tmp_path):
+    found = findings(
+        tmp_path,
+        "cuda_graph_config: {max_batch_size: 4}\nmax_seq_len: 1\nmax_seq_len: 4096\n",
+        "--max_batch_size",
+        "16",
+    )
     assert all(finding.startswith("warning") for finding in found)
-    for says in ("Did you mean enable_chunked_prefill?", "line 3: max_seq_len is given twice", "over 4096 tokens"):
+    for says in ("line 1: CUDA graphs cover 4", "line 3: max_seq_len is given twice", "over 4096 tokens"):
         assert says in "".join(found)
 
 
@@ -76,11 +74,17 @@ def test_quoted_values_count(tmp_path):
     assert len(found) == 1 and "over 4096 tokens" in found[0]
 
 
-@pytest.mark.parametrize("kind", ["Eagle", "EAGLE", "Eagle.", ""])
-def test_a_kind_of_speculation_that_the_release_lacks_is_named(tmp_path, release, kind):
-    release("speculative_config", "decoding_type", "kind: Literal['Eagle']  #")
-    found = "".join(findings(tmp_path, f"speculative_config:\n  decoding_type: {kind}\n"))
-    assert (f"line 2: this release has no decoding_type {kind!r}" in found) == (kind != "Eagle")
+@pytest.mark.parametrize("source", [pytest.param("TRTLLM_SRC", marks=hosts.NEEDS_SOURCE), None])
+@pytest.mark.parametrize(
+    ("backend", "sm", "is_named"), [("TRTLLM", 121, True), ("TRTLLM", 100, False), ("CUTLASS", 121, False)]
+)
+def test_the_data_centres_moe_backend_is_named_on_a_spark(tmp_path, monkeypatch, source, backend, sm, is_named):
+    """It is certain to fail only where the release's source says so."""
+    monkeypatch.setattr(installed, "package_folder", lambda: source and Path(os.environ[source], "tensorrt_llm"))
+    monkeypatch.setattr(engine_checks, "first_gpu", lambda: Gpu("GPU", sm))
+    found = [one for one in findings(tmp_path, f"moe_config:\n  backend: {backend}\n") if " moe: " in one]
+    assert [one.split()[0] for one in found] == ["error" if source else "warning"] * is_named
+    assert all("line 2" in one and "CUTLASS" in one for one in found)
 
 
 def test_warnings_go_when_their_cause_does(tmp_path):
@@ -101,12 +105,14 @@ def test_a_port_in_use_stops_the_start_before_anything_loads(command, env):
 @pytest.mark.slow
 def test_dry_run_and_doctor_agree_and_start_nothing(host, tmp_path):
     (tmp_path / "o.yml").write_text(EAGLE + "env_overrides: {HF_TOKEN: hunter2222}\n")
-    arguments = [MODEL, "--port", "0", "--config", tmp_path / "o.yml"]
+    arguments = [MODEL, "--port", free_port(), "--config", tmp_path / "o.yml"]
     dry = hosts.run(host, [*hosts.OURS, *arguments, "--harmony-dry-run"])
     assert dry.returncode == 0 and "max_draft_len: 3" in dry.stdout and "hunter2222" not in dry.stdout
     doctor = hosts.run(host, [Path(hosts.OURS[0]).with_name("trtllm-harmony"), "doctor", "--json", *arguments])
     found = json.loads(doctor.stdout)["findings"]
-    assert {"hooks", "kernel", "yaml", "draft", "vocabulary", "sampling"} <= {finding["check"] for finding in found}
+    assert {"hooks", "kernel", "yaml", "options", "draft", "vocabulary", "sampling"} <= {
+        finding["check"] for finding in found
+    }
     assert all(f["message"] in dry.stdout and (f["advice"] or f["level"] == "ok") for f in found)
     assert (found[0]["check"], found[0]["level"], doctor.returncode) == ("hooks", "ok", 0)
 

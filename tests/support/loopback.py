@@ -2,12 +2,18 @@
 
 import contextlib
 import http.server
+import socket
 import threading
 
 
 class QuietHandler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager

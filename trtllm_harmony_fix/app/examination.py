@@ -1,4 +1,4 @@
-"""Every check, with nothing imported or started: what `doctor` and `--harmony-dry-run` show."""
+"""Every check, with nothing loaded or started: what `doctor` and `--harmony-dry-run` show."""
 
 import shlex
 import sys
@@ -20,8 +20,10 @@ from ..launch.preflight import check_start, check_vocabulary, kernel_findings
 from ..launch.redaction import REMOVED, Redactor
 from ..launch.settings import Settings
 from ..trtllm.lookup import find_in_source, misfit
+from .validation import validate
 
-_SELDOM_USED = ("download", "per-request")  # a start that uses one says if it does not fit
+# A start that uses one of these says if it does not fit.
+_SELDOM_USED = ("download", "per-request", "finish-prefill", "draft-budget")
 NOT_INSTALLED = Finding(
     "tensorrt-llm",
     "error",
@@ -55,7 +57,12 @@ def examine(plan: Plan) -> Examination:
     findings = list(check_hooks(plan.settings))
     if not model or is_gpt_oss(model):
         findings += kernel_findings(kernel, plan.settings)
-    return Examination([*findings, *check_start(plan), *([] if model else [check_vocabulary(None)])], kernel)
+    findings += check_start(plan)
+    if not model:
+        findings.append(check_vocabulary(None))
+    elif installed.package_folder() and all(finding.level != "error" for finding in plan.findings):
+        findings += validate(plan)
+    return Examination(findings, kernel)
 
 
 def check_hooks(settings: Settings) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """The one start-up. The launcher, TRTLLM_HARMONY=1 and `apply()` all run it."""
 
 import contextlib
+import functools
 import importlib.util
 import logging
 import os
@@ -22,6 +23,7 @@ from .engine import load_vocabulary, prepare_engine
 from .examination import NOT_INSTALLED, described, examine
 from .process import Process
 from .server import add_middleware
+from .validation import NOT_STARTING, stop_on_mistakes
 
 logger = logging.getLogger(__name__)
 _LEVELS = {"ok": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
@@ -88,6 +90,9 @@ def start(arguments: Sequence[str] | None = None) -> Process:
     process.apply("output-adapter", process.metrics)
     process.apply("worker-entry", worker.current_orders)
     process.apply("worker-setup", worker.around_setup)
+    if plan.line:
+        process.apply("front-ends")
+        process.apply("option-errors", functools.partial(stop_on_mistakes, plan))
     if plan.downloads_gpt_oss:
         process.apply("download")
     _require_enforceable_keys(plan)
@@ -123,7 +128,7 @@ def _check(plan: Plan) -> None:
         logger.log(_LEVELS[finding.level], "%s: %s %s", finding.check, finding.message, finding.advice)
     _require_tensorrt_llm()
     if any(finding.level == "error" for finding in findings):
-        sys.exit("trtllm-harmony: not starting, because of the errors above. Nothing has been loaded.")
+        sys.exit(NOT_STARTING)
 
 
 def _require_enforceable_keys(plan: Plan) -> None:

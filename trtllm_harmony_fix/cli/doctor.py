@@ -27,10 +27,11 @@ _COLOURS = {"ok": None, "warning": "yellow", "error": "red"}
 @click.option("--library", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Only scan this library.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def doctor(arguments: tuple[str, ...], library: Path | None, as_json: bool) -> None:
-    """Check this machine, or a start, in seconds, and say what to do next.
+    """Check this machine, or a start, and say what to do next.
 
-    It loads and downloads nothing. Exits 1 if a start would fail, a patch does not fit, or TensorRT-LLM's GPU code has
-    its known bug, even where a start would repair that.
+    TensorRT-LLM itself reads the flags and options, but no weights are loaded or downloaded.
+    Exits 1 if a start would fail, a patch does not fit, or TensorRT-LLM's GPU code has its known bug, even where
+    a start would repair that.
     """
     plan = plan_of(arguments)
     try:

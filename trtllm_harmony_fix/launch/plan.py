@@ -15,7 +15,7 @@ from .command_line import OPTIONS_FILE, CommandLine
 from .findings import CannotStart, Finding
 from .recipes import Recipe, draft_of, load_recipe
 from .settings import Settings
-from .yaml_file import check_options, read_yaml
+from .yaml_file import YamlFile, check_options, read_yaml
 
 
 @dataclass
@@ -26,6 +26,18 @@ class Plan:
     options: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     recipe_name: str | None = None
+    option_files: list[YamlFile] = field(default_factory=list)  # the one that wins comes first
+    recipe_file: YamlFile | None = None
+
+    def place_of(self, option: tuple[str, ...]) -> str:
+        """A key that came by way of an anchor, or was renamed to fit the release, has its section's line."""
+        paths = (option[:length] for length in range(len(option), 0, -1))
+        return next((file.place(*path) for path in paths for file in self.option_files if file.line(*path)), "options")
+
+    def place_of_flag(self, flag: str) -> str | None:
+        """None unless the recipe has it."""
+        file, spellings = self.recipe_file, (flag, flag.lstrip("-"))
+        return next((file.place("flags", key) for key in spellings if file and file.line("flags", key)), None)
 
     @property
     def engine_settings(self) -> dict[str, Any]:
@@ -81,12 +93,15 @@ def _read_options(plan: Plan, line: CommandLine) -> None:
         return
     file = read_yaml(Path(path))
     plan.options = file.values
-    plan.findings += list(check_options(file)) or [Finding("yaml", "ok", f"{path} is sound.")]
+    plan.option_files.append(file)
+    plan.findings += list(check_options(file)) or [Finding("yaml", "ok", f"{path} is valid YAML.")]
 
 
 def _apply_recipe(plan: Plan, line: CommandLine, recipe: Recipe, environment: Mapping[str, str]) -> None:
     if recipe.options and not recipe.is_bundled:
         plan.findings += check_options(recipe.options)
+    plan.recipe_file = recipe.file
+    plan.option_files += filter(None, [recipe.options])
     model = [] if line.model else [recipe.model]
     flags = merge.recipe_flags(recipe, line.flags, plan.options)
     plan.arguments = ["serve", *model, *flags, *line.without_options_file]

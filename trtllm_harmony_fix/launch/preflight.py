@@ -15,6 +15,7 @@ from ..kernel.diagnosis import Diagnosis
 from ..kernel.gpu import first_gpu
 from .access import check_access
 from .download import free_disk
+from .engine_checks import check_cuda_graphs, check_moe_backend
 from .findings import Finding
 from .kernel_decision import KernelAction, decide
 from .memory import GIB, check_memory, published_size
@@ -31,11 +32,12 @@ def check_start(plan: Plan) -> list[Finding]:
     findings = [*plan.findings, *check_access(plan)]
     if plan.line and plan.line.model:
         checks: list[Callable[[Plan, str], Iterable[Finding]]] = [_port, _files, _memory, _gpt_oss]
+        checks += [check_moe_backend, check_cuda_graphs]
         for check in checks:
             try:
                 findings += check(plan, plan.line.model)
             except Exception as error:  # a check that breaks proves nothing about the start
-                name = check.__name__.strip("_")
+                name = check.__name__.removeprefix("check").strip("_")
                 findings.append(
                     Finding(name, "warning", f"Could not be checked: {error!r}.", "Look over those settings.")
                 )

@@ -1,6 +1,5 @@
 """Reads a YAML file as upstream does, and explains the usual mistakes by their line."""
 
-import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +7,11 @@ from typing import Any
 
 import yaml
 
-from ..base import installed
 from ..base.files import line_of
 from ..base.terminal import printable
 from .findings import CannotStart, Finding
-from .settings import nearest
 
 MAX_DEPTH = 4  # deeper than any option, and an end to YAML that refers to itself
-_SPECULATION = "speculative_config"
-_SPECULATION_KEYS = {"decoding_type", "max_draft_len", "speculative_model_dir", "speculative_model", "eagle3_one_model"}
 
 
 @dataclass
@@ -26,9 +21,11 @@ class YamlFile:
     values: dict[str, Any]
     keys: list[tuple[tuple[str, ...], int]]  # each key's path from the top, and its line
 
+    def line(self, *key: str) -> int | None:
+        return next((line for path, line in reversed(self.keys) if path == key), None)
+
     def place(self, *key: str) -> str:
-        line = next((line for path, line in reversed(self.keys) if path == key), None)
-        return f"{self.path}, line {line}" if line else str(self.path)
+        return f"{self.path}, line {line}" if (line := self.line(*key)) else str(self.path)
 
     def section(self, key: str) -> "YamlFile":
         keys = [(path[1:], line) for path, line in self.keys if path[0] == key and path[1:]]
@@ -85,36 +82,15 @@ def _keys(node: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, .
 
 
 def check_options(file: YamlFile) -> Iterator[Finding]:
-    """Mistakes in a file of LLM-API options that is sound as YAML."""
-    known, repeats = installed.option_names(), set(file.repeats())
+    """Mistakes that YAML lets through. What the keys and values mean is for TensorRT-LLM to judge."""
+    repeats = set(file.repeats())
     if not file.values:
         yield Finding(
             "yaml", "warning", f"{file.path} sets nothing, which some releases refuse.", "Leave the flag out."
         )
-    yield from _check_kind_of_speculation(file)
     for path, line in file.keys:
         place, key = f"{file.path}, line {line}", path[-1]
         if "\xa0" in key:  # PyYAML takes it for a part of the key, and says nothing
             yield Finding("yaml", "error", f"{place}: a no-break space, as from a web page.", "Use plain spaces.")
-        elif key == _SPECULATION and len(path) > 1:
-            yield Finding("yaml", "error", f"{place}: {key} is inside {path[0]}.", "Remove its indentation.")
-        elif key in _SPECULATION_KEYS and len(path) == 1:
-            yield Finding("yaml", "error", f"{place}: {key} is outside {_SPECULATION}.", "Indent it under that key.")
         elif (path, line) in repeats:
             yield Finding("yaml", "warning", f"{place}: {key} is given twice, and the last wins.", "Keep one.")
-        elif (
-            known and key not in {*known, "<<", "disagg_cluster"} and path[0] in (key, _SPECULATION, "kv_cache_config")
-        ):
-            yield Finding(
-                "yaml", "warning", f"{place}: this release has no option {key}.", nearest(key, known, listing=False)
-            )
-
-
-def _check_kind_of_speculation(file: YamlFile) -> Iterator[Finding]:
-    speculation, tree = file.values.get(_SPECULATION), installed.module_tree("llmapi.llm_args")
-    if not (tree and isinstance(speculation, dict) and "decoding_type" in speculation):
-        return
-    words = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    if (kind := str(speculation["decoding_type"] or "")) not in words - {""}:
-        message = f"{file.place(_SPECULATION, 'decoding_type')}: this release has no decoding_type {kind!r}."
-        yield Finding("yaml", "warning", message, "Eagle3 is written `decoding_type: Eagle`.")

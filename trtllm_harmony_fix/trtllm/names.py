@@ -11,6 +11,11 @@ PLACES = {
     # What the hooks replace.
     "run_command": ("commands.serve:main.main",),
     "build_llm": ("llmapi.llm:BaseLLM.__init__(model)",),
+    "serve_command": ("commands.serve:serve",),
+    "load_model": ("llmapi.llm:BaseLLM._build_model",),
+    "serve_images": ("commands.serve:launch_visual_gen_server",),
+    "try_cancel": ("_torch.pyexecutor.py_executor:PyExecutor._try_cancel_request(request)",),
+    "schedule": ("_torch.pyexecutor.py_executor:PyExecutor._schedule",),
     "server_class": ("serve.openai_server:OpenAIServer",),
     "build_stream_state": (
         f"{_ADAPTER}:HarmonyStreamState.__init__(request_id, encoding, available_tools, tool_choice)",
@@ -32,6 +37,9 @@ PLACES = {
     "force_acceptance": (f"{_SPECULATIVE}.interface:SpecWorkerBase._apply_force_accepted_tokens(num_accepted_tokens)",),
     # What we call.
     "command": ("commands.serve:main",),
+    "options_class": ("llmapi.llm_args:TorchLlmArgs",),
+    # Never called. It came with the fix of PR 12673, which is otherwise all C++.
+    "stores_only_computed_blocks": ("bindings.internal.testing:simulate_prefill_completion_only_use_for_testing",),
     "mpi_rank": ("_utils:mpi_rank",),
     "generate_async": ("llmapi.llm:BaseLLM.generate_async(inputs, sampling_params, streaming)",),
     "request_class": ("serve.openai_protocol:ChatCompletionRequest",),

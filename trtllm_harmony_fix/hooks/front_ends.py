@@ -1,0 +1,21 @@
+"""Hook `front-ends`: for gpt-oss, --num_serve_frontends defaults to 1. A flag, `--set` or the YAML still wins."""
+
+import functools
+
+import click
+
+from ..base.checkpoint import is_gpt_oss
+from ..trtllm.lookup import find
+from .patcher import Patcher
+
+
+def install(patcher: Patcher) -> None:
+    for option in find("serve_command").params:
+        if option.name == "num_serve_frontends":
+            patcher.replace(option, "default", functools.partial(_count, option.default))
+
+
+def _count(upstreams: int) -> int:
+    """click reads what was given, and so the model, before it asks for a default."""
+    context = click.get_current_context(silent=True)
+    return 1 if context and is_gpt_oss(context.params.get("model")) else upstreams

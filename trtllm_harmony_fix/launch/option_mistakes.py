@@ -1,0 +1,128 @@
+"""Traces TensorRT-LLM's refusal of a start to the keys at fault. It only explains: the verdict is upstream's."""
+
+import difflib
+import re
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import pydantic
+
+from ..base.terminal import clipped, printable
+from .findings import Finding
+from .plan import Plan
+from .yaml_file import MAX_DEPTH
+
+OptionPath = tuple[str, ...]
+Given = dict[OptionPath, Any]
+_MAX_FINDINGS = 20
+
+
+class KnownOptions(NamedTuple):
+    paths: list[OptionPath]
+    flags: list[str]
+
+    def under(self, section: OptionPath) -> list[str]:
+        return [path[-1] for path in self.paths if path[:-1] == section]
+
+
+def option_mistakes(error: Exception, plan: Plan, known: KnownOptions) -> list[Finding]:
+    """Empty if the refusal cannot be traced to a key."""
+    given = dict(_flattened(plan.options, ()))
+    mistakes = dict(_unknown_keys(given, known, _words(str(error))))
+    # An error that names a misplaced key is not about the same key in its right place.
+    misplaced = {path[-1] for path in mistakes}
+    suspects = {path: value for path, value in given.items() if path in mistakes or path[-1] not in misplaced}
+    for path, problem in _refused_keys(error, suspects):
+        if known.under(path) and not isinstance(given[path], Mapping):
+            mistakes.setdefault(path, ("must have options under it.", "Indent them, or remove the key."))
+        else:
+            mistakes.setdefault(path, (f"is refused: {problem}.", "Correct it, or remove it."))
+    return [
+        Finding("yaml", "error", printable(f"{plan.place_of(path)}: {'.'.join(path)} {problem}"), advice)
+        for path, (problem, advice) in sorted(mistakes.items(), key=lambda item: list(given).index(item[0]))
+    ][:_MAX_FINDINGS]
+
+
+def cause_of(error: BaseException) -> str:
+    """In one line, and without the values that pydantic would quote, which may be secrets."""
+    if isinstance(error, pydantic.ValidationError):
+        first = error.errors()[0]
+        return ": ".join([*map(str, first["loc"][-1:]), _problem(first)])
+    # A bare `assert` says nothing but its own line.
+    return clipped(" ".join(str(error).split()).rstrip(".") or _failing_line(error) or type(error).__name__, 400)
+
+
+def _flattened(options: Mapping[Any, Any], above: OptionPath) -> Iterator[tuple[OptionPath, Any]]:
+    for key, value in options.items():
+        yield (path := (*above, str(key))), value
+        if isinstance(value, Mapping) and len(path) < MAX_DEPTH:
+            yield from _flattened(value, path)
+
+
+def _unknown_keys(given: Given, known: KnownOptions, named: set[str]) -> Iterator[tuple[OptionPath, tuple[str, str]]]:
+    """Upstream stops at the first, so the others are named too, unless they may be keys of the command's own."""
+    for path in given:
+        section, key = path[:-1], path[-1]
+        if path in known.paths or not known.under(section):
+            continue
+        if homes := [other[:-1] for other in known.paths if other[-1] == key]:
+            places = " or ".join(map(_section_name, sorted(homes, key=len)[:2]))
+            yield path, ("is in the wrong place.", f"It belongs {places}.")
+        elif key in named and f"--{key}" in known.flags:
+            yield path, ("is a flag, not an option.", f"Give it as --{key}, or under a recipe's `flags`.")
+        elif (advice := _spelling(path, known)) or key in named:
+            yield path, ("is not an option of this release.", advice or "Remove it.")
+
+
+def _spelling(path: OptionPath, known: KnownOptions) -> str | None:
+    if near := difflib.get_close_matches(path[-1], known.under(path[:-1]), n=1, cutoff=0.8):
+        return f"Did you mean {near[0]}?"
+    sections = {other[-1]: other[:-1] for other in sorted(known.paths, key=len, reverse=True)}
+    near = difflib.get_close_matches(path[-1], sections, n=1, cutoff=0.8)
+    return f"Did you mean {near[0]}, {_section_name(sections[near[0]])}?" if near else None
+
+
+def _section_name(section: OptionPath) -> str:
+    return f"under {'.'.join(section)}" if section else "at the top level"
+
+
+def _refused_keys(error: Exception, given: Given) -> Iterator[tuple[OptionPath, str]]:
+    if not isinstance(error, pydantic.ValidationError):
+        yield from ((path, cause_of(error)) for path in _blamed_by(error, given))
+        return
+    for mistake in error.errors():
+        # A section may have been checked by itself, so `loc` need not start at the top.
+        paths = [path for path, value in given.items() if path[-1] in mistake["loc"] and value == mistake["input"]]
+        if not paths and isinstance(cause := mistake.get("ctx", {}).get("error"), Exception):
+            paths = _blamed_by(cause, given)
+        yield from ((path, _problem(mistake)) for path in paths[-1:])
+
+
+def _blamed_by(error: Exception, given: Given) -> list[OptionPath]:
+    """The deepest key that the message names, or whose value it does. Failing that, the one that the code was at."""
+    message = _words(str(error))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-2:]
+    at_work = {value for frame in frames for value in frame.f_locals.values() if isinstance(value, str)}
+    for paths in (
+        [path for path in given if path[-1] in message and "_" in path[-1]],  # others are plain words, such as backend
+        [path for path, value in given.items() if isinstance(value, str) and str(error).endswith(f": {value}")],
+        [path for path in given if path[-1] in _words(_failing_line(error))],
+        [path for path in given if path[-1] in at_work],
+    ):
+        if paths:
+            return [max(paths, key=len)]
+    return []
+
+
+def _problem(mistake: Mapping[str, Any]) -> str:
+    cause = mistake.get("ctx", {}).get("error")
+    return cause_of(cause) if isinstance(cause, Exception) else str(mistake["msg"])
+
+
+def _failing_line(error: BaseException) -> str:
+    return "".join(frame.line or "" for frame in traceback.extract_tb(error.__traceback__, limit=-1))
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text)) | set(text.split())

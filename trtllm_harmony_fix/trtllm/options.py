@@ -1,0 +1,38 @@
+"""What TensorRT-LLM's own classes say about its flags and options."""
+
+import traceback
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import pydantic
+
+from ..launch.option_mistakes import KnownOptions, OptionPath
+from ..launch.yaml_file import MAX_DEPTH
+from .lookup import Upstream, locate
+
+
+def known_options() -> KnownOptions:
+    upstream = Upstream()
+    flags = [flag for parameter in getattr(upstream.serve_command, "params", ()) for flag in parameter.opts]
+    return KnownOptions(list(dict.fromkeys(_paths(upstream.options_class, ()))), flags)
+
+
+def came_after_acceptance(error: BaseException) -> bool:
+    """An LLM has `args` once its options have passed, which is before anything loads."""
+    llm_class, _ = locate("build_llm")
+    values = (value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values())
+    return any(issubclass(type(value), llm_class) and "args" in vars(value) for value in values)
+
+
+def _paths(kind: Any, above: OptionPath) -> Iterator[OptionPath]:
+    for alternative in typing.get_args(kind):
+        yield from _paths(alternative, above)
+    if not (isinstance(kind, type(pydantic.BaseModel)) and len(above) < MAX_DEPTH):
+        return
+    if "decoding_type" in kind.__class_vars__:  # in older releases it picks the class, and is no field of it
+        yield (*above, "decoding_type")
+    for name, field in kind.model_fields.items():
+        aliases = field.validation_alias.choices if isinstance(field.validation_alias, pydantic.AliasChoices) else []
+        yield from ((*above, str(spelling)) for spelling in (name, *aliases))
+        yield from _paths(field.annotation, (*above, name))
