@@ -13,6 +13,7 @@ from ..serving.asgi import RESPONSES
 from ..serving.guard import Guard, stop_if_unfixed
 from ..serving.middleware import ROUTE_OF_SWITCH, HarmonyMiddleware, Setup
 from ..serving.other_models import Watch
+from ..serving.read_ahead import ReadAhead
 from ..serving.recorder import Recorder
 from ..serving.self_test import SelfTest
 from ..serving.service import Service, ServiceSettings
@@ -38,6 +39,7 @@ def add_middleware(server: Upstream, process: Process) -> None:
     guard = _guard(server, process, may_be_gpt_oss=may_be_gpt_oss)
     recorder = Recorder(Path(settings.capture).expanduser()) if settings.capture and backend else None
     self_test = _self_test(server, process)
+    read_ahead = ReadAhead(metrics) if backend and _can_read_ahead(server, process) else None
 
     def status() -> dict[str, Any]:
         limit = backend and backend.prompt_limit()
@@ -48,6 +50,7 @@ def add_middleware(server: Upstream, process: Process) -> None:
             "silent_ranks": workers.silent_ranks,
             "per_request": per_request.to_json(),
             "self_test": self_test.outcome,
+            "reads_ahead": bool(read_ahead and read_ahead.is_on),
             "captures": recorder and {"written": recorder.written, "lost": recorder.lost},
             "context": limit and {"tokens": limit.tokens, "set_by": limit.setting},
         }
@@ -56,12 +59,13 @@ def add_middleware(server: Upstream, process: Process) -> None:
     setup = Setup(
         metrics=metrics,
         status=status,
-        service=Service(backend, _service_settings(process), metrics, recorder) if backend else None,
+        service=Service(backend, _service_settings(process), metrics, recorder, read_ahead) if backend else None,
         routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and process.is_on(switch)],
         store=our_store(server, process) if backend else None,
         guard=guard,
         watch=Watch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
         joins_prometheus=process.is_on("prometheus"),
+        at_shutdown=[read_ahead.stop] if read_ahead else [],
         at_start=[self_test.run, per_request.announce],
     )
     # Innermost, so that upstream's middleware and the user's own, such as authentication, still run first.
@@ -128,11 +132,22 @@ def _service_settings(process: Process) -> ServiceSettings:
     )
 
 
-def _self_test(server: Upstream, process: Process) -> SelfTest:
+def _is_disaggregated(server: Upstream) -> bool:
     transceiver = getattr(getattr(server.llm, "args", None), "cache_transceiver_config", None)
+    return transceiver is not None or server.role is not None
+
+
+def _can_read_ahead(server: Upstream, process: Process) -> bool:
+    """One of several front ends cannot know that no request is running."""
+    reuses_blocks = getattr(getattr(server.llm.args, "kv_cache_config", None), "enable_block_reuse", False)
+    is_alone = not (_is_disaggregated(server) or server.has_several_front_ends)
+    return bool(process.is_on("read-ahead") and reuses_blocks and is_alone)
+
+
+def _self_test(server: Upstream, process: Process) -> SelfTest:
     if not server.uses_harmony:
         return SelfTest("skipped", "the model is not served as gpt-oss")
-    if transceiver is not None or server.role is not None:
+    if _is_disaggregated(server):
         return SelfTest("skipped", "this server has a disaggregated role")
     if not process.is_on("self-test"):
         return SelfTest("skipped", "--harmony-skip")

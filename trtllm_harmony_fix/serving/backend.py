@@ -47,6 +47,9 @@ class Job(Protocol):
     async def prefill_only(self, prompt: list[int]) -> dict[str, Any] | None:
         """The reply to a disaggregated front end that wants the prompt read and nothing more. None for any other."""
 
+    def prefix_reader(self) -> ReadPrefix | None:
+        """For the cache that this request uses. None if there is no engine."""
+
     async def report(self) -> None:
         """Called once the turns have ended, before the reply does."""
 

@@ -32,6 +32,9 @@ class _CapturedJob:
     async def prefill_only(self, prompt: list[int]) -> None:
         return None
 
+    def prefix_reader(self) -> None:
+        return None
+
     async def report(self) -> None:
         """No engine keeps figures of its own."""
 

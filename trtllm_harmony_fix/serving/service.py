@@ -30,6 +30,7 @@ from .backend import Backend, Job, PromptLimit
 from .meter import Meter
 from .metrics import Metrics, RequestLabel
 from .prompts import Prompt, PromptWriter
+from .read_ahead import ReadAhead, shared_length
 from .reasoning_memory import ReasoningMemory, Recollection
 from .recorder import Recorder
 from .reply import Reply
@@ -53,10 +54,15 @@ class ServiceSettings:
 
 class Service:
     def __init__(
-        self, backend: Backend, settings: ServiceSettings, metrics: Metrics, recorder: Recorder | None = None
+        self,
+        backend: Backend,
+        settings: ServiceSettings,
+        metrics: Metrics,
+        recorder: Recorder | None = None,
+        read_ahead: ReadAhead | None = None,
     ) -> None:
         self._backend, self._settings, self._metrics, self._recorder = backend, settings, metrics, recorder
-        self._checker = SchemaChecker()
+        self._read_ahead, self._checker = read_ahead, SchemaChecker()
         self._prompts = PromptWriter(backend.vocabulary, settings.reasoning_effort)
         self._memory = ReasoningMemory() if settings.remembers_reasoning else None
         # One thread, because each further one would make the event loop wait longer for the interpreter.
@@ -75,6 +81,8 @@ class Service:
         if prefilled := await job.prefill_only(prompt.tokens):
             return await json_response(compact(prefilled))(scope, receive, send)
         self._metrics.totals["reasoning_restored"] += len(prompt.history.restored)
+        if self._read_ahead:
+            self._read_ahead.note_prompt(owner, prompt.tokens)
         turns = [Turn(engine, job.vocabulary, job.options, self._checker) for engine in job.engines(prompt.tokens)]
         writer = new_writer(meter := Meter(started, prompt.length, job, turns))
         label = RequestLabel(path_of(scope), Headers(scope=scope).get(REQUEST_ID))
@@ -82,10 +90,12 @@ class Service:
 
         def on_results(results: Sequence[TurnResult]) -> None:
             self._remember(owner, writer.call_ids, results)
+            if not given and OBSERVER not in scope:
+                self._offer_next_prompt(owner, request, prompt, job, results[0])
 
         return await Reply(turns, writer, record, job.report, meter.note_step, on_results)(scope, receive, send)
 
-    async def count_tokens(self, parse: Parse, raw: bytes, owner: str = "") -> int:
+    async def count_tokens(self, parse: Parse, raw: bytes, owner: str) -> int:
         request, _ = await self._compute(len(raw), lambda: parse(parse_object(raw), self._backend.model))
         return (await self._prompt(request, owner, len(raw), None)).length
 
@@ -146,6 +156,22 @@ class Service:
         if self._memory:
             for choice, codes in ids.codes.items():
                 self._memory.remember(owner, results[choice].events, codes)
+
+    def _offer_next_prompt(self, owner: str, request: Request, prompt: Prompt, job: Job, result: TurnResult) -> None:
+        if not self._read_ahead or result.calls or not result.content or not (read := job.prefix_reader()):
+            return
+        limit = self._backend.prompt_limit(request)
+
+        def encode() -> tuple[list[int], int]:
+            tokens = self._prompts.next_start(request, prompt, result.content)
+            if limit and len(tokens) >= limit.longest:
+                return [], 0  # the next request will be refused
+            cached = shared_length(tokens, prompt.tokens)
+            follows_as_written = cached == len(prompt.tokens) and not result.reasoning
+            return tokens, len(tokens) if follows_as_written else cached
+
+        size = _size(prompt.history.entries) + len(result.content) + len(prompt.tokens)
+        self._read_ahead.offer(owner, read, functools.partial(self._compute, size, encode))
 
     def _record(self, label: RequestLabel, meter: Meter, request_id: str, turn: Turn) -> None:
         self._metrics.record(request_id, label, meter, turn)

@@ -12,12 +12,13 @@ from starlette.requests import Request as HttpRequest
 from ..api.request import Request, new_id
 from ..harmony.faults import Fault
 from ..harmony.tokens import Vocabulary
-from ..serving.backend import Drafts
+from ..serving.backend import Drafts, ReadPrefix
 from ..serving.service import OBSERVER
 from ..turn.engine import Engine, Submission
 from ..turn.result import TurnError
 from .attempts import EngineCall, OwnRequests, SharedChoice, SharedRequest
 from .lookup import Upstream
+from .prefix_reader import prefix_reader
 
 logger = logging.getLogger(__name__)
 _ABORT_SECONDS = 2.0  # an aborted request ends at its next step, and only then has figures
@@ -86,6 +87,9 @@ class EngineJob:
             "usage": usage | {"prompt_tokens_details": {"cached_tokens": self.cached_tokens}},
             "prompt_token_ids": call.prompt,
         }
+
+    def prefix_reader(self) -> ReadPrefix:
+        return prefix_reader(self._call)
 
     async def report(self) -> None:
         """Upstream's handler would feed its per-request metrics."""
