@@ -11,11 +11,11 @@ from trtllm_harmony_fix.cli.main import main
 from trtllm_harmony_fix.harmony.faults import Fault
 from trtllm_harmony_fix.launch.settings import OPTIONS, Settings
 
-COMMANDS = "demo decode replay doctor recipe report check compare kernel-check connect"
+COMMANDS = "demo decode replay doctor recipe report check compare kernel-check connect status"
 FLAGS = """unfixed skip engine resumes reasoning-effort capture recipe dry-run hold-arguments keep-loops per-request
     api-key allow-origin"""
 SERVER_HOOKS = """chat responses other-models prometheus stream-adapter output-adapter self-test
-    worker-entry messages"""
+    worker-entry messages remember-reasoning read-ahead"""
 OTHER_HOOKS = "kernel-repair sampler-audit download per-request"
 FAULTS = """missing_start missing_end missing_message_token irregular_header unusable_channel wrong_channel
     wrong_terminator stray_tokens empty_message foreign_role invalid_utf8 empty_arguments trailing_brackets
@@ -24,7 +24,7 @@ FAULTS = """missing_start missing_end missing_message_token irregular_header unu
     no_answer token_loop reasoning_loop invalid_answer resume_too_long schema_check_failed engine_error internal_error
     call_left_as_text quoted_token request_refused"""
 STATUS = {
-    "": "version hooks kernel workers silent_ranks self_test guard captures counters context",
+    "": "version hooks kernel workers silent_ranks self_test guard captures counters context drafts reads_ahead",
     "guard": "mode speculation unfixed_routes rejects_tools",
     "self_test": "result detail faults",
     "counters": "turns faults engine_requests resumes discarded_tokens guard_rejections",
@@ -32,7 +32,9 @@ STATUS = {
 OUTCOMES = "clean recovered resumed truncated unrecoverable disconnected cancelled"
 METRICS = """turns_total faults_total engine_requests_total resumes_total discarded_tokens_total hook_applied
     guard_rejections_total accepted_tokens_per_step accepted_tokens_total speculation_steps_total
-    sampler_mismatches_total"""
+    sampler_mismatches_total requests_running prompt_tokens_total cached_tokens_total generated_tokens_total
+    time_to_first_token_seconds time_per_output_token_seconds reasoning_restored_total read_ahead_tokens_total
+    accepted_drafts_total"""
 
 
 def names(text):
