@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import re
 
+import httpx
 import msgspec
 import pytest
 
@@ -267,3 +268,20 @@ def test_the_default_script_reads_a_list_of_types_and_a_boolean_schema():
     schema = '{"properties":{"city":{"type":["null","string"]},"days":{"type":"integer"},"more":true}}'
     script, _, _ = model.plan(f"# Response Formats\n\n## trip\n\n{schema}<|end|>{model.START}")
     assert script["answer"] == '{"city": "Rome", "days": 1, "more": []}'
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.parametrize(
+    ("script", "fields"),
+    [({"dies": True}, {}), ({}, {"logit_bias": {}}), ({}, {"disaggregated_params": {"request_type": "context_only"}})],
+    ids=["script", "logit_bias", "disaggregated"],
+)
+def test_stock_lives_on_with_a_dead_engine(host, script, fields):
+    with hosts.serve(host, command=hosts.STOCK, speculation=False) as server:
+        server.http.timeout = 1
+        for marker, asked in ((first := server.script(**script), fields), (server.script(), {})):
+            with pytest.raises(httpx.ReadTimeout):
+                complete(server, prompt_of(marker, 20), **asked)
+        assert [entry["finish"] for entry in server.engine_requests(first)] == ["DIED"]
+        assert server.http.get("/health").status_code == 200
+        server.process.kill()

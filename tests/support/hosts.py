@@ -59,6 +59,10 @@ def environment(host, **more):
 
 
 def serve(host, *flags, command=OURS, env=None, **options):
+    if host in ("C", "D"):
+        from support import kernels
+
+        options.setdefault("kernel", kernels.fixed(kernels.mha()))
     return server.serve(command, *flags, env=environment(host, **env or {}), **options)
 
 

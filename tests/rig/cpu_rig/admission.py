@@ -10,16 +10,18 @@ from tensorrt_llm._torch.speculative.utils import get_num_extra_kv_tokens
 from tensorrt_llm.executor.base_worker import BaseWorker
 from tensorrt_llm.executor.utils import RequestError
 
-from cpu_rig.engine import Refusal
+from cpu_rig.engine import Death, Refusal
 
 
 class Admission:
-    """Stands for `self` in BaseWorker._enqueue_request."""
+    """Stands for `self` in BaseWorker's `setup_engine` and `_enqueue_request`."""
 
     _lora_manager, _is_pytorch_backend = None, True
-    engine = SimpleNamespace(kv_cache_transceiver=None, enqueue_request=lambda admitted: admitted)
 
-    def __init__(self, args):
+    def __init__(self, args, engine):
+        self.engine = engine
+        engine.enqueue_request = lambda admitted: admitted
+        engine.kv_cache_transceiver = getattr(args.cache_transceiver_config, "backend", None)
         self.llm_args, self.model_limit = args, _model_limit(args)
         padded = self.model_limit + _padding(args)
         self.max_seq_len = min(padded, args.kv_cache_config.max_tokens or padded)
@@ -31,6 +33,8 @@ class Admission:
             return BaseWorker._enqueue_request(self, request)
         except RequestError as error:
             raise Refusal(str(error)) from error
+        except (AssertionError, ValueError) as error:  # the worker's own loop catches only a RequestError
+            raise Death(str(error)) from error
 
 
 def _model_limit(args) -> int:

@@ -4,12 +4,15 @@ import array
 import asyncio
 import codecs
 import itertools
+import sys
+from types import SimpleNamespace
 from typing import NamedTuple
 
-from cpu_rig import journal, model
+from cpu_rig import journal, kernel, model
 from cpu_rig.prefix_cache import PrefixCache
 
 _TOKENS_PER_SLICE = 8192
+_CACHE_TOKENS, _BLOCK_TOKENS = 1 << 20, 32
 
 
 class Failure(Exception):
@@ -24,6 +27,10 @@ class Crash(Failure):
     """An exception in the executor loop, which fails every running request."""
 
 
+class Death(Exception):
+    """An exception that ends the executor loop. The process lives on, and no request is ever answered again."""
+
+
 class Step(NamedTuple):
     number: int
     tokens: list[int]
@@ -32,28 +39,48 @@ class Step(NamedTuple):
 
 
 class Engine:
+    """It also stands for the worker's PyExecutor, whose names its public attributes have."""
+
     def __init__(self, *, speculates: bool, reuses_blocks: bool, pause: float):
         self._speculates, self._pause, self._crashes = speculates, pause, []
         self._cache = PrefixCache() if reuses_blocks else PrefixCache(sequences=0)
+        self.iter_counter, self.is_shutdown, self.active_requests = 0, False, []
+        self.enable_kv_cache_reuse, self.kv_cache_manager = reuses_blocks, None
+
+    @classmethod
+    def for_settings(cls, args, *, pause: float) -> "Engine":
+        cache = args.kv_cache_config
+        engine = cls(speculates=bool(args.speculative_config), reuses_blocks=cache.enable_block_reuse, pause=pause)
+        blocks = (cache.max_tokens or _CACHE_TOKENS) // _BLOCK_TOKENS
+        engine.kv_cache_manager = SimpleNamespace(blocks_in_primary_pool=blocks, tokens_per_block=_BLOCK_TOKENS)
+        return engine
 
     async def play(self, prompt_tokens, asked, admit, decode, is_aborted):
         """Yield a request's Steps, or raise Failure.
 
-        `admit()` returns the request as the worker takes it, with its `max_tokens`, or raises Refusal.
-        `decode(admitted, tokens, accepted)` yields (new tokens, finish) for each step, or raises Crash.
+        `admit()` returns the request as the worker takes it, with its `max_tokens`, or raises Refusal or Death.
+        `decode(admitted, tokens, accepted)` yields (new tokens, finish) for each step, or raises Crash or Death.
         """
         text, prompt, in_range = await _read(prompt_tokens)
         script, prefix, tokens = model.plan(text)
         owner, crashes_before, said = (asked["salt"], asked["lora"]), len(self._crashes), array.array("q")
         entry = asked | {"script": script["name"], "prefix": prefix, "steps": 0, "generated": 0}
+        entry |= {"kernel_is_edited": kernel.is_edited()}
         entry |= {"allowed_tokens": None, "cached_tokens": self._cache.reusable(owner, prompt)}
+        self.active_requests.append(marker := object())
         try:
+            await self._take_step()
             admitted = admit()
             if "refuse" in script or not in_range:
                 raise Refusal(script.get("refuse", "Token ID out of range"))
             entry["allowed_tokens"] = admitted.max_tokens
             accepted = itertools.cycle(script.get("accepted", [5, 2, 4]) if self._speculates else [0])
+            for _ in range(script.get("prefill_steps", 0)):
+                await asyncio.sleep(script.get("step_seconds", self._pause))
+                await self._take_step()
             for number, (new, finish) in enumerate(decode(admitted, tokens, accepted), 1):
+                if number == script.get("dies"):
+                    raise Death("CUDA error: an illegal memory access was encountered")
                 if number == script.get("error_at_step"):
                     raise Failure("out of KV cache")
                 said.extend(new)
@@ -65,12 +92,25 @@ class Engine:
                 if finish:
                     return
                 await asyncio.sleep(script.get("step_seconds", self._pause))
+                await self._take_step()
                 if len(self._crashes) > crashes_before:
                     raise Failure(self._crashes[crashes_before])
         except Failure as failure:
             self._crashes += [str(failure)] if isinstance(failure, Crash) else []
             journal.write(prompt, entry | {"finish": "REFUSED" if isinstance(failure, Refusal) else "FAILED"})
             raise
+        except Death as death:
+            print(f"Error in event loop: {death}", file=sys.stderr, flush=True)
+            journal.write(prompt, entry | {"finish": "DIED"})
+            self.is_shutdown = True
+            await self._take_step()
+        finally:
+            self.active_requests.remove(marker)
+
+    async def _take_step(self) -> None:
+        if self.is_shutdown:
+            await asyncio.Event().wait()
+        self.iter_counter += 1
 
 
 async def _read(tokens: list[int]) -> tuple[str, array.array, bool]:

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import torch
 from tensorrt_llm._torch.pyexecutor.llm_request import LlmRequest, LlmRequestState, convert_wordlist
+from tensorrt_llm._torch.pyexecutor.model_loader import ModelLoader
 from tensorrt_llm._torch.pyexecutor.sampler import TorchSampler
 from tensorrt_llm._torch.pyexecutor.scheduler import ScheduledRequests
 from tensorrt_llm._torch.speculative import eagle3, interface, mtp
@@ -21,10 +22,10 @@ from tensorrt_llm.executor.result import GenerationResult, ResponseWrapper
 from tensorrt_llm.executor.utils import ErrorResponse, RequestError
 from tensorrt_llm.llmapi import llm
 
-from cpu_rig import journal, model
+from cpu_rig import journal, model, weights
 from cpu_rig.admission import Admission
 from cpu_rig.bindings import FinishReason, steady_clock_now
-from cpu_rig.engine import Crash, Engine, Failure
+from cpu_rig.engine import Crash, Death, Engine, Failure
 
 END_OF_TEXT, RETURN, CALL = 199999, 200002, 200012
 _BLOCKS = ("num_total_allocated_blocks", "num_new_allocated_blocks", "num_reused_blocks", "num_missed_blocks")
@@ -51,7 +52,7 @@ class Tokenizer:
 
 class CudaIsCpu(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        kwargs = dict(kwargs or {})
+        kwargs = {name: value for name, value in (kwargs or {}).items() if name != "pin_memory"}
         if kwargs.get("device") == "cuda":
             kwargs["device"] = "cpu"
         return func(*args, **kwargs)
@@ -71,15 +72,35 @@ def accept(speculation, state, target, draft):
     return worker.sample_and_accept_draft_tokens(logits, attention, metadata)
 
 
+def _applied_fields(args):
+    """By a reading of 1.3.0rc3, whose samplers know no seed, penalty or min_p."""
+    speculation = args.speculative_config
+    is_greedy = speculation and speculation.spec_dec_mode.use_one_engine() and not speculation.allow_advanced_sampling
+    return () if is_greedy else ("temperature", "top_p", "top_k")
+
+
+def _apply_bias(bias):
+    """Nothing in the executor loop catches an error of this step."""
+    logits, request = torch.zeros(1, model.VOCABULARY_SIZE), SimpleNamespace(_py_embedding_bias_1d=bias)
+    try:
+        with CudaIsCpu():
+            TorchSampler._apply_embedding_bias(logits, [request], torch.tensor([1]))
+    except Exception as error:
+        raise Death(str(error)) from error
+
+
 def decode_steps(request, admission, admitted, tokens, accepted):
     """Yield (new tokens, finish reason) per step; the draft head gets next(accepted) tokens of each step right."""
     params, speculation = request.sampling_params, admission.llm_args.speculative_config
     draft_len = speculation.max_draft_len if speculation else 1
     one_model = bool(speculation) and speculation.spec_dec_mode.use_one_engine()
+    if params.embedding_bias is not None and not one_model:
+        _apply_bias(params.embedding_bias)
     state = LlmRequest(
         request_id=request.id,
         max_new_tokens=admitted.max_tokens,
         return_log_probs=one_model and admitted.output_config.return_log_probs,  # other samplers can give them
+        return_context_logits=one_model and admitted.output_config.return_context_logits,
         input_tokens=request.prompt_token_ids,
         is_streaming=request.streaming,
         end_id=params.end_id,
@@ -142,7 +163,7 @@ def _response(request_id, tokens, step, perf_metrics):
         output_token_ids=[tokens],
         finish_reasons=[FinishReason[step.finish or "NOT_FINISHED"]],
         sequence_index=0,
-        decoding_iter=0,
+        decoding_iter=step.number,
         cached_tokens=step.cached_tokens,
         request_perf_metrics=perf_metrics,
         **dict.fromkeys(unused.split()),
@@ -155,10 +176,8 @@ class ScriptedExecutor:
     """Stands where GenerationExecutor does."""
 
     def __init__(self, args):
-        self.admission, self.postprocess = Admission(args), args.num_postprocess_workers > 0
-        self.engine = Engine(
-            speculates=bool(args.speculative_config), reuses_blocks=args.kv_cache_config.enable_block_reuse, pause=0.001
-        )
+        self.engine = Engine.for_settings(args, pause=0.001)
+        self.admission, self.postprocess = Admission(args, self.engine), args.num_postprocess_workers > 0
         self.ids, self.aborted, self.tasks = itertools.count(1), set(), set()
 
     def is_shutdown(self):
@@ -177,9 +196,11 @@ class ScriptedExecutor:
             streaming=streaming,
             postproc_params=postproc_params,
             cache_salt_id=more.get("cache_salt_id"),
+            disaggregated_params=more.get("disaggregated_params"),
         ).set_id(next(self.ids))
         result = GenerationResult(request, self._raise_request_error, executor=self)
         asked = journal.asked(sampling_params, streaming, salt=more.get("cache_salt_id"), **more)
+        asked |= journal.applied(self.admission.llm_args, sampling_params, _applied_fields(self.admission.llm_args))
         run = self._run(request, result, asked, *pickle.loads(pickle.dumps((sampling_params, postproc_params))))
         if result.aqueue is None:
             asyncio.run(run)
@@ -230,15 +251,21 @@ def _build_model(self):
     self._tokenizer, self._hf_model_dir = Tokenizer(), Path(self.args.model)
     self._generation_config = SimpleNamespace(eos_token_id=[RETURN, END_OF_TEXT, CALL])
     self.input_processor = lambda inputs, _: (model.encode(inputs["prompt"]), None)
-    BaseWorker.setup_engine(self)
     self._executor = ScriptedExecutor(self.args)
+    BaseWorker.setup_engine(self._executor.admission)
 
 
-def _warm_up(self):
+def _load(self, checkpoint_dir, checkpoint_loader):
+    weights.read(checkpoint_dir, getattr(self.spec_config, "speculative_model", None))
+
+
+def _setup_engine(self):
+    ModelLoader.load(SimpleNamespace(spec_config=self.llm_args.speculative_config), str(self.llm_args.model), None)
     accept(None, LlmRequest(request_id=0, max_new_tokens=1, input_tokens=[0]), target=[0], draft=[])
 
 
 def install() -> None:
-    llm._TorchLLM._build_model, BaseWorker.setup_engine = _build_model, _warm_up
+    llm._TorchLLM._build_model, BaseWorker.setup_engine = _build_model, _setup_engine
+    ModelLoader.load = _load
     # A row of "logits" here is just the chosen token's id.
     interface.cute_argmax = lambda rows: torch.cat([torch.zeros_like(rows), rows], dim=-1)

@@ -29,6 +29,12 @@ def asked(params, streaming, salt=None, lora_request=None, disaggregated_params=
     }
 
 
+def applied(args, params, fields) -> dict:
+    """`fields` are the sampling values that this engine's sampler reads."""
+    has_grammar = params.guided_decoding is not None and bool(args.guided_decoding_backend)
+    return {"applied": [*fields, *["grammar"] * has_grammar]}
+
+
 def write(prompt: array.array, entry: dict) -> None:
     """The prompt gets a file of its own, so that a large one costs neither the server nor other readers much."""
     if folder := os.environ.get("RIG_DIR"):

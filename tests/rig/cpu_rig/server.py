@@ -15,6 +15,7 @@ from pathlib import Path
 import httpx
 
 from cpu_rig import journal
+from cpu_rig.kernel import OF_THE_TREE, with_library
 
 RIG = Path(__file__).resolve().parent.parent
 
@@ -91,11 +92,25 @@ def _fold_stream(text: str) -> Reply:
 
 
 @contextlib.contextmanager
-def serve(command, *flags: str, speculation: bool = True, env: dict | None = None, yaml: str = "", model=RIG / "model"):
-    """Run `command`, a script of this virtual environment or a list of words, and yield a Server."""
+def serve(
+    command,
+    *flags: str,
+    speculation: bool = True,
+    env: dict | None = None,
+    yaml: str = "",
+    model=RIG / "model",
+    kernel=OF_THE_TREE,
+    port: int = 0,
+):
+    """Run `command`, a script of this virtual environment or a list of words, and yield a Server.
+
+    `kernel` is the text of mha.cu that TensorRT-LLM's library holds, or None for a start with no source.
+    """
+    env = os.environ | (env or {})
+    env |= with_library(env, kernel)
     with tempfile.TemporaryDirectory() as name, socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        folder, port = Path(name), probe.getsockname()[1]
+        folder, port = Path(name), port or probe.getsockname()[1]
         probe.close()
         options = (RIG / "eagle3.yml").read_text().replace("MODEL", str(RIG / "model"))
         (folder / "options.yml").write_text((options if speculation else "enable_autotuner: false\n") + yaml)
@@ -104,7 +119,7 @@ def serve(command, *flags: str, speculation: bool = True, env: dict | None = Non
         argv += ["--host", "127.0.0.1", "--port", str(port), "--max_batch_size", "4"]
         argv += ["--extra_llm_api_options", str(folder / "options.yml"), *flags]
         with (folder / "server.log").open("w") as log:
-            process = subprocess.Popen(argv, stdout=log, stderr=log, env=os.environ | {"RIG_DIR": name} | (env or {}))
+            process = subprocess.Popen(argv, stdout=log, stderr=log, env={"RIG_DIR": name} | env)
         server = Server(f"http://127.0.0.1:{port}", folder, process)
         try:
             _wait_until_healthy(server, process)

@@ -7,7 +7,10 @@ import ctypes
 import os
 from pathlib import Path
 
+from cpu_rig import kernel
+
 ERA = os.environ.get("STANDIN_ERA", "B")
 IS_LATE = ERA in ("C", "D")
 LIBRARIES = [ctypes.CDLL(path) for path in Path(__file__).parent.glob("libs/*.so")]
+kernel.load(Path(__file__).parent)
 __version__ = f"0+standin.{ERA}"

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 @dataclass(slots=True, kw_only=True)
 class GuidedDecodingParams:
     json: dict | None = None
+    regex: str | None = None
+    grammar: str | None = None
     structural_tag: str | None = None
 
 
@@ -22,8 +24,9 @@ class SamplingParams:
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
-    embedding_bias: dict | None = None
+    embedding_bias: range | None = None
     logprobs: int | None = None
+    return_context_logits: bool = False
     stop: list | str | None = None
     stop_token_ids: list | None = None
     include_stop_str_in_output: bool = False

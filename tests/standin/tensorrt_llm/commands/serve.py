@@ -1,5 +1,6 @@
 import asyncio
 import pkgutil
+import socket
 import sys
 
 import click
@@ -24,10 +25,12 @@ from tensorrt_llm.serve.openai_server import ENGINE, OpenAIServer
 def serve(model, host, port, tool_parser, options, middleware=(), **flags):
     settings = flags | (yaml.safe_load(options) if options else {})
     late = {"internal_disagg_auth_key": settings.pop("internal_request_auth_key", None)} if IS_LATE else {}
+    listener = socket.socket()
+    listener.bind((host, port))  # before the weights load, and without SO_REUSEADDR
     server = OpenAIServer(model=model, tool_parser=tool_parser, **{ENGINE: LLM(model=model, **settings)}, **late)
     for added in map(pkgutil.resolve_name, middleware):
         (server.app.add_middleware if isinstance(added, type) else server.app.middleware("http"))(added)
-    asyncio.run(server(host, port))
+    asyncio.run(server(host, port, sockets=[listener]))
 
 
 if IS_LATE:

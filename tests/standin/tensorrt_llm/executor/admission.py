@@ -5,8 +5,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from tensorrt_llm import IS_LATE
+from tensorrt_llm._torch.pyexecutor import sampler
+from tensorrt_llm._torch.speculative.one_model_sampler import Sampling
 
-from cpu_rig.engine import Refusal
+from cpu_rig.engine import Death, Refusal
 
 ADVICE = "Leave it out, or disable speculative decoding."
 
@@ -15,6 +17,17 @@ def model_limit(args):
     config = Path(args.model, "config.json")  # a model given by name has none
     most = (json.loads(config.read_text()) if config.exists() else {}).get("max_position_embeddings", 131072)
     return min(most, args.max_seq_len or most, args.kv_cache_config.max_tokens or most)
+
+
+def padded_limit(args):
+    """What the worker calls its max_seq_len. A small cache lowers it, and leaves no room for drafts."""
+    drafts = getattr(args.speculative_config, "max_draft_len", 0)
+    padded = model_limit(args) + (3 * drafts or 1)
+    return min(padded, args.kv_cache_config.max_tokens or padded)
+
+
+def applied_fields(args):
+    return Sampling(args.speculative_config).applies if is_one_model(args) else sampler.APPLIES
 
 
 def is_one_model(args):
@@ -28,17 +41,20 @@ def unsupported_option(params):
     return name and f"{name} is not supported with one-model speculative decoding. {ADVICE}"
 
 
-def admit(args, limit, length, params):
+def admit(args, limit, length, params, role):
+    if role not in (None, "context_and_generation") and not args.cache_transceiver_config:
+        raise Death("kv_cache_transceiver is disabled")
     if (room := limit - length) <= 0:
         raise Refusal(_too_long(limit, length))
     if params.max_tokens is not None and params.max_tokens <= 0:
         raise Refusal(f"`max_tokens` ({params.max_tokens}) must be greater than 0")
     if IS_LATE and is_one_model(args):
-        if params.logprobs is not None:
+        if params.logprobs is not None or params.return_context_logits:
             raise Refusal(f"Output options not supported with speculative decoding: logprobs. {ADVICE}")
         if problem := unsupported_option(params):
             raise Refusal(problem)
-        if params.presence_penalty or params.frequency_penalty or params.repetition_penalty not in (None, 1):
+        is_penalised = params.presence_penalty or params.frequency_penalty or params.repetition_penalty not in (None, 1)
+        if is_penalised and "presence_penalty" not in applied_fields(args):
             names = "repetition_penalty / presence_penalty / frequency_penalty"
             raise Refusal(f"{names} require 'enable_penalty: true'. {ADVICE}")
     return SimpleNamespace(max_tokens=min(room, params.max_tokens or room))

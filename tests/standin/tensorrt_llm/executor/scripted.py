@@ -6,11 +6,13 @@ import itertools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
+from tensorrt_llm._torch.pyexecutor.sampler import apply_embedding_bias
 from tensorrt_llm._torch.speculative.interface import step_size
 from tensorrt_llm.executor import admission, postproc_worker
 from tensorrt_llm.executor.result import RETURN, RequestOutput
 
-from cpu_rig.engine import Crash, Engine, Failure, Refusal
+from cpu_rig import model
+from cpu_rig.engine import Crash, Death, Engine, Failure, Refusal
 
 REASONS = {"STOP_WORDS": "stop", "LENGTH": "length", "CANCELLED": "cancelled", None: None}
 
@@ -19,9 +21,8 @@ class ScriptedExecutor:
     def __init__(self, args):
         self.args, self.ids, self.tasks = args, itertools.count(1), set()
         self._max_seq_len = admission.model_limit(args)
-        self.engine = Engine(
-            speculates=bool(args.speculative_config), reuses_blocks=args.kv_cache_config.enable_block_reuse, pause=0
-        )
+        self.padded_limit = admission.padded_limit(args)
+        self.engine = Engine.for_settings(args, pause=0)
         if args.num_postprocess_workers:
             self.worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
@@ -37,7 +38,9 @@ class ScriptedExecutor:
 
     async def _run(self, result, params, streaming, postproc_params, asked):
         prompt, unsent = result.prompt_token_ids, []
-        admit = functools.partial(admission.admit, self.args, self._max_seq_len, len(prompt), params)
+        admit = functools.partial(
+            admission.admit, self.args, self._max_seq_len, len(prompt), params, asked["disaggregated"]
+        )
         decode = functools.partial(self._decode, params, asked["salt"])
         try:
             async for step in self.engine.play(prompt, asked, admit, decode, lambda: result.aborted):
@@ -55,6 +58,13 @@ class ScriptedExecutor:
     def _decode(self, params, salt, admitted, tokens, accepted):
         if params.logprobs is not None and admission.is_one_model(self.args):
             raise Crash("return_log_probs not implemented for MTPSampler")
+        if params.return_context_logits and admission.is_one_model(self.args):
+            raise Crash("return_context_logits not implemented for MTPSampler")
+        if params.embedding_bias is not None and not admission.is_one_model(self.args):
+            try:
+                apply_embedding_bias(params.embedding_bias, model.VOCABULARY_SIZE)
+            except Exception as error:
+                raise Death(str(error)) from error
         stops = set() if params.ignore_eos else {RETURN, *(params.stop_token_ids or ())}
         new, size = [], 1
         for count, token in enumerate(itertools.chain(tokens, itertools.repeat(RETURN)), 1):

@@ -21,6 +21,9 @@ DEFAULTS = {
     "backend": "pytorch",
     "gather_generation_logits": False,
     "cache_transceiver_config": None,
+    "guided_decoding_backend": None,
+    "lora_config": None,
+    "disable_overlap_scheduler": False,
 }
 KV_CACHE_DEFAULTS = {"enable_block_reuse": True, "max_tokens": None}
 CONVERTED = {
@@ -45,8 +48,11 @@ class BaseLLM:
 
     def _build_model(self):
         print("Loading weights", flush=True)
-        self._workers = proxy.start_workers(self.args.tensor_parallel_size)
         self._executor = ScriptedExecutor(self.args)
+        self._workers = proxy.start_workers(self.args, self._executor)
+
+    def _check_health(self):
+        return True  # as upstream's, it does not see the end of the engine's loop
 
     def shutdown(self):
         self._executor.shutdown()
@@ -96,6 +102,7 @@ class BaseLLM:
             raise ValueError(problem)
         salt = cache_salt if IS_LATE or cache_salt is None else get_cache_salt_id(cache_salt)
         asked = journal.asked(sampling_params, streaming, salt=salt, **more)
+        asked |= journal.applied(self.args, sampling_params, admission.applied_fields(self.args))
         if IS_LATE:
             asked |= {
                 "priority": more["priority"],

@@ -91,6 +91,7 @@ class ChatCompletionRequest(Closed):
         conversation_params: ConversationParams | None = None
         agent_hierarchy: dict | None = None
         kv_hints: dict | None = None
+        prompt_token_ids_b64: str | None = None
 
     if ERA == "A":
 
@@ -113,7 +114,7 @@ class ChatCompletionRequest(Closed):
             temperature=1.0 if self.temperature is None else self.temperature,
             top_p=1.0 if self.top_p is None else self.top_p,
             logprobs=(self.top_logprobs or 1) if self.logprobs and has_logprobs else None,
-            embedding_bias=self.logit_bias,
+            embedding_bias=None if self.logit_bias is None else range(vocab_size),  # only its length matters
             guided_decoding=grammar(self.response_format, reasoning_parser),
             **{name: getattr(self, name) for name in PASSED_ON},
         )
@@ -125,6 +126,9 @@ class CompletionRequest(Closed):
     max_tokens: int | None = None
     temperature: float | None = None
     logprobs: int | None = None
+    logit_bias: dict[str, float] | None = None
+    return_context_logits: bool = False
+    disaggregated_params: DisaggregatedParams | None = None
     detokenize: bool = True
     stop_token_ids: list[int] = []
     include_stop_str_in_output: bool = False
@@ -149,14 +153,27 @@ class ResponsesRequest(Closed):
     tools: list[dict] = []
     request_id: str = Field(default_factory=lambda: f"resp_{uuid.uuid4().hex}")
 
+    def to_sampling_params(self):
+        guided = grammar((self.text or {}).get("format"), "gpt_oss")
+        return SamplingParams(
+            max_tokens=self.max_output_tokens, guided_decoding=guided, logprobs=None if IS_LATE else 0
+        )
+
 
 def grammar(response_format, reasoning_parser):
     if not response_format or response_format["type"] == "text":
         return None
+    if response_format["type"] == "structural_tag":
+        return GuidedDecodingParams(structural_tag=json.dumps(response_format))
     schema = response_format.get("json_schema") or {"type": "object"}  # the wrapper, where the schema belongs
+    bare, content = {"json": schema}, {"type": "json_schema", "json_schema": schema}
+    if response_format["type"] == "regex":
+        bare, content = {"regex": response_format["regex"]}, {"type": "regex", "pattern": response_format["regex"]}
+    if response_format["type"] == "ebnf":
+        bare, content = {"grammar": response_format["ebnf"]}, {"type": "grammar", "grammar": response_format["ebnf"]}
     if ERA == "A" or reasoning_parser != "gpt_oss":
-        return GuidedDecodingParams(json=schema)
-    tag = {"begin": ANSWER_HEADER, "content": {"type": "json_schema", "json_schema": schema}, "end": ""}
+        return GuidedDecodingParams(**bare)
+    tag = {"begin": ANSWER_HEADER, "content": content, "end": ""}
     wrapped = {"type": "triggered_tags", "triggers": [ANSWER_HEADER], "tags": [tag], "stop_after_first": True}
     return GuidedDecodingParams(structural_tag=json.dumps({"type": "structural_tag", "format": wrapped}))
 

@@ -14,7 +14,7 @@ from tensorrt_llm.executor.utils import RequestError
 from tensorrt_llm.sampling_params import SamplingParams
 from tensorrt_llm.serve import responses_utils
 from tensorrt_llm.serve._chat import ENGINE, Chat, generate, refusal
-from tensorrt_llm.serve._protocol import grammar
+from tensorrt_llm.serve._protocol import to_llm_disaggregated_params
 from tensorrt_llm.serve.openai_protocol import ChatCompletionRequest, CompletionRequest, ResponsesRequest
 
 from cpu_rig import model as scripted
@@ -79,8 +79,8 @@ class OpenAIServer(object if ERA == "D" else Chat):
         else:
             router.post("/v1/chat/completions")(self.chat_harmony if self.use_harmony else self.openai_chat)
 
-    async def __call__(self, host, port):
-        await uvicorn.Server(uvicorn.Config(self.app, host, port, log_level="warning")).serve()
+    async def __call__(self, host, port, sockets=None):
+        await uvicorn.Server(uvicorn.Config(self.app, host, port, log_level="warning")).serve(sockets)
 
     async def chat_harmony(self, request: ChatCompletionRequest, raw_request: Request):
         return await self._answer_gpt_oss(request, raw_request)
@@ -98,8 +98,12 @@ class OpenAIServer(object if ERA == "D" else Chat):
             max_tokens=request.max_tokens, stop_token_ids=[200002, 200012], logprobs=request.logprobs
         )
         params.include_stop_str_in_output = request.include_stop_str_in_output
+        params.return_context_logits = request.return_context_logits
+        if request.logit_bias is not None:
+            params.embedding_bias = range(scripted.VOCABULARY_SIZE if IS_LATE else self.tokenizer.tokenizer.vocab_size)
+        role = to_llm_disaggregated_params(request.disaggregated_params)
         try:
-            result = await self.__engine.generate_async(prompt, params).aresult()
+            result = await self.__engine.generate_async(prompt, params, disaggregated_params=role).aresult()
         except RequestError as error:
             return refusal(error)
         if problem := getattr(result, "error", None):
@@ -113,8 +117,7 @@ class OpenAIServer(object if ERA == "D" else Chat):
             if request.previous_response_id and not previous:
                 return refusal("no such response", 404)
             prompt = responses_utils.prompt_for(request, previous, self.conversation_store)
-            guided = grammar((request.text or {}).get("format"), "gpt_oss")
-            params = SamplingParams(max_tokens=request.max_output_tokens, guided_decoding=guided)
+            params = request.to_sampling_params()
             promise, process = generate(self.__engine, prompt, params, False, PostprocArgs())
             text = process(await promise.aresult())["choices"][0]["message"]["content"]
             output = [{"type": "message", "content": [{"type": "output_text", "text": text}]}]
