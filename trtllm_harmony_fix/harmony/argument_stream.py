@@ -35,13 +35,15 @@ class ArgumentStream:
 
     def release(self) -> str:
         pieces, start, json = self._pieces, self.sent_tokens, self._json
+        end = len(pieces) - self._trail
         room = (json.sure_length if self._trail or not json.is_open else json.length) - self._sent_length
-        text = ""
-        for index in range(start, len(pieces) - self._trail):
-            if len(text) + len(pieces[index]) > room:
-                break
-            text += pieces[index]
-            self.sent_tokens = index + 1
+        if end <= start or len(pieces[start]) > room:
+            return ""
+        text = "".join(pieces[start:end])
+        while len(text) > room:
+            end -= 1
+            text = text[: -len(pieces[end])]
+        self.sent_tokens = end
         self._sent_length += len(text)
         return text
 

@@ -1,5 +1,6 @@
 """TensorRT-LLM as the service's backend: its limits, and a Request in the terms of its own request class."""
 
+import dataclasses
 import functools
 import inspect
 import math
@@ -18,7 +19,7 @@ from ..harmony.tokens import CALL, RETURN, VOCABULARY_SIZE
 from ..serving.access import CURRENT_OWNER, owner_of
 from ..serving.backend import PromptLimit
 from ..serving.guard import logprobs_refusal
-from . import draftless
+from . import draftless, grammar
 from .attempts import EngineCall
 from .job import EngineJob
 from .lookup import DoesNotFit, Upstream
@@ -47,6 +48,8 @@ class EngineBackend:
         self._takes = inspect.signature(upstream.llm.generate_async).parameters
         self._speculation = speculation = Speculation.of(self._args)
         self._draft_length = speculation.draft_length if speculation and speculation.is_one_model else None
+        backend = upstream.grammar_class and getattr(self._args, "guided_decoding_backend", None)
+        self._call_grammar = functools.partial(grammar.for_call, upstream.grammar_class, backend) if backend else None
         size = upstream.vocabulary_size or VOCABULARY_SIZE
         self._size = size() if callable(size) else size
         options = {"vocab_size": self._size, "reasoning_parser": "gpt_oss"}
@@ -87,6 +90,7 @@ class EngineBackend:
             params,
             arguments,
             answer_format=request.options.answer_format,
+            call_grammar=self._call_grammar,
             prompt_limit=self.prompt_limit(request),
             max_seq_len=self.max_seq_len or 2**31 - 1,
             speculates=speculates,
@@ -94,6 +98,8 @@ class EngineBackend:
             salts_after_damage=speculates and "cache_salt" in self._takes and self._cache_may_be_spoilt(),
             postproc=functools.partial(_postproc, self._upstream) if self._args.num_postprocess_workers else None,
         )
+        options = dataclasses.replace(request.options, has_grammar=self._call_grammar is not None)
+        request = dataclasses.replace(request, options=options)
         return EngineJob(self._upstream, call, request, http, self.vocabulary)
 
     def _generate(self, owner: str, is_draftless: bool, **arguments: Any) -> Any:

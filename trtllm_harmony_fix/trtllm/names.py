@@ -47,6 +47,7 @@ PLACES = {
         "serve.openai_protocol:ChatCompletionRequest.to_sampling_params",
         "serve.openai_protocol.chat:ChatCompletionRequest.to_sampling_params",
     ),
+    "grammar_class": ("sampling_params:GuidedDecodingParams",),
     "to_engine_disaggregated": ("serve.openai_protocol:to_llm_disaggregated_params",),
     "from_engine_disaggregated": ("serve.openai_protocol:to_disaggregated_params",),
     "to_engine_conversation": ("serve.openai_protocol:to_llm_conversation_params",),
