@@ -54,7 +54,7 @@ class Deployment:
         if self.given_image:
             return self.given_image
         this_build = os.environ.get(_THIS_BUILD, "")
-        if not self.recipe.file.values.get("image"):
+        if not self.recipe.names_image:
             return this_build or f"{_IMAGE}:latest"
         wanted = f"{_IMAGE}:{self.recipe.image.rpartition(':')[2]}"
         return this_build if this_build.startswith(f"{wanted}-") else wanted

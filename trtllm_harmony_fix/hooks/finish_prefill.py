@@ -16,6 +16,5 @@ def install(patcher: Patcher) -> None:
 
     @patcher.wrap(*locate("try_cancel"))
     def try_cancel(original: Function, self: Any, request: Any) -> Any:
-        is_half_read = request.context_current_position > 0 and request.context_remaining_length > 0
-        # Upstream asks again after each step.
-        return False if is_half_read and request.is_context_init_state else original(self, request)
+        is_half_read = request.state.name == "CONTEXT_INIT" and request.context_current_position > 0
+        return False if is_half_read else original(self, request)  # upstream asks again after each step

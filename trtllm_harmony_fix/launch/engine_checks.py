@@ -7,6 +7,7 @@ from ..base.checkpoint import is_gpt_oss
 from ..base.speculation import setting
 from ..kernel.gpu import first_gpu
 from .findings import Finding
+from .merge import scalar
 from .plan import Plan
 
 _DATA_CENTRE_MOE = "_torch.modules.fused_moe.fused_moe_trtllm_gen"
@@ -26,7 +27,7 @@ def check_moe_backend(plan: Plan, model: str) -> Iterator[Finding]:
 
 def check_cuda_graphs(plan: Plan, model: str) -> Iterator[Finding]:
     batch = plan.engine_settings.get("max_batch_size")
-    covered = setting(plan.options.get("cuda_graph_config"), "max_batch_size")
+    covered = scalar(setting(plan.options.get("cuda_graph_config"), "max_batch_size"))
     if isinstance(batch, int) and isinstance(covered, int) and 0 < covered < batch:
         place = plan.place_of(("cuda_graph_config", "max_batch_size"))
         message = f"{place}: CUDA graphs cover {covered} requests at once, so batches of up to {batch} run without."

@@ -63,7 +63,7 @@ def _fit_cuda_graphs(options: dict[str, Any], recipe: Recipe, batch: Any, user_o
     if isinstance(theirs, dict) and theirs.keys() & {"batch_sizes", _BATCH}:  # upstream refuses the two together
         graphs.pop("batch_sizes", None)
         graphs.pop(_BATCH, None)
-    elif batch and graphs.get(_BATCH, 0) == recipe.option_values.get(_BATCH, recipe.flags.get(_BATCH)):
+    elif batch and scalar(graphs.get(_BATCH, 0)) == scalar(recipe.option_values.get(_BATCH, recipe.flags.get(_BATCH))):
         graphs[_BATCH] = batch
 
 

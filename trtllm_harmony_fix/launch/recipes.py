@@ -87,6 +87,11 @@ class Recipe:
         return self.options.values if self.options else {}
 
     @property
+    def names_image(self) -> bool:
+        """If not, it runs on whichever is built."""
+        return bool(self.file.values.get("image"))
+
+    @property
     def draft(self) -> str | None:
         return draft_of(self.option_values)
 

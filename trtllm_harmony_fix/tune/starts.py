@@ -52,7 +52,7 @@ class Start:
         given = {option: text for option in OPTIONS if (text := environment.get(option.variable, "").strip())}
         settings = {option.name: text for option, text in given.items() if option.in_recipes}
         self._keys: dict[str, Any] = {"model": _from_anywhere(plan.line.model)}
-        self._keys |= {"image": recipe.image} if recipe else {}
+        self._keys |= {"image": recipe.image} if recipe and recipe.names_image else {}
         self._keys |= {"flags": _flags(plan.line), "settings": (recipe.settings if recipe else {}) | settings}
         self.flags_left_out = [option.flag for option in given if not option.in_recipes and option.name != "recipe"]
         self.environment = {
