@@ -54,6 +54,7 @@ class ArgumentStream:
         """
         json = self._json
         culprit = next((character for character in breaking_text if not json.extend(character)), "")
-        if not (closed := json.just_closed) or not closed.start < self._sent_length <= closed.end:
+        closed = json.just_closed
+        if not (json.is_open and closed and closed.start < self._sent_length <= closed.end):
             return False
         return culprit in ("", "]", "}", ":") or (culprit == "{" and closed.is_object)

@@ -68,6 +68,6 @@ class EagerParser(Parser):
         if not (self._released and token == END):
             super()._read_special(token)
         if token in STOP_TOKENS:
-            self._place_opening(Kind.ANSWER)
+            self._transcript.send_opening_as(Kind.ANSWER)
         if token in (END, START, CHANNEL, *STOP_TOKENS):
             self._scanner, self._released = _ObjectScanner(), False

@@ -58,15 +58,3 @@ class OpenMessage:
         if self.header:
             return self.header, self.text
         return split_message(self.pieces, offered, first=self.first, started=self.started, ends_in_call=ends_in_call)
-
-
-def first_tokens(pieces: Sequence[str], body: str, limit: int) -> tuple[str, int]:
-    """Cut a held body to `limit` tokens, and count them. `pieces` ends in the body, and each is one token."""
-    sizes, covered = [], 0
-    for piece in reversed(pieces):
-        if covered >= len(body):
-            break
-        sizes.append(len(piece))
-        covered += len(piece)
-    excess = max(0, len(sizes) - limit)
-    return body[: max(0, len(body) - sum(sizes[:excess]))], len(sizes) - excess

@@ -13,9 +13,10 @@ from .argument_stream import TRAIL, ArgumentStream
 from .events import CallStart, Halt, Kind, Noted, ParserEvent, Progress, Segment, Text
 from .faults import Fault, Remedy
 from .header import ANALYSIS, CHANNEL_CHAR, COMMENTARY, CONSTRAIN_CHAR, FINAL, Author, Header, read_header
-from .message import OpenMessage, first_tokens
+from .message import OpenMessage
 from .tokens import BANG, CHANNEL, CONSTRAIN, END, MARKERS, MESSAGE, START, STOP_TOKENS, Vocabulary, is_ordinary
 from .tools import ToolSet
+from .transcript import Transcript
 from .verdict import TurnState, Verdict, judge, judge_cut, recipient_fault
 
 LOOP_LENGTH = 32
@@ -61,23 +62,16 @@ class Parser:
     ) -> None:
         kinds = {ANALYSIS: _REASONING, COMMENTARY: Kind.PREAMBLE if preambles else _REASONING, FINAL: Kind.ANSWER}
         self.position = start.tokens
-        self.reasoning_tokens = start.reasoning_tokens
         self.streaming_as: Kind | None = None  # what the current message is being sent as
         self.truncated = False
         self._vocabulary, self._plain, self._bytes = vocabulary, vocabulary.plain, vocabulary.seen
         self._turn = TurnState(tools, kinds, called=start.has(_CALL), answered=start.has(Kind.ANSWER))
-        self._budget = _UNLIMITED if reasoning_budget is None else reasoning_budget
         self._hold, self._trail = hold_arguments, trail
-        self._segments = [segment for segment in start.segments if not segment.held_pieces]
-        # Commentary that opened the turn. What comes next shows what it is.
-        self._opening = next((segment for segment in start.segments if segment.held_pieces), None)
+        self._transcript = Transcript(start, reasoning_budget)
+        self._events = self._transcript.events
         self._has_read_past_opening = False
         self._kept_until = self.position - (start.opened.tokens if start.opened else 0)
-        self._last_sent = {
-            s.kind is _REASONING: s.kind for s in start.messages if not (s.tool or s.held_pieces)
-        }  # of reasoning, of content
         self._message = OpenMessage(first=True)
-        self._events: list[ParserEvent] = []
         self._damage: Halt | None = None  # its progress is filled in once the token has been read to its end
         self._is_halted = False
         self._part_of_character = b""
@@ -103,13 +97,17 @@ class Parser:
             opened = Segment(kind, message.stream.sent, tokens, message.tool, is_streamed=True)
         elif kind:
             opened = Segment(kind, message.text, self.position - self._kept_until - self._held_bangs)
-        segments = (self._opening,) if self._opening else tuple(self._segments)
-        return Progress(segments, opened, self.reasoning_tokens - (self._held_bangs if kind is _REASONING else 0))
+        reasoning_tokens = self.reasoning_tokens - (self._held_bangs if kind is _REASONING else 0)
+        return Progress(self._transcript.segments, opened, reasoning_tokens)
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return self._transcript.reasoning_tokens
 
     @property
     def is_reasoning(self) -> bool:
         """Reasoning is the last thing that the model said."""
-        return (self.streaming_as or (self._segments[-1].kind if self._segments else None)) is _REASONING
+        return self.streaming_as is _REASONING if self.streaming_as else self._transcript.ends_in_reasoning
 
     def counts_as_reasoning(self, token: int) -> bool:
         return self._message.kind is _REASONING and is_ordinary(token)
@@ -132,7 +130,7 @@ class Parser:
                 return None
         kind = self.streaming_as
         if kind is _REASONING:
-            self.reasoning_tokens += count
+            self._transcript.reasoning_tokens += count
         self._part_of_character = rest
         self.position += count
         self._message.pieces.append(text)
@@ -174,11 +172,12 @@ class Parser:
         return self._flush()
 
     def _flush(self) -> list[ParserEvent]:
-        events, self._events, message = self._events, [], self._message
+        events, message = self._events.copy(), self._message
+        self._events.clear()
         if self._damage and not self._is_halted:
             self._is_halted = True
             events.append(dataclasses.replace(self._damage, progress=self.progress))
-        if self._damage or self._bang_run or self._maybe_quoted or message.interrupted:
+        if self._damage or self._bang_run or self._maybe_quoted or message.interrupted or message.early_ending:
             self._skim_until = -1
         elif self.streaming_as:
             self._skim_until = _UNLIMITED
@@ -198,20 +197,20 @@ class Parser:
         self.truncated = True
         self._decide_body()
         is_call = bool(self._message.split(self._turn.tools, ends_in_call=True)[0].tools)
-        self._place_opening(Kind.PREAMBLE if is_call else _REASONING)
         if self.streaming_as is not _CALL and not self._damage:
-            self._conclude(Verdict() if self.streaming_as else judge_cut(self._message, self._turn), is_cut=True)
+            self._conclude(Verdict() if self.streaming_as else judge_cut(self._message, self._turn))
+        self._transcript.send_opening_as(Kind.PREAMBLE if is_call else _REASONING)
 
     def _require_response(self) -> None:
         if self._damage or self._turn.answered or self._turn.called:
             return
-        if not self._opening or self._has_read_past_opening:
+        if not self._transcript.opening or self._has_read_past_opening:
             self._note(Fault.NO_ANSWER)
         elif self._turn.owes_call:
             self._note(Fault.CALL_REQUIRED)
         else:
             self._note(Fault.WRONG_CHANNEL)
-            self._place_opening(Kind.ANSWER)
+            self._transcript.send_opening_as(Kind.ANSWER)
 
     # Tokens to messages
 
@@ -226,7 +225,7 @@ class Parser:
             if (is_quoted := quoting.is_quoted(self._maybe_quoted, self._vocabulary)) is not None:
                 self._settle(is_quoted)
         else:
-            self.reasoning_tokens += self.counts_as_reasoning(token)
+            self._transcript.reasoning_tokens += self.counts_as_reasoning(token)
             self.position += 1
             self._read(token)
 
@@ -235,10 +234,8 @@ class Parser:
         message, header = self._message, self._message.header
         if self._damage or not (header and message.is_undecided):
             return
-        is_new_part = (token == CHANNEL and not header.channel) or (
-            token == CONSTRAIN and CONSTRAIN_CHAR not in header.text
-        )
-        if (token == MESSAGE or is_new_part) and self._may_continue_header(message.text + " "):
+        is_lacking = {MESSAGE: True, CHANNEL: not header.channel, CONSTRAIN: CONSTRAIN_CHAR not in header.text}
+        if is_lacking.get(token) and self._may_continue_header(message.text + " "):
             self._return_to_header()
         else:
             self._decide_body()
@@ -327,7 +324,7 @@ class Parser:
         if header.has_recipient and _is_settled_call(header, turn.tools):
             self._begin_call(header)
         elif header.channel == FINAL and turn.owes_call and not header.has_recipient:
-            self._place_opening(_REASONING)
+            self._transcript.send_opening_as(_REASONING)
             self._note(Fault.CALL_REQUIRED)
         else:
             message.is_undecided = True
@@ -352,9 +349,9 @@ class Parser:
             self._begin_call(header)
         elif header.channel == COMMENTARY and (body.lstrip()[0] == "{" or debris.is_debris(body, self._turn.tools)):
             message.kind = None
-        elif message.kind and not self._is_opening(message.kind):
+        elif message.kind and not self._transcript.would_hold(message.kind):
             self.streaming_as = message.kind
-            self._begin(message.kind, body)
+            self._transcript.begin(message.kind, body)
 
     def _begin_call(self, header: Header) -> None:
         message, tools = self._message, self._turn.tools
@@ -415,7 +412,7 @@ class Parser:
             message.stream = None  # nobody has seen it, so it is judged whole
         elif (self.streaming_as or is_long) and (sendable := stream.release()):
             if not self.streaming_as:
-                self._place_opening(Kind.PREAMBLE)
+                self._transcript.send_opening_as(Kind.PREAMBLE)
                 self.streaming_as = _CALL
                 self._events.append(CallStart(message.tool))
             self._events.append(Text(_CALL, sendable))
@@ -423,14 +420,6 @@ class Parser:
     def _break_off_call(self, stream: ArgumentStream, breaking_text: str) -> None:
         is_suspect = not self._message.garbled and stream.may_have_sent_the_damage(breaking_text)
         self._note(Fault.INVALID_ARGUMENTS, tool=self._message.tool, may_have_sent_damage=is_suspect)
-
-    def _begin(self, kind: Kind, text: str) -> None:
-        """Send the start of a message, on a new line if one of its sort came before."""
-        self._place_opening(_REASONING)
-        if earlier := self._last_sent.get(kind is _REASONING):
-            self._events.append(Text(earlier, "\n", is_separator=True))
-        self._last_sent[kind is _REASONING] = kind
-        self._events.append(Text(kind, text))
 
     # Messages to segments
 
@@ -448,49 +437,20 @@ class Parser:
         else:
             self._conclude(verdict)
 
-    def _conclude(self, verdict: Verdict, *, is_cut: bool = False) -> None:
+    def _conclude(self, verdict: Verdict) -> None:
         message, kind, tool = self._message, verdict.kind or self.streaming_as, verdict.tool
         text = message.text if self.streaming_as and kind is not _CALL else verdict.text
         segment = Segment(kind or _CALL, text, self.position - self._kept_until, tool, self.streaming_as is _CALL)
         for fault in verdict.faults:
             bad_call = segment if verdict.is_finished_call else None
             self._note(fault, tool=tool, had_begun=verdict.began_call, bad_call=bad_call, detail=verdict.unknown_tool)
-        self._has_read_past_opening |= bool(self._opening and message.has_framing)
+        self._has_read_past_opening |= bool(self._transcript.opening and message.has_framing)
         if kind:
             self._kept_until = self.position
+            self._turn.called |= kind is _CALL
+            self._turn.answered |= kind is Kind.ANSWER
             if self.streaming_as:
-                self._keep(segment)
-            elif not self._is_opening(kind):
-                self._send(segment, message.pieces)
-            elif is_cut:
-                self._send(dataclasses.replace(segment, kind=_REASONING), message.pieces)
+                self._transcript.add_streamed(segment)
             else:
-                self._opening = dataclasses.replace(segment, held_pieces=tuple(message.pieces))
+                self._transcript.add_held(segment, message.pieces)
         self._message, self.streaming_as = OpenMessage(), None
-
-    def _is_opening(self, kind: Kind) -> bool:
-        """The real model sometimes reasons on commentary at the start of its turn."""
-        return kind is Kind.PREAMBLE and not (self._segments or self._opening)
-
-    def _place_opening(self, kind: Kind) -> None:
-        opening, self._opening = self._opening, None
-        if opening:
-            self._send(Segment(kind, opening.text, opening.tokens), opening.held_pieces)
-
-    def _send(self, segment: Segment, pieces: Sequence[str]) -> None:
-        """Give out a message that was held to its end."""
-        self._place_opening(Kind.PREAMBLE if segment.kind is _CALL else _REASONING)
-        if segment.kind is _REASONING:
-            room = self._budget - self.reasoning_tokens  # below 0 if the budget could not be enforced
-            text, tokens = first_tokens(pieces, segment.text, room if room >= 0 else _UNLIMITED)
-            self.reasoning_tokens += tokens
-            segment = dataclasses.replace(segment, text=text)
-        if segment.text and segment.kind is not _CALL:
-            self._begin(segment.kind, segment.text)
-        self._keep(segment)
-
-    def _keep(self, segment: Segment) -> None:
-        self._segments.append(segment)
-        self._events.append(segment)
-        self._turn.called |= segment.kind is _CALL
-        self._turn.answered |= segment.kind is Kind.ANSWER

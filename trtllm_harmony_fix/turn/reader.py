@@ -1,6 +1,5 @@
 """Reads the steps of one engine request into the events that the client may see."""
 
-import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,7 +69,7 @@ class Reader:
             trail=options.trail,
             preambles=not options.answer_format,
         )
-        self._budget = sys.maxsize if options.reasoning_budget is None else options.reasoning_budget
+        self._budget = options.reasoning_budget
         self._watch = options.loop_limits and RepetitionWatch(options.loop_limits, plan.start.reasoning)
         self._answer = AnswerFilter(options, delivery.answer)
         self._calls_sent, self._is_mid_call = delivery.calls, delivery.is_mid_call
@@ -102,7 +101,8 @@ class Reader:
         kind = parser.streaming_as
         if kind is _REASONING:
             count = len(tokens)
-            if parser.position % CHECK_EVERY + count >= CHECK_EVERY or parser.reasoning_tokens + count > self._budget:
+            reaches_budget = self._budget is not None and parser.reasoning_tokens + count > self._budget
+            if reaches_budget or parser.position % CHECK_EVERY + count >= CHECK_EVERY:
                 return None
             if (text := parser.skim(tokens)) and self._watch:
                 self._watch.pieces.append(text)
@@ -120,7 +120,11 @@ class Reader:
         parser = self._parser
         events: list[Event] = []
         for token in tokens:
-            if parser.reasoning_tokens >= self._budget and parser.counts_as_reasoning(token):
+            if (
+                self._budget is not None
+                and parser.reasoning_tokens >= self._budget
+                and parser.counts_as_reasoning(token)
+            ):
                 events += await self._pass_on(parser.release_bangs())
                 await self._reach_budget()
                 if self._halt:
@@ -188,7 +192,7 @@ class Reader:
             self._stop_at(halt)
         else:
             self._note(Fault.BUDGET_NOT_ENFORCED, self.tokens)
-            self._budget = sys.maxsize
+            self._budget = None
 
     def _look_for_loop(self) -> None:
         if self._watch and not self._halt and (excess := self._watch.repeated_characters()):
