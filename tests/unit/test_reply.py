@@ -122,3 +122,21 @@ def test_a_turn_whose_first_submit_fails_is_counted(stream, error, said):
 
     frames, outcomes, _ = asyncio.run(exchange([FailingEngine(""), GatedEngine(SOUND_CALL)], stream))
     assert outcomes == ["unrecoverable"] and said in frames[-1]
+
+
+def test_keep_alives_do_not_pile_up_for_a_client_that_does_not_read(monkeypatch):
+    monkeypatch.setattr(reply, "KEEP_ALIVE_SECONDS", 0.001)
+    engine, sent = GatedEngine(SOUND_CALL), []
+
+    async def send(message):
+        await engine.gate.wait()
+        sent.append(message)
+
+    async def read_late():
+        turns = [Turn(engine, VOCABULARY, options_of({"model": "m", "tools": TOOLS, "stream": True}), CHECKER)]
+        answer = reply.Reply(turns, ChatWriter(PLAIN, RunningUsage(turns)), lambda *_: None, lambda: asyncio.sleep(0))
+        asyncio.get_running_loop().call_later(0.2, engine.gate.set)
+        await answer({"type": "http", "path": asgi.CHAT}, None, send)
+
+    asyncio.run(read_late())
+    assert len(sent) < 12 and any(b"tool_calls" in message.get("body", b"") for message in sent)

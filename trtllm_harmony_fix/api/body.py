@@ -1,15 +1,20 @@
 """Reads a request's body, within limits, into a pydantic model. A bad value is a BadRequest that names the field."""
 
 import json
-from typing import Any, TypeVar
+import re
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from .errors import BadRequest
+from .limits import MAX_CONTAINERS, MAX_DEPTH, MAX_DIGITS, MAX_FIELDS, MAX_VALUES, too_large
 
-MAX_BYTES = 32 * 1024 * 1024
-MAX_DEPTH = 100
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+Array = Annotated[list[T], Field(fail_fast=True)]  # pydantic would otherwise build an error for each bad item
+_ERRORS_LISTED = 10_000
+_QUICK_TO_MEND = 4 << 20  # bytes
+_HALF_OF_A_PAIR = re.compile("[\ud800-\udfff]")
 _EXPECTED = {
     "bool": "true or false",
     "int": "an integer",
@@ -38,18 +43,57 @@ def validated(model: type[M], given: Any, within: str = "") -> M:
     try:
         return model.model_validate(given)
     except ValidationError as error:
+        if error.error_count() > _ERRORS_LISTED:  # from upstream's class; pydantic cannot give just the first
+            raise BadRequest(within or None, f"The request has {error.error_count()} bad values.") from None
         first = error.errors(include_url=False, include_input=False)[0]
     path = within + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
     problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must").rstrip(".")
     if first["type"].endswith(("_type", "_parsing", "_from_float", "_number")):
         problem = f"must be {_EXPECTED.get(first['type'].partition('_')[0], 'of another type')}"
+    if first["type"].endswith("too_long"):
+        unit = "characters" if first["type"] == "string_too_long" else "items"
+        raise too_large(path.lstrip("."), f"has more than {first['ctx']['max_length']} {unit}.")
     problem = _PROBLEMS.get(first["type"], problem if problem[0].islower() else f"is not valid: {problem}")
     raise BadRequest(path.lstrip(".") or None, f"{problem}.")
 
 
 def load_json(raw: bytes) -> Any:
-    # The hook changes nothing. Calling it lets other threads run while a large body is parsed.
-    return json.loads(raw, object_hook=lambda parsed: parsed)
+    """Raises ValueError or RecursionError if it is not JSON, and BadRequest if it would cost too much to read."""
+    text = _decoded(raw)
+    if len(text) > MAX_CONTAINERS and (excess := _excess(text) and _excess(_outside_strings(text))):
+        raise too_large(None, f"The body has more than {excess}. Send a shorter conversation, or fewer tools.")
+    # The object hook changes nothing. Calling it lets other threads run while a large body is parsed.
+    return json.loads(text, object_hook=lambda parsed: parsed, parse_int=_integer)
+
+
+def _decoded(raw: bytes) -> str:
+    """As `json.loads` would, which takes half a surrogate pair too. But each of those is slow to read."""
+    is_small = len(raw) <= _QUICK_TO_MEND
+    try:
+        return raw.decode(json.detect_encoding(raw), "surrogatepass" if is_small else "strict")
+    except UnicodeDecodeError as error:
+        if is_small:
+            raise
+        raise BadRequest(None, f"The body is not JSON: {error}", code="invalid_json") from None
+
+
+def _excess(text: str) -> str | None:
+    containers = text.count("{") + text.count("[")
+    if containers > MAX_CONTAINERS:
+        return f"{MAX_CONTAINERS} objects and arrays"
+    return f"{MAX_VALUES} values" if containers + text.count(",") > MAX_VALUES else None
+
+
+def _outside_strings(text: str) -> str:
+    """Past the most strings that a body may have, the rest is left in."""
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    return b"".join(unescaped.split(b'"', 4 * MAX_VALUES)[::2]).decode()
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > MAX_DIGITS:
+        raise too_large(None, f"The body has a number of more than {MAX_DIGITS} digits.")
+    return int(digits)
 
 
 def parse_object(raw: bytes) -> dict[str, Any]:
@@ -62,6 +106,8 @@ def parse_object(raw: bytes) -> dict[str, Any]:
         raise BadRequest(None, f"The body is not JSON: {error}", code="invalid_json") from error
     if not isinstance(body, dict):
         raise BadRequest(None, "The body must be a JSON object.", code="invalid_json")
+    if len(body) > MAX_FIELDS:
+        raise too_large(None, f"The body has more than {MAX_FIELDS} fields.")
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):
         if not (level := [child for node in level for child in _mend_and_list_containers(node)]):
@@ -89,7 +135,11 @@ def _mend_and_list_containers(node: Any) -> list[Any]:
 
 
 def _whole_characters(text: str) -> str:
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    try:
+        text.encode()  # far quicker than the search
+    except UnicodeEncodeError:
+        return _HALF_OF_A_PAIR.sub("\N{REPLACEMENT CHARACTER}", text)
+    return text
 
 
 def compact(value: object) -> str:

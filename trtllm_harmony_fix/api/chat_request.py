@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from .body import BodyPart, validated
+from .body import Array, BodyPart, validated
 from .chat_reply import ChatStyle, ChatWriter
 from .fields import OpenAIBody
 from .history import OpenAIMessage
+from .limits import MAX_MESSAGES
 from .reasoning import hides_reasoning
 from .request import Parsed
 from .tools import Declarations
@@ -22,11 +23,11 @@ class _StreamOptions(BodyPart):
 
 
 class ChatBody(OpenAIBody):
-    messages: Annotated[list[OpenAIMessage], Field(min_length=1)]
+    messages: Annotated[Array[OpenAIMessage], Field(min_length=1, max_length=MAX_MESSAGES)]
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
     response_format: dict[str, Any] | None = None
     stream_options: _StreamOptions | None = None
-    functions: list[dict[str, Any]] | None = None
+    functions: Array[dict[str, Any]] | None = None
     function_call: Any = None
     web_search_options: dict[str, Any] | None = None  # even `{}` asks for a search
 

@@ -9,6 +9,8 @@ _FILE_TYPES = ("file", "input_file", "document", "computer_screenshot")
 _PAYLOADS = frozenset({"file", "file_id", "file_data", "file_url", "image_url", "source", "data", "base64"})
 _DATA_TYPES = ("tool_reference", "search_result", "tool_result", "tool_use", "tool_call", "function_call", "json")
 _TEXT_KEYS = ("text", "content", "message", "summary", "output", "result")
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
+_as_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def text_of(content: Any) -> str:
@@ -19,10 +21,8 @@ def text_of(content: Any) -> str:
     texts = [_part_text(part) for part in parts]
     has_parts = any(text is not None and isinstance(part, dict) for part, text in zip(parts, texts, strict=True))
     if None in texts and not has_parts:
-        return json.dumps(content, ensure_ascii=False)
-    return "\n".join(
-        json.dumps(part, ensure_ascii=False) if text is None else text for part, text in zip(parts, texts, strict=True)
-    )
+        return _as_json(content)
+    return "\n".join(_as_json(part) if text is None else text for part, text in zip(parts, texts, strict=True))
 
 
 def _part_text(part: Any) -> str | None:
@@ -69,4 +69,4 @@ def arguments_text(arguments: Any) -> str:
     """An object is written without spaces, as the model writes one, so that the engine finds it in its cache."""
     if arguments is None or isinstance(arguments, str):
         return arguments or "{}"
-    return json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
+    return _as_compact_json(arguments)

@@ -5,13 +5,21 @@ from typing import Any
 from ..turn.engine import PromptTooLong, Refusal
 from ..turn.result import TurnError
 
+_LONGEST_MESSAGE = 2_000
 _ANTHROPIC_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 500: "api_error"}
 
 
 class BadRequest(Exception):
     def __init__(self, param: str | None, problem: str, *, code: str = "invalid_value", status: int = 400) -> None:
-        super().__init__(f"`{param}` {problem}" if param and problem[0].islower() else problem)
+        param = param and _shortened(param)
+        super().__init__(_shortened(f"`{param}` {problem}" if param and problem[0].islower() else problem))
         self.param, self.code, self.status = param, code, status
+
+
+def _shortened(text: str) -> str:
+    """It may quote a value of any length."""
+    half = _LONGEST_MESSAGE // 2
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]}...{text[-half:]}"
 
 
 Failure = BadRequest | Refusal | PromptTooLong | TurnError

@@ -7,10 +7,12 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, ConfigDict, 
 
 from ..harmony.history import Entry
 from ..harmony.prompt import Conversation, JsonFormat
+from ..harmony.tools import MAX_NAME
 from ..turn.options import TurnOptions
-from .body import BodyPart, validated
+from .body import Array, BodyPart, validated
 from .errors import BadRequest
 from .history import ends_with_assistant_text, split_prefill
+from .limits import MAX_ECHOED_FIELD, MAX_STOP_CHARACTERS, MAX_STOPS, too_large
 from .request import Request
 from .tools import Declarations, tool_set
 
@@ -43,6 +45,12 @@ def _as_list(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
+def _short_stops(stops: list[str]) -> list[str]:
+    if sum(map(len, stops)) > MAX_STOP_CHARACTERS:
+        raise ValueError(f"must have no more than {MAX_STOP_CHARACTERS} characters in all")
+    return stops
+
+
 def _switch_as_effort(given: Any) -> Any:
     """Ollama's `think` is an effort, or true or false."""
     return {"True": "default", "False": "none"}.get(str(given), given)
@@ -51,7 +59,10 @@ def _switch_as_effort(given: Any) -> Any:
 Effort = Annotated[str | None, AfterValidator(_effort)]
 TokenLimit = Annotated[int | None, _limit(1)]
 Budget = Annotated[StrictInt | None, _limit(0)]
-Strings = Annotated[list[str], BeforeValidator(_as_list)]
+StopStrings = Annotated[
+    Array[str], Field(max_length=MAX_STOPS), BeforeValidator(_as_list), AfterValidator(_short_stops)
+]
+Name = Annotated[str, Field(max_length=MAX_NAME)]
 _Fraction = Annotated[float | None, Field(ge=0, le=1)]
 
 
@@ -74,7 +85,7 @@ class Body(Sampling):
     model_config = ConfigDict(extra="allow")
     WITHOUT_EFFECT: ClassVar[frozenset[str]] = frozenset()
 
-    model: str = ""
+    model: Name = ""
     stream: bool = False
     speculation: StrictBool = True
     # `hides_reasoning` reads these.
@@ -86,6 +97,8 @@ class Body(Sampling):
         sampling = {name: value for name in Sampling.model_fields if (value := getattr(self, name)) is not None}
         if (seed := sampling.pop("seed", -1)) != -1:  # llama.cpp's word for a random one
             sampling["seed"] = seed % 2**64
+        if isinstance(ids := (self.model_extra or {}).get("stop_token_ids"), list) and len(ids) > MAX_STOPS:
+            raise too_large("stop_token_ids", f"has more than {MAX_STOPS} items.")
         other = {name: value for name, value in (self.model_extra or {}).items() if name not in self.WITHOUT_EFFECT}
         return Request(
             self.model,
@@ -118,8 +131,8 @@ class _ThinkingSwitch(BodyPart):
 
 class _ResponseFormat(BodyPart):
     type: str = "text"
-    name: str = ""
-    description: str = ""
+    name: Name = ""
+    description: str = Field("", max_length=MAX_ECHOED_FIELD)
     strict: StrictBool = False
     schema_: dict[str, Any] | None = Field(None, alias="schema")
     json_schema: dict[str, Any] | None = None
@@ -148,7 +161,7 @@ class OpenAIBody(Body):
         {"metadata", "prompt_cache_key", "prompt_cache_retention", "safety_identifier", "service_tier", "store", "user"}
     )
 
-    tools: list[dict[str, Any]] | None = None
+    tools: Array[dict[str, Any]] | None = None
     tool_choice: Any = None
     parallel_tool_calls: StrictBool = True
     max_tokens: TokenLimit = None
@@ -156,7 +169,7 @@ class OpenAIBody(Body):
     max_output_tokens: TokenLimit = Field(
         None, validation_alias=AliasChoices("max_output_tokens", "n_predict", "num_predict")
     )
-    stop: Strings = []  # noqa: RUF012 (pydantic copies it)
+    stop: StopStrings = []  # noqa: RUF012 (pydantic copies it)
     include_stop_str_in_output: bool = False
     continue_final_message: bool = False
     add_generation_prompt: bool = True

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field
 
 from ..harmony.events import Kind
 from ..harmony.history import Entry, Role
-from .body import BodyPart
+from .body import Array, BodyPart
 from .content import arguments_text, reasoning_in, text_of, unknown_text, unknown_type_of
 from .errors import BadRequest
 from .tools import FREE_FORM_PARAMETER, flat_name
@@ -45,12 +45,12 @@ class OpenAIMessage(BodyPart):
     phase: str = ""
     name: str = Field("", validation_alias=AliasChoices("name", "tool_name"))
     tool_call_id: str | int = ""
-    tool_calls: list[_ListedCall] | None = None
+    tool_calls: Array[_ListedCall] | None = None
     function_call: PastCall | None = None
     refusal: Any = None
     reasoning: Any = None
     reasoning_content: Any = None
-    reasoning_details: list[dict[str, Any]] | None = None
+    reasoning_details: Array[dict[str, Any]] | None = None
     thinking: Any = None
 
     def entries(self, within: str) -> Iterator[Entry]:

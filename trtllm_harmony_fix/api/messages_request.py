@@ -11,11 +11,12 @@ from pydantic import BeforeValidator, Field, StrictBool
 from ..harmony.history import Entry, Role
 from ..harmony.prompt import Conversation, JsonFormat
 from ..turn.options import TurnOptions
-from .body import BodyPart, validated
+from .body import Array, BodyPart, validated
 from .content import arguments_text, reasoning_in, text_of, unknown_text, unknown_type_of
 from .errors import BadRequest
-from .fields import Body, Budget, Effort, Strings
+from .fields import Body, Budget, Effort, StopStrings
 from .history import in_unknown_role, split_prefill
+from .limits import MAX_MESSAGES, MAX_TOOLS
 from .messages_reply import MessagesWriter
 from .reasoning import ReasoningDisplay, hides_reasoning, unpacked
 from .request import Parsed
@@ -30,7 +31,7 @@ def _as_blocks(given: Any) -> Any:
     return [{"type": "text", "text": given}] if isinstance(given, str) else given
 
 
-_Blocks = Annotated[list[dict[str, Any]], BeforeValidator(_as_blocks)]
+_Blocks = Annotated[Array[dict[str, Any]], BeforeValidator(_as_blocks)]
 
 
 class _TextBlock(BodyPart):
@@ -99,13 +100,13 @@ class MessagesBody(Body):
         {"cache_control", "context_management", "diagnostics", "inference_geo", "metadata", "service_tier", "speed"}
     )
 
-    messages: Annotated[list[_AnthropicMessage], Field(min_length=1)]
+    messages: Annotated[Array[_AnthropicMessage], Field(min_length=1, max_length=MAX_MESSAGES)]
     max_tokens: Budget = None
     system: _Blocks | None = None
-    tools: list[_AnthropicTool] | None = None
+    tools: Annotated[Array[_AnthropicTool], Field(max_length=MAX_TOOLS)] | None = None
     tool_choice: _AnthropicToolChoice = _AnthropicToolChoice()
     thinking: _ThinkingConfig | None = None
-    stop_sequences: Strings | None = None
+    stop_sequences: StopStrings | None = None
     output_config: _OutputConfig = _OutputConfig()
     output_format: _OutputFormat | None = None  # its name in the beta
     thread: _Thread = _Thread()
@@ -167,7 +168,8 @@ def _declarations(tools: list[_AnthropicTool]) -> Declarations:
         else:
             examples = (f"Example: {arguments_text(example)}" for example in tool.input_examples or ())
             description, schema = "\n".join(filter(None, [tool.description, *examples])), tool.input_schema or {}
-            declared.add(FunctionFields(name=tool.name, description=description, parameters=schema, strict=tool.strict))
+            function = FunctionFields(name=tool.name, description=description, parameters=schema, strict=tool.strict)
+            declared.add(function, f"tools[{index}]")
     return declared
 
 

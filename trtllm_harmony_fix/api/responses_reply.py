@@ -196,7 +196,7 @@ class ResponsesWriter(BlockWriter):
                 for item in self._items
             }
             link = Link(self._style.input, [entry for entries in items.values() for entry in entries])
-            store.put(self.id, compact(response), link, items)
+            response["store"] = store.put(self.id, compact(response), link, items)
         return response
 
 

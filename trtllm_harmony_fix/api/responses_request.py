@@ -5,14 +5,15 @@ import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from ..harmony.history import Entry, Role
 from ..harmony.prompt import JsonFormat
-from .body import BodyPart, compact, validated
+from .body import Array, BodyPart, compact, validated
 from .content import text_of
 from .errors import BadRequest, id_in_use
-from .fields import OpenAIBody
+from .fields import Name, OpenAIBody
+from .limits import MAX_ECHO, MAX_ECHOED_FIELD, MAX_MESSAGES, MAX_TOOLS, too_large
 from .reasoning import ReasoningDisplay, hides_reasoning
 from .request import Parsed, new_id
 from .responses_items import entries_of
@@ -46,12 +47,12 @@ def _as_items(given: Any) -> Any:
 class ResponsesBody(OpenAIBody):
     WITHOUT_EFFECT = OpenAIBody.WITHOUT_EFFECT | {*_ECHOED, "client_metadata", "stream_options"}
 
-    input: Annotated[list[dict[str, Any]] | None, BeforeValidator(_as_items)] = None
+    input: Annotated[Array[dict[str, Any]], Field(max_length=MAX_MESSAGES), BeforeValidator(_as_items)] | None = None
     instructions: Any = None
     previous_response_id: str | None = None
-    request_id: str | None = None
+    request_id: Name | None = None
     store: bool = True
-    include: list[str] | None = None
+    include: Array[str] | None = None
     text: _TextConfig = _TextConfig()
 
 
@@ -69,7 +70,7 @@ def parse_responses(given: dict[str, Any], served_model: str, store: Store | Non
     earlier = store.link(body.previous_response_id) if store and body.previous_response_id else None
     declared = Declarations()
     updates = Updates(declared)
-    for update in earlier.all_updates() if earlier else ():
+    for update in _earlier_updates(earlier) if earlier else ():
         updates.apply(json.loads(update), "previous_response_id")
     declared.read(body.tools or ())
     added = _read_input(body.input or (), earlier, updates, store)
@@ -93,6 +94,14 @@ def parse_responses(given: dict[str, Any], served_model: str, store: Store | Non
         input=added,
     )
     return Parsed(request, functools.partial(ResponsesWriter, style))
+
+
+def _earlier_updates(earlier: Link) -> list[str]:
+    updates = earlier.all_updates()
+    if len(updates) > MAX_TOOLS or sum(map(len, updates)) > MAX_ECHO:
+        problem = "leads to too many changes of tools or settings. Send the whole conversation in `input`."
+        raise too_large("previous_response_id", problem)
+    return updates
 
 
 def _read_input(items: Sequence[dict[str, Any]], earlier: Link | None, updates: Updates, store: Store | None) -> Link:
@@ -124,7 +133,17 @@ def _echo(given: dict[str, Any], body: ResponsesBody, wanted: JsonFormat | None)
         "presence_penalty": body.presence_penalty or 0.0,
         "frequency_penalty": body.frequency_penalty or 0.0,
     }
-    return dict(json.loads(json.dumps(echo), parse_constant=lambda _: None))  # Python's clients can send NaN
+    return {name: _within_its_limit(name, value) for name, value in echo.items()}
+
+
+def _within_its_limit(name: str, value: Any) -> Any:
+    if not isinstance(value, str | list | dict | float) or (name == "instructions" and isinstance(value, str)):
+        return value  # the context is that text's limit
+    most = MAX_ECHO if name in ("instructions", "tools", "tool_choice", "text") else MAX_ECHOED_FIELD
+    if len(text := json.dumps(value, ensure_ascii=False)) > most:
+        raise too_large(name, f"is longer than {most} characters of JSON.")
+    is_json = "NaN" not in text and "Infinity" not in text  # which Python's clients can send
+    return value if is_json else json.loads(text, parse_constant=lambda _: None)
 
 
 def _echoed_choice(choice: Any) -> Any:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..harmony.history import Entry, Role
-from .body import BodyPart, validated
+from .body import Array, BodyPart, validated
 from .fields import Effort
 from .tools import Declarations
 
@@ -11,13 +11,13 @@ UPDATE_TYPES = ("additional_tools", "tool_search_output", "configuration_update"
 
 
 class _MoreTools(BodyPart):
-    tools: list[dict[str, Any]] | None = None
+    tools: Array[dict[str, Any]] | None = None
 
 
 class _ToolChanges(BodyPart):
-    add: list[dict[str, Any]] | None = None
-    remove: list[dict[str, Any]] | None = None
-    replace: list[dict[str, Any]] | None = None
+    add: Array[dict[str, Any]] | None = None
+    remove: Array[dict[str, Any]] | None = None
+    replace: Array[dict[str, Any]] | None = None
 
 
 class _NewEffort(BodyPart):

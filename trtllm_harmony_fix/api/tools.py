@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from pydantic import Field, StrictBool
 
 from ..harmony import json_text
-from ..harmony.tools import Tool, ToolSet
-from .body import BodyPart, validated
+from ..harmony.tools import MAX_NAME, Tool, ToolSet
+from .body import Array, BodyPart, M, validated
 from .content import arguments_text
 from .errors import BadRequest
+from .limits import MAX_TOOLS, too_large
 
 FREE_FORM_PARAMETER = "input"
 TOOL_SEARCH = "tool_search"  # the type of a tool that finds more tools, and its name for the model
@@ -29,7 +30,7 @@ class _OpenAITool(BodyPart):
     type: str = "function"
     function: dict[str, Any] | None = None
     custom: dict[str, Any] | None = None
-    tools: list[dict[str, Any]] | None = None  # in a namespace
+    tools: Array[dict[str, Any]] | None = None  # in a namespace
     execution: str = "server"  # who runs a search for tools
 
 
@@ -61,6 +62,7 @@ class Declarations:
         self._is_chat = is_chat
         self._descriptions: dict[str, str] = {}  # of namespaces
         self._members: dict[str | None, list[str]] = {}  # of namespaces
+        self._changes = 0
 
     @property
     def tools(self) -> list[Tool]:
@@ -78,20 +80,26 @@ class Declarations:
         new = []
         for index, given in enumerate(tools):
             path = f"{within}[{index}]"
-            tool = validated(_OpenAITool, given, path)
+            tool = self._counted(_OpenAITool, given, path)
             if tool.type != "namespace":
-                new += self._read_one(given, path, None)
+                new += self._read_one(tool, given, path, None)
                 continue
             namespace = validated(_Namespace, given, path)
             if namespace.name and namespace.description:
                 self._descriptions.setdefault(namespace.name, namespace.description)
             for number, member in enumerate(tool.tools or ()):
-                new += self._read_one(member, f"{path}.tools[{number}]", namespace.name)
+                its_path = f"{path}.tools[{number}]"
+                new += self._read_one(self._counted(_OpenAITool, member, its_path), member, its_path, namespace.name)
         return new
 
-    def _read_one(self, given: dict[str, Any], path: str, namespace: str | None) -> list[str]:
+    def _counted(self, model: type[M], given: dict[str, Any], path: str) -> M:
+        self._changes += 1
+        if self._changes > MAX_TOOLS:
+            raise too_large(path, f"is one too many: a conversation may declare or remove {MAX_TOOLS} tools.")
+        return validated(model, given, path)
+
+    def _read_one(self, tool: _OpenAITool, given: dict[str, Any], path: str, namespace: str | None) -> list[str]:
         """Chat nests a tool's fields under its type, and Responses does not. Both forms are taken on both."""
-        tool = validated(_OpenAITool, given, path)
         if tool.type == TOOL_SEARCH and tool.execution == "client":
             given = given | {"name": TOOL_SEARCH}
         elif tool.type not in ("function", "custom"):
@@ -99,12 +107,19 @@ class Declarations:
             return []
         elif tool.type in given or (self._is_chat and "name" not in given):
             given, path = given.get(tool.type) or {}, f"{path}.{tool.type}"
-        return self.add(validated(FunctionFields, given, path), namespace, tool.type)
+        return self.add(validated(FunctionFields, given, path), path, namespace, tool.type)
 
-    def add(self, function: FunctionFields, namespace: str | None = None, kind: str = "function") -> list[str]:
+    def add(
+        self, function: FunctionFields, path: str, namespace: str | None = None, kind: str = "function"
+    ) -> list[str]:
         """Returns its name, if that is new."""
         if not (name := flat_name(function.name, namespace)):
             return []
+        if len(name) > MAX_NAME or name.splitlines() != [name]:
+            raise BadRequest(f"{path}.name", f"must be one line of up to {MAX_NAME} characters, with its namespace.")
+        if (other := self.functions.get(name)) and other.name != function.name:
+            problem = f"would be shown to the model as {name!r}, and so would another tool's. Rename one of them."
+            raise BadRequest(f"{path}.name", problem)
         tool = Tool(name, function.parameters, function.strict, description=function.description)
         if kind == "custom":
             tool = dataclasses.replace(tool, parameters=_free_form_schema(function), strict=False, takes_text=True)
@@ -114,7 +129,7 @@ class Declarations:
         return new
 
     def remove(self, reference: dict[str, Any], within: str) -> None:
-        named = validated(_OpenAIToolChoice, reference, within)
+        named = self._counted(_OpenAIToolChoice, reference, within)
         is_namespace = named.type == "namespace"
         for name in self._members.pop(named.name or "", ()) if is_namespace else [_name_in(reference, within)]:
             self.functions.pop(name, None)
@@ -144,6 +159,8 @@ def tool_set(declared: Declarations, choice: Any, *, parallel: bool) -> ToolSet:
 
 
 def _allowed(tools: dict[str, Tool], allowed: Sequence[dict[str, Any]], mode: str, *, parallel: bool) -> ToolSet:
+    if len(allowed) > MAX_TOOLS:
+        raise too_large("tool_choice", f"names more than {MAX_TOOLS} tools.")
     names = [_name_in(reference, "tool_choice") for reference in allowed]
     hosted = {reference["type"] for reference, name in zip(allowed, names, strict=True) if not name}
     return _chosen([_offered(tools, name) for name in names if name], hosted, mode, parallel=parallel)

@@ -13,7 +13,7 @@ from typing import Any
 
 MAX_TOKEN_BYTES = 128
 
-_WINDOW = 768  # characters
+_WINDOW, _WIDE_WINDOW = 768, 320  # characters; the second is for text in which most take several bytes
 _REMEMBERED = 8192  # parts, or about 15 MB: at each step, an agent sends again all that it sent before
 _UP_TO_LAST_SPLIT = re.compile(
     r""".*(?:
@@ -46,15 +46,21 @@ def text_encoder(encoding: Any) -> Callable[[str], list[int]]:
         return array("I", encoding.encode(part, disallowed_special=()))
 
     def encode(text: str) -> list[int]:
+        is_wide = len(text) > _WIDE_WINDOW and size_in_bytes(text) > 1.5 * len(text)
+        window = _WIDE_WINDOW if is_wide else _WINDOW
         split = functools.lru_cache(256)(_leading_parts) if len(text) > 64 * _WINDOW else _leading_parts
         tokens, start = array("I"), 0
-        while len(text) - start > _WINDOW:
-            for part in split(text[start : start + _WINDOW]):
+        while len(text) - start > window:
+            for part in split(text[start : start + window]):
                 tokens += encode_part(part)
                 start += len(part)
         return (tokens + encode_part(text[start:])).tolist()
 
     return encode
+
+
+def size_in_bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="ignore"))
 
 
 def _leading_parts(window: str) -> list[str]:

@@ -11,9 +11,10 @@ from typing import Any
 from .events import Kind
 from .history import Entry, Role, call_of_each_result, end_of_old_reasoning, final_answers
 from .render import ASSISTANT, HEADERS, Parts, call_header
+from .schema_refs import Work
 from .tokens import CALL, CHANNEL, END, MESSAGE, START
 from .tool_text import function_text
-from .tools import Tool
+from .tools import MAX_NAME, Tool
 
 _EFFORT_LINE = re.compile(r"^[ \t]*reasoning(?:[_ ]effort)?[ \t]*:[ \t]*(low|medium|high)\.?[ \t\r]*$", re.I | re.M)
 _SHOWN_WITHOUT_TEXT = (Role.CALL, Role.RESULT, Role.NEW_TOOL)
@@ -45,10 +46,11 @@ def prompt_parts(conversation: Conversation, default_effort: str, today: datetim
     first_tools = [tool for tool in conversation.functions if tool.name not in later_names]
     later_tools = {tool.name: tool for tool in conversation.functions if tool.name in later_names}
     effort = conversation.effort or (line[1].lower() if (line := _EFFORT_LINE.search(instructions)) else default_effort)
+    work = Work()
     parts = [START, "system", MESSAGE, _system_text(effort, today, bool(conversation.functions)), END]
-    if developer := "\n\n".join(_developer_sections(instructions, first_tools, conversation.answer_format)):
+    if developer := "\n\n".join(_developer_sections(instructions, first_tools, conversation.answer_format, work)):
         parts += [START, "developer", MESSAGE, developer, END]
-    for message in _history(entries[leading:], later_tools):
+    for message in _history(entries[leading:], later_tools, work):
         parts += message
     return [*parts, *ASSISTANT]  # type: ignore[list-item]
 
@@ -65,23 +67,25 @@ def _system_text(effort: str, today: datetime.date, has_functions: bool) -> str:
     return text
 
 
-def _developer_sections(instructions: str, tools: Sequence[Tool], answer: JsonFormat | None) -> Iterator[str]:
+def _developer_sections(
+    instructions: str, tools: Sequence[Tool], answer: JsonFormat | None, work: Work
+) -> Iterator[str]:
     if instructions:
         yield f"# Instructions\n\n{instructions}"
     if tools:
-        yield _tools_text(tools)
+        yield _tools_text(tools, work)
     if answer:
         description = "".join(f"// {line}\n" for line in answer.description.splitlines())
         schema = json.dumps(answer.schema, ensure_ascii=False, separators=(",", ":"))
         yield f"# Response Formats\n\n## {answer.name or 'response'}\n\n{description}{schema}"
 
 
-def _tools_text(tools: Sequence[Tool]) -> str:
-    functions = (function_text(tool.name, tool.description, tool.parameters or None) for tool in tools)
+def _tools_text(tools: Sequence[Tool], work: Work) -> str:
+    functions = (function_text(tool.name, tool.description, tool.parameters or None, work) for tool in tools)
     return "\n\n".join(["# Tools", "## functions", "namespace functions {", *functions, "} // namespace functions"])
 
 
-def _history(entries: Sequence[Entry], tools_to_show: dict[str, Tool]) -> Iterator[Parts]:
+def _history(entries: Sequence[Entry], tools_to_show: dict[str, Tool], work: Work) -> Iterator[Parts]:
     answers, old_reasoning_ends = final_answers(entries), end_of_old_reasoning(entries)
     call_of = call_of_each_result(entries)
     results_of: dict[int, list[Entry]] = {}
@@ -90,11 +94,11 @@ def _history(entries: Sequence[Entry], tools_to_show: dict[str, Tool]) -> Iterat
     for role, run in itertools.groupby(enumerate(entries), lambda numbered: numbered[1].role):
         if role is Role.NEW_TOOL:
             if tools := [tool for _, entry in run if (tool := tools_to_show.pop(entry.tool, None))]:
-                yield (START, "developer", MESSAGE, _tools_text(tools), END)
+                yield (START, "developer", MESSAGE, _tools_text(tools, work), END)
             continue
         for index, entry in run:
             if role is Role.CALL:
-                yield (*ASSISTANT, *call_header(Tool(entry.tool)), entry.text, CALL)
+                yield (*ASSISTANT, *call_header(Tool(_as_name(entry.tool))), entry.text, CALL)
                 # The model sees no ids, so only its place tells it which call a result belongs to.
                 yield from (_result(entry.tool, result.text) for result in results_of.get(index, ()))
             elif role is Role.RESULT:
@@ -108,5 +112,10 @@ def _history(entries: Sequence[Entry], tools_to_show: dict[str, Tool]) -> Iterat
                 yield (*ASSISTANT, *HEADERS[Kind.REASONING], entry.text, END)
 
 
+def _as_name(tool: str) -> str:
+    """A history is never refused for a name that no tool on offer could have."""
+    return " ".join(tool[:MAX_NAME].splitlines())
+
+
 def _result(tool: str, text: str) -> Parts:
-    return (START, f"functions.{tool} to=assistant", CHANNEL, "commentary", MESSAGE, text, END)
+    return (START, f"functions.{_as_name(tool)} to=assistant", CHANNEL, "commentary", MESSAGE, text, END)

@@ -10,6 +10,9 @@ Schema = dict[str, Any]
 
 _MAX_DEPTH = 128  # levels of JSON, which is as deep as openai-harmony reads
 _MAX_POINTER = 64  # steps
+_LONGEST_REFERENCE = 2048  # characters
+_MOST_WORK = 16 << 20  # tools that fill the context take a fifth of that
+_PER_SCHEMA, _PER_MEMBER = 400, 40  # what each costs, beside a character that is written or copied
 _GROWTH, _ALLOWANCE = 3, 8000  # references may add this many times the schema's size, and this many characters
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _TO_FOLLOW = frozenset({*_REFERENCES, "allOf"})
@@ -18,6 +21,22 @@ _OUTERMOST_WINS = frozenset({"title", "default", "examples", "$defs", "definitio
 
 class TooLarge(Exception):
     """Writing the references out in place would multiply the schema."""
+
+
+class TooMuchWork(Exception):
+    """A request's tools would take far longer to print than any that fit the context."""
+
+
+class Work:
+    """What printing a request's tools has cost so far. Nesting multiplies it, so their size alone is no guide."""
+
+    def __init__(self, most: float = _MOST_WORK) -> None:
+        self._done, self._most = 0, most
+
+    def add(self, characters: int = 0, *, schemas: int = 0, members: int = 0) -> None:
+        self._done += characters + _PER_SCHEMA * schemas + _PER_MEMBER * members
+        if self._done > self._most:
+            raise TooMuchWork
 
 
 class Trail(NamedTuple):
@@ -31,10 +50,11 @@ class Trail(NamedTuple):
 
 
 class References:
-    def __init__(self, root: Any, hops: int) -> None:
+    def __init__(self, root: Any, hops: int, work: Work) -> None:
         """References are written out in place until `hops` of them lie within one another."""
         self._root = root
         self._hops = hops
+        self._work = work
         self._added_size = 0
         self._names: dict[int, str] = {}
         self._taken_names = {"any", "never", "null", "string", "number", "boolean", "object", "array", "Array"}
@@ -42,6 +62,7 @@ class References:
 
     def flatten(self, schema: Any, trail: Trail) -> tuple[Schema, Trail]:
         """The schema as one object, in which `$ref` is a type's name and `allOf` is what would not merge."""
+        self._work.add(schemas=1, members=len(schema) if isinstance(schema, dict) else 0)
         if not isinstance(schema, dict):
             return ({"$ref": "never"} if schema is False else {}), trail
         if trail.depth and not self._hops and id(schema) in self._targets:
@@ -56,7 +77,10 @@ class References:
         if isinstance(schema.get("allOf"), list):
             parts += [self.flatten(part, trail) for part in schema["allOf"]]
         followed = tuple({target for _, part_trail in parts for target in part_trail.followed})[: self._hops]
-        return _merge([part for part, _ in parts]), Trail(trail.depth, followed)
+        merged = _merge([part for part, _ in parts])
+        members = sum(len(value) for value in merged.values() if isinstance(value, dict | list))
+        self._work.add(len(str(merged.get("description", ""))), members=len(merged) + members)
+        return merged, Trail(trail.depth, followed)
 
     def definitions(self) -> Iterator[tuple[str, Schema, Trail]]:
         """Each type that was named, once. Printing one can name more."""
@@ -72,12 +96,16 @@ class References:
             return self.flatten(target, trail)
         if target is self._root or id(target) in trail.followed or len(trail.followed) >= self._hops:
             return {"$ref": self._name(target, reference)}, trail
-        self._added_size += _size(target)
+        self._added_size += (size := _size(target))
+        self._work.add(size)
         if self._added_size > _ALLOWANCE and self._added_size > _ALLOWANCE + _GROWTH * self._root_size:
             raise TooLarge
         return self.flatten(target, Trail(trail.depth, (*trail.followed, id(target))))
 
     def _target(self, reference: str) -> Any:
+        if len(reference) > _LONGEST_REFERENCE:
+            return None
+        self._work.add(members=reference.count("%") + reference.count("/"))
         address, _, fragment = reference.partition("#")
         if fragment and not fragment.startswith("/"):
             return self._labelled.get("#" + fragment)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .schema_refs import References, Schema, TooLarge, Trail
+from .schema_refs import References, Schema, TooLarge, Trail, Work
 
 _NOTED_KEYWORDS = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "pattern"}
@@ -30,6 +30,7 @@ _SHAPE_KEYWORDS = frozenset({"properties", "patternProperties", "enum", "const"}
 _UNIONS = ("oneOf", "anyOf")
 _SCALARS = {"string": "string", "number": "number", "integer": "number", "boolean": "boolean", "null": "null"}
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_LONGER_THAN_ANY_CONTEXT = 2 << 20  # characters
 _STRING_OR_EXPONENT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(\d)\.?(\d*)e([+-]\d+)')
 
 
@@ -49,24 +50,25 @@ class _PrintedType(NamedTuple):
         return self.text(indent) + (f"\n{indent}" if in_comment else "")
 
 
-def function_text(name: str, description: str, parameters: Mapping[str, Any] | None) -> str:
-    """One function, as it stands in `namespace functions`."""
-    comments = description.replace("\r\n", "\n").removesuffix("\n").split("\n") if description else []
+def function_text(name: str, description: str, parameters: Mapping[str, Any] | None, work: Work | None = None) -> str:
+    """One function, as it stands in `namespace functions`. Given `work`, it may raise TooMuchWork."""
+    work = work or Work(most=float("inf"))
+    comments = [description.replace("\r\n", "\n").removesuffix("\n")] if description else []
     arguments = ""
     if parameters is not None:
         root = dict(parameters) if isinstance(parameters, Mapping) else parameters
         for hops in (16, 1, 0):  # references are written out in place as far as the size allows
             with contextlib.suppress(TooLarge):
-                printed, remarks = _TypePrinter(References(root, hops)).arguments(root)
+                printed, remarks = _TypePrinter(References(root, hops, work), work).arguments(root)
                 break
         arguments = f"_: {printed}"
         comments += remarks
-    return "".join(_comment(text, "") for text in comments) + f"type {name} = ({arguments}) => any;"
+    return "".join(_comment(text, "", work) for text in comments) + f"type {name} = ({arguments}) => any;"
 
 
 class _TypePrinter:
-    def __init__(self, references: References) -> None:
-        self._references = references
+    def __init__(self, references: References, work: Work) -> None:
+        self._references, self._work = references, work
 
     def arguments(self, root: Any) -> tuple[str, list[str]]:
         """The type of the arguments, and the comments to put above the function."""
@@ -75,7 +77,7 @@ class _TypePrinter:
         # In comments, because to the model every type in the namespace is a function.
         for name, schema, trail in self._references.definitions():
             named = self._type_with_description(schema, trail, "")
-            remarks.append(f"type {name} = {named.text_ending_in_code('')};{_trailing(named.notes, '')}")
+            remarks.append(f"type {name} = {named.text_ending_in_code('')};{self._trailing(named.notes, '')}")
         return printed.text_ending_in_code(""), remarks
 
     def _child(self, schema: Any, trail: Trail, indent: str) -> _PrintedType:
@@ -106,6 +108,7 @@ class _TypePrinter:
             elif key in _SUBSCHEMAS and (key, value) not in _NOTHING_TO_SAY:
                 notes.append(f"{key}: {self._for_comment(value, trail)}")
             elif key in _SCHEMA_MAPS and isinstance(value, dict):
+                self._work.add(members=5 * len(value))
                 for name, needs in value.items():
                     also = _json(needs) if isinstance(needs, list) else self._for_comment(needs, trail)
                     notes.append(f"{_json(name)} requires: {also}")
@@ -117,7 +120,14 @@ class _TypePrinter:
                 notes.append(f"also: {value}")
         if schema.get("nullable") is True and "null" not in printed.members:
             printed.members.append("null")
+        self._work.add(sum(map(len, printed.members + notes)), members=len(printed.members) + len(notes))
         return printed
+
+    def _comment(self, text: str, indent: str) -> str:
+        return _comment(text, indent, self._work)
+
+    def _trailing(self, notes: list[str], indent: str) -> str:
+        return " " + self._comment(", ".join(notes), indent)[len(indent) : -1] if notes else ""
 
     def _for_comment(self, schema: Any, trail: Trail) -> str:
         """A subschema, printed for use within a comment."""
@@ -130,6 +140,7 @@ class _TypePrinter:
             return _PrintedType([_json(schema["const"])], [])
         kinds = _kinds(schema)
         if values := _list(schema.get("enum")):
+            self._work.add(members=2 * len(values))
             if "null" in kinds and None not in values:
                 values = [*values, None]
             return _PrintedType([_json(value) for value in values], [])
@@ -180,7 +191,7 @@ class _TypePrinter:
         others = schema.get("additionalProperties")
         if (isinstance(others, dict) and others) or (others in (True, {}) and "properties" not in schema):
             fields.append(("[key: string]", others))
-        lines = [_comment(schema["description"], indent)] if _describes_itself(schema) else []
+        lines = [self._comment(schema["description"], indent)] if _describes_itself(schema) else []
         lines.append("{\n")
         for label, value in fields:
             lines.append(self._property(label, *self._references.flatten(value, trail), indent))
@@ -188,12 +199,13 @@ class _TypePrinter:
 
     def _property(self, label: str, schema: Schema, trail: Trail, indent: str) -> str:
         title, description, examples = schema.get("title"), _description(schema), schema.get("examples")
-        head = f"{_comment(title, indent)}{indent}//\n" if isinstance(title, str) else ""
-        about = "" if description is None else _comment(description, indent)
+        head = f"{self._comment(title, indent)}{indent}//\n" if isinstance(title, str) else ""
+        about = "" if description is None else self._comment(description, indent)
         shown = ""
         if examples:
+            self._work.add(members=3 * len(_list(examples)))
             listed = "".join(f"\n- {_quoted(example)}" for example in _list(examples) or [examples])
-            shown = _comment(f"Examples:{listed}", indent)
+            shown = self._comment(f"Examples:{listed}", indent)
         default = [f"default: {_default(schema)}"] if "default" in schema else []
         if union := _union_keyword(schema):
             printed = self._union(schema, union, trail, indent, is_property=True)
@@ -201,10 +213,10 @@ class _TypePrinter:
             printed = self._shape(schema, trail, indent + "    ")
         notes = self._with_notes(printed, schema, union, trail).notes + default
         if not printed.stacked:
-            return f"{head}{about}{shown}{indent}{label}: {printed.text(indent)},{_trailing(notes, indent)}\n"
-        if description is not None and printed.members[0].startswith(_comment(description, indent + "   ")):
+            return f"{head}{about}{shown}{indent}{label}: {printed.text(indent)},{self._trailing(notes, indent)}\n"
+        if description is not None and printed.members[0].startswith(self._comment(description, indent + "   ")):
             about = ""
-        above = _comment(", ".join(notes), indent) if notes else ""
+        above = self._comment(", ".join(notes), indent) if notes else ""
         return f"{head}{shown}{about}{above}{indent}{label}:{printed.text(indent)}\n{indent},\n"
 
     def _union(self, schema: Schema, keyword: str, trail: Trail, indent: str, *, is_property: bool) -> _PrintedType:
@@ -238,7 +250,7 @@ class _TypePrinter:
                 remarks.append(f"({', '.join(printed.notes)})" if remarks else ", ".join(printed.notes))
             if "default" in variant:
                 remarks.append(f"default: {_default(variant) if is_property else _quoted(variant['default'])}")
-            lines.append(printed.text(inner) + _trailing([" ".join(remarks)] if remarks else [], inner))
+            lines.append(printed.text(inner) + self._trailing([" ".join(remarks)] if remarks else [], inner))
         if keyword == "anyOf" and not any("\n" in line or " // " in line for line in lines):
             return _PrintedType(list(dict.fromkeys(member for printed in types for member in printed.members)), [])
         return _PrintedType(lines, [], stacked=True)
@@ -273,12 +285,9 @@ def _describes_itself(schema: Schema) -> bool:
     return is_object and not _union_keyword(schema) and not schema.keys() & {"const", "enum", "$ref"}
 
 
-def _comment(text: str, indent: str) -> str:
+def _comment(text: str, indent: str, work: Work) -> str:
+    work.add(len(text) + text.count("\n") * len(f"{indent}// "))
     return f"{indent}// " + text.replace("\n", f"\n{indent}// ") + "\n"
-
-
-def _trailing(notes: list[str], indent: str) -> str:
-    return " " + _comment(", ".join(notes), indent)[len(indent) : -1] if notes else ""
 
 
 def _key(name: str) -> str:
@@ -302,7 +311,8 @@ def _json(value: Any) -> str:
         text = _dumps(value)
     except (RecursionError, ValueError):
         return "(too large to show)"
-    return _STRING_OR_EXPONENT.sub(_as_rust_prints, text) if "e-" in text or "e+" in text else text
+    may_fit = len(text) < _LONGER_THAN_ANY_CONTEXT
+    return _STRING_OR_EXPONENT.sub(_as_rust_prints, text) if may_fit and ("e-" in text or "e+" in text) else text
 
 
 def _as_rust_prints(match: re.Match[str]) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+MAX_NAME = 512  # characters; a name is repeated in the prompt, or in every event of a stream
+
 
 @dataclass(frozen=True)
 class Tool:

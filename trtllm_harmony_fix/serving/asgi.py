@@ -1,6 +1,7 @@
 """The few steps of ASGI that the middleware takes itself."""
 
 import asyncio
+import collections
 from collections.abc import Coroutine
 from typing import Any
 
@@ -8,8 +9,9 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from ..api.body import MAX_BYTES, compact
-from ..api.errors import BadRequest, Failure, anthropic_error, openai_error, status_of
+from ..api.body import compact
+from ..api.errors import Failure, anthropic_error, openai_error, status_of
+from ..api.limits import MAX_BYTES, too_large
 from ..turn.result import TurnError
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
@@ -31,10 +33,25 @@ async def read_body(receive: Receive, limit: int | None = MAX_BYTES) -> bytes:
         chunks.append(message.get("body", b""))
         size += len(chunks[-1])
         if limit and size > limit:
-            raise BadRequest(None, f"The body is larger than {limit >> 20} MiB.", code="request_too_large")
+            raise too_large(None, f"The body is larger than {limit >> 20} MiB.")
         if not message.get("more_body"):
             return b"".join(chunks)
     raise ClientGone
+
+
+async def peek_body(receive: Receive) -> tuple[bytes | None, Receive]:
+    """The body, unless it is over the limit or cut short, and a `receive` that gives the route all of it again."""
+    unread, size = collections.deque([await receive()]), 0
+    while unread[-1].get("more_body") and (size := size + len(unread[-1].get("body", b""))) <= MAX_BYTES:
+        unread.append(await receive())
+    if unread[-1]["type"] == "http.request" and not unread[-1].get("more_body"):
+        raw = b"".join(message.get("body", b"") for message in unread)
+        return raw, replaying(raw, receive)
+
+    async def receive_again() -> Message:
+        return unread.popleft() if unread else await receive()
+
+    return None, receive_again
 
 
 def replaying(raw: bytes, receive: Receive) -> Receive:

@@ -117,12 +117,9 @@ class HarmonyMiddleware:
             self._setup.metrics.totals["passed_to_upstream"] += 1
             return await self._app(scope, asgi.replaying(raw, receive), send)
         try:
-            if path in _ROUTE_OF_COUNT:
-                count = {"input_tokens": await service.count_tokens(self._parser(path, scope), raw, owner_of(scope))}
-                kind = {"object": "response.input_tokens"} if path.startswith(RESPONSES) else {}
-                return await asgi.json_response(compact(kind | count))(scope, receive, send)
-            answer = service.answer(self._parser(path, scope), raw, scope, receive, send)
-            return await asgi.while_connected(answer, receive)
+            parse = self._parser(path, scope)
+            answer = functools.partial(_count, service) if path in _ROUTE_OF_COUNT else service.answer
+            return await asgi.while_connected(answer(parse, raw, scope, receive, send), receive)
         except FAILURES:
             raise
         except Exception as error:
@@ -157,3 +154,9 @@ class HarmonyMiddleware:
         status: dict[str, Any] = {"version": __version__, **setup.status(), **setup.metrics.to_json()}
         guard = setup.guard.to_json() | {"passed_to_upstream": setup.metrics.totals["passed_to_upstream"]}
         return status | {"guard": guard, "drafts": accepted_drafts(status.get("workers", ()))}
+
+
+async def _count(service: Service, parse: Parse, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
+    count = {"input_tokens": await service.count_tokens(parse, raw, owner_of(scope))}
+    kind = {"object": "response.input_tokens"} if asgi.path_of(scope).startswith(RESPONSES) else {}
+    await asgi.json_response(compact(kind | count))(scope, receive, send)

@@ -1,5 +1,6 @@
 """Watches other models' replies for calls that were left as text. It changes nothing."""
 
+import asyncio
 import json
 import logging
 import re
@@ -8,8 +9,10 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ..api.body import load_json
+from ..api.errors import BadRequest
 from ..harmony.faults import Fault
-from .asgi import read_body, replaying
+from .asgi import peek_body
 from .metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -26,9 +29,9 @@ class Watch:
         self._metrics, self._owes_warning = metrics, not has_parser
 
     async def __call__(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-        raw, reply = await read_body(receive, limit=None), bytearray()
-        if not _offers_tools(raw):
-            return await app(scope, replaying(raw, receive), send)
+        (raw, receive), reply = await peek_body(receive), bytearray()
+        if not (raw and b'"tools"' in raw and await asyncio.to_thread(_offers_tools, raw)):
+            return await app(scope, receive, send)
         if self._owes_warning:
             self._owes_warning = False
             logger.warning(
@@ -38,15 +41,19 @@ class Watch:
         async def send_and_watch(message: Message) -> None:
             if message["type"] == "http.response.body" and len(reply) < _MAX_WATCHED_BYTES:
                 reply.extend(message.get("body", b""))
-                if not message.get("more_body") and (reply_id := lost_call_in(bytes(reply))):
+                is_whole = not message.get("more_body")
+                if is_whole and (reply_id := await asyncio.to_thread(lost_call_in, bytes(reply))):
                     self._metrics.record_faults(reply_id, [Fault.CALL_LEFT_AS_TEXT], "outcome=unchanged")
             await send(message)
 
-        return await app(scope, replaying(raw, receive), send_and_watch)
+        return await app(scope, receive, send_and_watch)
 
 
 def _offers_tools(request: bytes) -> bool:
-    fields = _parsed(request) if b'"tools"' in request else None
+    try:
+        fields = load_json(request)
+    except (ValueError, RecursionError, BadRequest):
+        return False  # the route judges it
     return isinstance(fields, dict) and bool(fields.get("tools")) and fields.get("tool_choice") != "none"
 
 

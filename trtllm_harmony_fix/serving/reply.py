@@ -113,7 +113,8 @@ class Reply:
         if not self._has_begun:
             self._begin()
         if self._loop.time() >= self._last_sent + KEEP_ALIVE_SECONDS:
-            self._frames.put_nowait(self._writer.keep_alive())
+            if self._frames.empty():  # or the client is not reading, and they would pile up
+                self._frames.put_nowait(self._writer.keep_alive())
             self._last_sent = self._loop.time()
         self._timer = self._loop.call_at(self._last_sent + KEEP_ALIVE_SECONDS, self._keep_alive)
 

@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 from ..api.body import compact, parse_object
 from ..api.call_ids import CallIds
 from ..api.errors import BadRequest
+from ..api.limits import MAX_TOKENS_OF_CHOICES, too_large
 from ..api.request import Parsed, Request
 from ..harmony.history import Entry
 from ..turn.engine import PromptTooLong
@@ -29,7 +30,7 @@ from .asgi import REQUEST_ID, json_response, path_of
 from .backend import Backend, Job, PromptLimit
 from .meter import Meter
 from .metrics import Metrics, RequestLabel
-from .prompts import Prompt, PromptWriter
+from .prompts import Prompt, PromptWriter, refuse_huge_history
 from .read_ahead import ReadAhead, shared_length
 from .reasoning_memory import ReasoningMemory, Recollection
 from .recorder import Recorder
@@ -72,12 +73,16 @@ class Service:
     async def answer(self, parse: Parse, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         """Raises a Failure if nothing has been sent."""
         started = time.monotonic()
-        (request, new_writer), job = await self._compute(len(raw), self._read, parse, raw, scope)
-        await self._check_schemas(request)
+        (request, new_writer), job = await self._compute(size := _reading_size(raw), self._read, parse, raw, scope)
         owner, limit, given = owner_of(scope), self._backend.prompt_limit(request), job.given_prompt
-        prompt = Prompt(given, len(given)) if given else await self._prompt(request, owner, len(raw), limit)
+        prompt = (
+            Prompt(given, len(given)) if given else await self._prompt(self._prompts.write, request, owner, size, limit)
+        )
         if limit and prompt.length > limit.longest:
             raise PromptTooLong(prompt.length, limit.tokens, limit.setting)
+        if request.choices * prompt.length > MAX_TOKENS_OF_CHOICES:
+            raise too_large("n", f"times the prompt's tokens is more than {MAX_TOKENS_OF_CHOICES}.")
+        await self._check_schemas(request)
         if prefilled := await job.prefill_only(prompt.tokens):
             return await json_response(compact(prefilled))(scope, receive, send)
         self._metrics.totals["reasoning_restored"] += len(prompt.history.restored)
@@ -96,8 +101,11 @@ class Service:
         return await Reply(turns, writer, record, job.report, meter.note_step, on_results)(scope, receive, send)
 
     async def count_tokens(self, parse: Parse, raw: bytes, owner: str) -> int:
-        request, _ = await self._compute(len(raw), lambda: parse(parse_object(raw), self._backend.model))
-        return (await self._prompt(request, owner, len(raw), None)).length
+        request, _ = await self._compute(
+            size := _reading_size(raw), lambda: parse(parse_object(raw), self._backend.model)
+        )
+        limit = self._backend.prompt_limit(request)
+        return (await self._prompt(self._prompts.count, request, owner, size, limit)).length
 
     def close(self) -> None:
         self._checker.close()
@@ -143,14 +151,18 @@ class Service:
             if defect:
                 raise BadRequest("tools", f"has an unusable schema for {tool.name!r}. {defect}")
 
-    def _recall(self, request: Request, owner: str) -> Recollection:
-        entries = request.conversation.entries
+    def _recall(self, request: Request, owner: str, limit: PromptLimit | None) -> Recollection:
+        refuse_huge_history(entries := request.conversation.entries, limit)
         return self._memory.recall(owner, entries) if self._memory else Recollection(entries)
 
-    async def _prompt(self, request: Request, owner: str, body_size: int, limit: PromptLimit | None) -> Prompt:
+    async def _prompt(
+        self, write: Callable[..., Prompt], request: Request, owner: str, body_size: int, limit: PromptLimit | None
+    ) -> Prompt:
         # Some of the text may be from the store, or from the memory.
-        history = await self._compute(body_size + _size(request.conversation.entries), self._recall, request, owner)
-        return await self._compute(body_size + _size(history.entries), self._prompts.write, request, history, limit)
+        history = await self._compute(
+            body_size + _size(request.conversation.entries), self._recall, request, owner, limit
+        )
+        return await self._compute(body_size + _size(history.entries), write, request, history, limit)
 
     def _remember(self, owner: str, ids: CallIds, results: Sequence[TurnResult]) -> None:
         if self._memory:
@@ -177,6 +189,11 @@ class Service:
         self._metrics.record(request_id, label, meter, turn)
         if self._recorder:
             self._recorder.offer(request_id, turn)
+
+
+def _reading_size(raw: bytes) -> int:
+    """A short body can lead to a long conversation in the store."""
+    return len(raw) + _SMALL_BODY if len(raw) <= _SMALL_BODY and b"previous_response_id" in raw else len(raw)
 
 
 def _size(entries: Iterable[Entry]) -> int:

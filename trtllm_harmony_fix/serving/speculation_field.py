@@ -24,17 +24,16 @@ class SpeculationField:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_draftless = False
         if _may_hold_it(scope):
-            raw = await asgi.read_body(receive, limit=None)
-            if (b"speculation" in raw or _ESCAPED_LETTER.search(raw)) and (
-                taken := await asyncio.to_thread(_take, raw)
-            ):
+            raw, receive = await asgi.peek_body(receive)
+            is_named = raw and (b"speculation" in raw or _ESCAPED_LETTER.search(raw))
+            if raw and is_named and (taken := await asyncio.to_thread(_take, raw)):
                 speculation, raw = taken
                 is_draftless = not speculation and self._needs_salt()
                 MutableHeaders(scope=scope)["content-length"] = str(len(raw))
-            receive = asgi.replaying(raw, receive)
-        self._is_draftless.set(
-            is_draftless
-        )  # always, since a request can inherit the context of its connection's last one
+                await receive()  # the body as it came
+                receive = asgi.replaying(raw, receive)
+        # Always, since a request can inherit the context of its connection's last one.
+        self._is_draftless.set(is_draftless)
         await self._app(scope, receive, send)
 
 
@@ -51,8 +50,8 @@ def _take(raw: bytes) -> tuple[bool, bytes] | None:
         if not isinstance(body, dict) or "speculation" not in body:
             return None
         value, rest = body.pop("speculation"), compact(body).encode()
-    except (ValueError, RecursionError):
-        return None  # the route will refuse it
+    except (ValueError, RecursionError, BadRequest):
+        return None  # the route judges it, and refuses the field if it is there
     if not isinstance(value, bool | None):
         raise BadRequest("speculation", "must be true or false.")
     return value is not False, rest

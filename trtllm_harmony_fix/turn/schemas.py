@@ -10,14 +10,17 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 _KILL_AFTER = 2.0  # seconds on the wall clock, for one check
 _QUICK_SECONDS, _PATIENT_SECONDS, _SECONDS_PER_BYTE = 0.02, 0.1, 50e-6  # of processor time
 _LARGEST_QUICK = 2**20  # bytes of schema and value
 _BATCH = 32  # schemas of one request that may wait ahead of other requests' checks
+_SECONDS_A_REQUEST = 0.5  # for examining the schemas that are new
 _REMEMBERED = 4096  # schemas; an agent sends the same tools with every request
 
 
@@ -29,6 +32,13 @@ class _OutOfTime(CannotJudge):
     """The check used up its processor time, and might finish with more."""
 
 
+@dataclass
+class _Allowance:
+    """The time that the helpers may still give to one request."""
+
+    seconds: float = float("inf")
+
+
 class SchemaChecker:
     def __init__(self) -> None:
         self._quick, self._patient = _Helper(), _Helper()
@@ -38,19 +48,20 @@ class SchemaChecker:
     async def defects(self, schemas: Sequence[Mapping[str, Any]]) -> list[str | None]:
         """Why each schema cannot be used, if it cannot. One that we fail to examine has no defect."""
         found: list[str | None] = []
+        allowance = _Allowance(_SECONDS_A_REQUEST)
         for start in range(0, len(schemas), _BATCH):
-            found += await asyncio.gather(*map(self._defect, schemas[start : start + _BATCH]))
+            found += await asyncio.gather(*(self._defect(one, allowance) for one in schemas[start : start + _BATCH]))
         return found
 
     async def violation(self, schema: Mapping[str, Any], text: str) -> str | None:
         """Where the JSON in `text` departs from the schema, if it does. Raises CannotJudge if we cannot tell."""
-        return await self._check(_pickled(schema), text)
+        return await self._check(_pickled(schema), text, _Allowance())
 
     def close(self) -> None:
         self._quick.close()
         self._patient.close()
 
-    async def _defect(self, schema: Mapping[str, Any]) -> str | None:
+    async def _defect(self, schema: Mapping[str, Any], allowance: _Allowance) -> str | None:
         def forget_if_failed(task: asyncio.Task[str | None]) -> None:
             if task.cancelled() or task.exception():
                 self._defects.pop(key, None)
@@ -59,20 +70,22 @@ class SchemaChecker:
             pickled = _pickled(schema)
             key = hashlib.sha256(pickled).digest()
             if key not in self._defects:
+                if allowance.seconds < _QUICK_SECONDS:
+                    return None
                 if len(self._defects) >= _REMEMBERED:
                     self._defects.clear()
-                self._defects[key] = asyncio.create_task(self._check(pickled, None))
+                self._defects[key] = asyncio.create_task(self._check(pickled, None, allowance))
                 self._defects[key].add_done_callback(forget_if_failed)
             return await asyncio.shield(self._defects[key])
         except CannotJudge:
             return None
 
-    async def _check(self, schema: bytes, text: str | None) -> str | None:
+    async def _check(self, schema: bytes, text: str | None, allowance: _Allowance) -> str | None:
         size = len(schema) + len(text or "")
         if size <= _LARGEST_QUICK:
             with contextlib.suppress(_OutOfTime):
-                return await self._quick.ask(schema, text, _QUICK_SECONDS)
-        return await self._patient.ask(schema, text, _PATIENT_SECONDS + size * _SECONDS_PER_BYTE)
+                return await self._quick.ask(schema, text, _QUICK_SECONDS, allowance)
+        return await self._patient.ask(schema, text, _PATIENT_SECONDS + size * _SECONDS_PER_BYTE, allowance)
 
 
 class _Helper:
@@ -81,16 +94,16 @@ class _Helper:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "harmony-schema")
         self._process: subprocess.Popen[bytes] | None = None
-        self._closed = False
+        self._closed = self._has_answered = False
 
     def start_early(self) -> None:
         """Saves the first check the wait for Python to start. If this fails, that check tries again and says why."""
         self._thread.submit(self._running_process)
 
-    async def ask(self, schema: bytes, text: str | None, seconds: float) -> str | None:
+    async def ask(self, schema: bytes, text: str | None, seconds: float, allowance: _Allowance) -> str | None:
         if self._closed:
             raise CannotJudge("The checker is closed.")
-        return await asyncio.wrap_future(self._thread.submit(self._exchange, schema, text, seconds))
+        return await asyncio.wrap_future(self._thread.submit(self._exchange, schema, text, seconds, allowance))
 
     def close(self) -> None:
         self._closed = True
@@ -98,9 +111,12 @@ class _Helper:
         self._thread.shutdown()
         self._discard_process()
 
-    def _exchange(self, schema: bytes, text: str | None, seconds: float) -> str | None:
+    def _exchange(self, schema: bytes, text: str | None, seconds: float, allowance: _Allowance) -> str | None:
         if self._closed:
             raise CannotJudge("The checker is closed.")
+        if (seconds := min(seconds, allowance.seconds)) < _QUICK_SECONDS:
+            raise CannotJudge("The request has used up its time.")
+        started = time.monotonic() if self._has_answered else None  # its start-up is not the request's doing
         # Killing the process ends a blocked write as well as a blocked read, even if the process is stopped.
         watchdog = threading.Timer(_KILL_AFTER, self._kill)
         watchdog.start()
@@ -115,6 +131,8 @@ class _Helper:
             raise CannotJudge(f"The helper process gave no answer ({type(error).__name__}).") from error
         finally:
             watchdog.cancel()
+            allowance.seconds -= time.monotonic() - started if started else 0
+            self._has_answered = True
         if isinstance(reply, Exception):
             raise (_OutOfTime if isinstance(reply, TimeoutError) else CannotJudge)(str(reply))
         return reply
