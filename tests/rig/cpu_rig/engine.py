@@ -4,7 +4,9 @@ import array
 import asyncio
 import codecs
 import itertools
+import random
 import sys
+import time
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -41,7 +43,8 @@ class Step(NamedTuple):
 class Engine:
     """It also stands for the worker's PyExecutor, whose names its public attributes have."""
 
-    def __init__(self, *, speculates: bool, reuses_blocks: bool, pause: float):
+    def __init__(self, *, speculates: bool, reuses_blocks: bool, pause: float, draft_length: int = 0):
+        self._draft_length, self._chance = draft_length, random.Random(draft_length)
         self._speculates, self._pause, self._crashes = speculates, pause, []
         self._cache = PrefixCache() if reuses_blocks else PrefixCache(sequences=0)
         self.iter_counter, self.is_shutdown, self.active_requests = 0, False, []
@@ -49,8 +52,13 @@ class Engine:
 
     @classmethod
     def for_settings(cls, args, *, pause: float) -> "Engine":
-        cache = args.kv_cache_config
-        engine = cls(speculates=bool(args.speculative_config), reuses_blocks=cache.enable_block_reuse, pause=pause)
+        cache, length = args.kv_cache_config, getattr(args.speculative_config, "max_draft_len", None) or 0
+        engine = cls(
+            speculates=bool(args.speculative_config),
+            reuses_blocks=cache.enable_block_reuse,
+            pause=pause,
+            draft_length=length,
+        )
         blocks = (cache.max_tokens or _CACHE_TOKENS) // _BLOCK_TOKENS
         engine.kv_cache_manager = SimpleNamespace(blocks_in_primary_pool=blocks, tokens_per_block=_BLOCK_TOKENS)
         return engine
@@ -63,6 +71,9 @@ class Engine:
         """
         text, prompt, in_range = await _read(prompt_tokens)
         script, prefix, tokens = model.plan(text)
+        if not prefix and (damaged := script.get("damaged", {}).get(str(self._draft_length))):
+            tokens = model.encode(damaged)
+        pauses = self._pauses(script)
         owner, crashes_before, said = (asked["salt"], asked["lora"]), len(self._crashes), array.array("q")
         entry = asked | {"script": script["name"], "prefix": prefix, "steps": 0, "generated": 0}
         entry |= {"kernel_is_edited": kernel.is_edited()}
@@ -74,7 +85,8 @@ class Engine:
             if "refuse" in script or not in_range:
                 raise Refusal(script.get("refuse", "Token ID out of range"))
             entry["allowed_tokens"] = admitted.max_tokens
-            accepted = itertools.cycle(script.get("accepted", [5, 2, 4]) if self._speculates else [0])
+            right = script.get("accepted", [5, 2, 4]) if self._speculates else [0]
+            accepted = itertools.cycle([min(count, self._draft_length or count) for count in right])
             for _ in range(script.get("prefill_steps", 0)):
                 await asyncio.sleep(script.get("step_seconds", self._pause))
                 await self._take_step()
@@ -91,7 +103,7 @@ class Engine:
                 yield Step(number, new, finish, entry["cached_tokens"])
                 if finish:
                     return
-                await asyncio.sleep(script.get("step_seconds", self._pause))
+                await asyncio.sleep(next(pauses))
                 await self._take_step()
                 if len(self._crashes) > crashes_before:
                     raise Failure(self._crashes[crashes_before])
@@ -106,6 +118,16 @@ class Engine:
             await self._take_step()
         finally:
             self.active_requests.remove(marker)
+
+    def _pauses(self, script):
+        """A made-up cost of drafts keeps to a timetable, so that a busy machine does not add to it."""
+        seconds = script.get("step_seconds", self._pause)
+        if "draft_seconds" not in script:
+            yield from itertools.repeat(seconds)
+        seconds += script["draft_seconds"] * self._draft_length
+        seconds *= 1 + script.get("noise", 0) * self._chance.uniform(-1, 1)
+        for due in itertools.count(time.monotonic() + seconds, seconds):
+            yield max(0, due - time.monotonic())
 
     async def _take_step(self) -> None:
         if self.is_shutdown:
