@@ -171,6 +171,27 @@ def test_tools_are_shown_where_they_were_added_and_only_once():
     assert "namespace" not in prompt("responses", QUESTION, more, tool_choice="none")
 
 
+def test_on_messages_a_deferred_tool_is_shown_where_it_was_found():
+    weather, tides = ANTHROPIC_TOOLS
+    found = result("messages", "a", [{"type": "tool_reference", "tool_name": "get_tides"}])
+    later = [*calls("messages", ("a", "get_weather", ROME)), found]
+    after = prompt("messages", QUESTION, *later, tools=[tides | {"defer_loading": True}, weather])
+    assert after.startswith(prompt("messages", QUESTION, tools=[weather])) and after.count("type get_tides ") == 1
+
+
+def test_on_messages_a_block_can_add_or_remove_a_tool():
+    def change(kind, **tool):
+        return {"role": "system", "content": [{"type": f"tool_{kind}", "tool": tool}]}
+
+    weather, tides = ANTHROPIC_TOOLS
+    by_name = {"type": "tool_reference", "name": "get_weather"}
+    history = [QUESTION, change("addition", type="tool_definition", definition=tides), change("removal", **by_name)]
+    assert list(read("messages", history, tools=[weather]).options.tools.tools) == ["get_tides"]
+    assert "get_weather" not in prompt("messages", *history, tools=[weather])
+    text = prompt("messages", *history, change("addition", **by_name), tools=[weather])
+    assert text.index(">Q<") < text.index("type get_tides") < text.index("type get_weather")
+
+
 def test_a_configuration_update_changes_the_tools_the_effort_and_the_format():
     crm = {"type": "namespace", "name": "crm", "tools": FLAT_TOOLS}
     gone = [{"type": "namespace", "name": "crm"}, {"type": "function", "name": "get_tides"}]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StrictBool
+from pydantic import BeforeValidator, Field
 
 from ..harmony.history import Entry, Role
 from ..harmony.prompt import Conversation, JsonFormat
@@ -18,9 +18,10 @@ from .fields import Body, Budget, Effort, StopStrings
 from .history import in_unknown_role, split_prefill
 from .limits import MAX_MESSAGES, MAX_TOOLS
 from .messages_reply import MessagesWriter
+from .messages_tools import CHANGE_TYPES, AnthropicTool, MessagesTools
 from .reasoning import ReasoningDisplay, hides_reasoning, unpacked
 from .request import Parsed
-from .tools import Declarations, FunctionFields, tool_set
+from .tools import tool_set
 
 # Claude Code's first system block. It is no instruction, and it differs between conversations, which spoils the cache.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -49,15 +50,6 @@ class _ToolResultBlock(BodyPart):
     content: Any = None
     is_error: bool = False
     status: str = ""
-
-
-class _AnthropicTool(BodyPart):
-    type: str = "custom"
-    name: str = ""
-    description: str = ""
-    input_schema: dict[str, Any] | None = None
-    input_examples: list[Any] | None = None
-    strict: StrictBool = False
 
 
 class _AnthropicToolChoice(BodyPart):
@@ -103,7 +95,7 @@ class MessagesBody(Body):
     messages: Annotated[Array[_AnthropicMessage], Field(min_length=1, max_length=MAX_MESSAGES)]
     max_tokens: Budget = None
     system: _Blocks | None = None
-    tools: Annotated[Array[_AnthropicTool], Field(max_length=MAX_TOOLS)] | None = None
+    tools: Annotated[Array[AnthropicTool], Field(max_length=MAX_TOOLS)] | None = None
     tool_choice: _AnthropicToolChoice = _AnthropicToolChoice()
     thinking: _ThinkingConfig | None = None
     stop_sequences: StopStrings | None = None
@@ -121,8 +113,9 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
         raise BadRequest("thread", "is kept on Anthropic's servers. Send the whole conversation in `messages`.")
     max_tokens = 1 if body.max_tokens == 0 else body.max_tokens  # 0 asks to fill the cache, and the engine needs 1
     system = [text for block in body.system or () if (text := _BILLING_LINE.sub("", text_of(block)))]
-    entries, prefill = split_prefill([Entry(Role.DEVELOPER, "\n".join(system)), *_history(body.messages)])
-    declared, choice = _declarations(body.tools or []), body.tool_choice
+    offered = MessagesTools(body.tools or ())
+    entries, prefill = split_prefill([Entry(Role.DEVELOPER, "\n".join(system)), *_history(body.messages, offered)])
+    declared, choice = offered.declared, body.tool_choice
     if body.mcp_servers:
         declared.hosted.add("mcp_servers")
     as_openai = {"tool": {"name": choice.name}, "any": "required"}.get(choice.type, choice.type)
@@ -158,35 +151,23 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
     return Parsed(request, functools.partial(MessagesWriter, body.model or served_model, max_tokens, display))
 
 
-def _declarations(tools: list[_AnthropicTool]) -> Declarations:
-    declared = Declarations()
-    for index, tool in enumerate(tools):
-        if tool.type != "custom" and tool.input_schema is None:
-            declared.hosted.add(tool.type)
-        elif not tool.name:
-            raise BadRequest(f"tools[{index}].name", "is missing.")
-        else:
-            examples = (f"Example: {arguments_text(example)}" for example in tool.input_examples or ())
-            description, schema = "\n".join(filter(None, [tool.description, *examples])), tool.input_schema or {}
-            function = FunctionFields(name=tool.name, description=description, parameters=schema, strict=tool.strict)
-            declared.add(function, f"tools[{index}]")
-    return declared
-
-
-def _history(messages: list[_AnthropicMessage]) -> Iterator[Entry]:
+def _history(messages: list[_AnthropicMessage], offered: MessagesTools) -> Iterator[Entry]:
     last_user = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
     for index, message in enumerate(messages):
         if message.content is None and message.role != "system":
             raise BadRequest(f"messages[{index}].content", "is missing.")
         if message.clear_at != "next_user_message" or index >= last_user:
             yield from _entries(message, f"messages[{index}].content")
+        for number, block in enumerate(message.content or ()):
+            yield from offered.apply(block, f"messages[{index}].content[{number}]")
 
 
 def _entries(message: _AnthropicMessage, within: str) -> Iterator[Entry]:
     """Text blocks that follow each other are one message."""
     known_role = _ROLES.get(message.role.lower())
     role = known_role or Role.USER
-    blocks = (_entry(block, role, f"{within}[{index}]") for index, block in enumerate(message.content or ()))
+    shown = (numbered for numbered in enumerate(message.content or ()) if numbered[1].get("type") not in CHANGE_TYPES)
+    blocks = (_entry(block, role, f"{within}[{index}]") for index, block in shown)
     for is_text, run in itertools.groupby(blocks, lambda entry: entry.role is role):
         entries = list(run)
         if not is_text:
