@@ -17,6 +17,8 @@ LONG_PROMPTS = {
     "yaml": "enable_chunked_prefill: true\nmax_seq_len: 1000000\n",
     "env": {"TLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"},
 }
+KEYS = [f"key-of-colleague-{number}" for number in range(10)]
+LET_IN = {"authorization": f"Bearer {KEYS[-1]}", "origin": "http://localhost:3000"}
 SOURCE = "".join(path.read_text() for path in sorted(Path(sysconfig.get_path("stdlib"), "asyncio").glob("*.py")))
 
 LARGE = {
@@ -83,7 +85,11 @@ def sixteen_at_once(server, declared):
 
 
 def report(host):
-    with hosts.serve(host, **LONG_PROMPTS) as ours, hosts.serve(host, command=hosts.STOCK, **LONG_PROMPTS) as stock:
+    with (
+        hosts.serve(host, "--harmony-api-key", ",".join(KEYS), **LONG_PROMPTS) as ours,
+        hosts.serve(host, command=hosts.STOCK, **LONG_PROMPTS) as stock,
+    ):
+        ours.http.headers.update(LET_IN)
         print("\nFrom a body to the engine's request, with 40 tools (ms, ours and stock's; times faster)")
         for messages, repeats in ((200, 9), (2000, 3)):
             new, known = [], []

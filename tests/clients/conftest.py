@@ -1,12 +1,14 @@
 import pytest
 
 from support import hosts
-from support.agents import Desk, dead_end_proxy
+from support.agents import KEY, Desk, dead_end_proxy
 
 
 @pytest.fixture(scope="session", params=hosts.MAIN_HOSTS)
 def server(request):
-    with hosts.serve(request.param, yaml="enable_chunked_prefill: true\n") as running:  # agents' prompts are long
+    flags, yaml = ("--harmony-api-key", f"another,{KEY}"), "enable_chunked_prefill: true\n"  # agents' prompts are long
+    with hosts.serve(request.param, *flags, yaml=yaml) as running:
+        running.http.headers["x-api-key"] = KEY
         yield running
 
 

@@ -18,6 +18,7 @@ NPM = CLIENTS / "npm" / "node_modules"
 NEEDS_CLIENTS = needs(paths=[NPM / ".bin" / name for name in ("claude", "codex", "opencode")])
 LONG_TEXT = "".join(f'Line {n} says "caffè" \\ and more.\n' for n in range(40))  # far more than is held back
 ANSWER = "It is sunny."
+KEY = "open-sesame"
 
 
 class _Trap(socketserver.StreamRequestHandler):
@@ -51,13 +52,14 @@ class Desk:
             "TMPDIR": str(folder / "tmp"),
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",
+            "OPENAI_API_KEY": KEY,
         }
         self.env |= proxies | {name.upper(): value for name, value in proxies.items()}
 
     def connect(self, client, file=None):
         """Paste what `connect` prints into a file under the home folder, or else into the shell."""
-        result = harmony("connect", client, self.server.url)
-        assert result.exit_code == 0, result.output
+        result = harmony("connect", client, self.server.url, env={"OPENAI_API_KEY": KEY})
+        assert result.exit_code == 0 and KEY not in result.output, result.output
         if file:
             (self.home / file).parent.mkdir(parents=True)
             (self.home / file).write_text(result.stdout)
