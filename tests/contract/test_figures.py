@@ -4,6 +4,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support import hosts
+from support.conversations import LIKE_A_RECIPE
+from support.harmony import NAMELESS_CALL, TOOLS, WANTS_ROME
 
 CHAT = "/v1/chat/completions"
 WORDS = " ".join(map(str, range(40)))
@@ -39,9 +41,8 @@ def test_timings_have_the_keys_of_llama_cpp(server, stream):
     for phase in ("prompt", "predicted"):
         assert given[f"{phase}_per_token_ms"] == pytest.approx(given[f"{phase}_ms"] / given[f"{phase}_n"])
         assert given[f"{phase}_per_second"] == pytest.approx(1000 / given[f"{phase}_per_token_ms"])
-    if not server.has_workers:
-        assert given["draft_n"] == 5 * (request["steps"] - 1)
-        assert request["generated"] - request["steps"] - given["draft_n_accepted"] in (0, 1)  # the stop token may go
+    assert given["draft_n"] == 5 * (request["steps"] - 1)
+    assert request["generated"] - request["steps"] - given["draft_n_accepted"] in (0, 1)  # the stop token may go
 
 
 @pytest.mark.parametrize("include_usage", [False, True])
@@ -81,3 +82,13 @@ def test_a_turn_logs_one_line_with_the_clients_id(server, stream):
 def test_an_error_echoes_the_clients_id(server):
     response = server.http.post("/v1/messages", json={}, headers={"X-Request-Id": "mine"})
     assert (response.status_code, response.headers["x-request-id"]) == (400, "mine")
+
+
+@pytest.mark.slow
+def test_cached_tokens_allow_for_a_resume_that_read_the_prompt_again():
+    """A kernel that is left defective spoils the cache, so a resume must not use it."""
+    with hosts.serve("B", "--harmony-engine", "stock", yaml=LIKE_A_RECIPE) as server:
+        server.chat(server.script(), tools=TOOLS)
+        reply = server.chat(marker := server.script(first=NAMELESS_CALL, **WANTS_ROME), tools=TOOLS)
+        first, resumed = server.engine_requests(marker)
+    assert first["cached_tokens"] > resumed["cached_tokens"] == reply.usage["prompt_tokens_details"]["cached_tokens"]

@@ -70,7 +70,7 @@ class Engine:
         `decode(admitted, tokens, accepted)` yields (new tokens, finish) for each step, or raises Crash or Death.
         """
         text, prompt, in_range = await _read(prompt_tokens)
-        script, prefix, tokens = model.plan(text)
+        script, prefix, tokens = model.plan_nothing(text) if journal.only_reads(asked) else model.plan(text)
         if not prefix and (damaged := script.get("damaged", {}).get(str(self._draft_length))):
             tokens = model.encode(damaged)
         pauses = self._pauses(script)

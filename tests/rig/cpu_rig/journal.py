@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cpu_rig import model
 
+TURNS, READ_AHEAD = "engine.jsonl", "read-ahead.jsonl"
 _SAMPLING = (
     *("max_tokens", "min_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "n", "logprobs", "stop"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
@@ -35,17 +36,22 @@ def applied(args, params, fields) -> dict:
     return {"applied": [*fields, *["grammar"] * has_grammar]}
 
 
+def only_reads(asked: dict) -> bool:
+    """A request that reads ahead. Every HTTP route sets a temperature."""
+    return asked["max_tokens"] == 1 and asked["temperature"] is None
+
+
 def write(prompt: array.array, entry: dict) -> None:
     """The prompt gets a file of its own, so that a large one costs neither the server nor other readers much."""
     if folder := os.environ.get("RIG_DIR"):
         name = f"prompt-{uuid.uuid4().hex}.ids"
         Path(folder, name).write_bytes(prompt)
-        with Path(folder, "engine.jsonl").open("a") as file:
+        with Path(folder, READ_AHEAD if only_reads(entry) else TURNS).open("a") as file:
             print(json.dumps(entry | {"prompt_file": name}), file=file)
 
 
-def read(folder: Path, marker: str) -> list[dict]:
-    log = folder / "engine.jsonl"
+def read(folder: Path, marker: str, name: str = TURNS) -> list[dict]:
+    log = folder / name
     whole_lines = log.read_text().split("\n")[:-1] if log.exists() else []
     entries = [entry for entry in map(json.loads, whole_lines) if f"rig:{entry['script']} " == marker]
     for entry in entries:

@@ -13,6 +13,7 @@ ENCODING = load_harmony_encoding(HarmonyEncodingName.HARMONY_GPT_OSS)
 START = "<|start|>assistant"
 VOCABULARY_SIZE = 201088
 LOOP = "!" * 4096
+_MARKER = re.compile(r"rig:([\w.-]+)")
 _LITERAL = re.compile(r"<\\\|(\w+)\\\|>")
 _CODE = re.compile(r'(?P<comment>//.*|/\*(?s:.*?)\*/)|"(?:[^"\\\n]|\\.)*"|<\|end\|>|[\w.-]+|\S')
 _VALUES = {"string": "Rome", "number": 1, "integer": 1, "boolean": True}
@@ -40,7 +41,7 @@ def plan(prompt: str) -> tuple[dict, str, list[int]]:
     """Return the script, the part of this turn already in the prompt, and the tokens that the model says next."""
     last_input = max(prompt.rfind("<|start|>user"), prompt.rfind("<|start|>functions."), 0)
     prefix = prompt[last_input:].partition(START)[2]
-    names = re.findall(r"rig:([\w.-]+)", prompt)
+    names = _MARKER.findall(prompt)
     if not names:
         script = _default_script(prompt)
         return script, prefix, encode(_continue(script, prefix))
@@ -56,6 +57,11 @@ def plan(prompt: str) -> tuple[dict, str, list[int]]:
     if "first" in script and _attempts[turn] == 1 and not prefix:
         return script, prefix, encode(script["first"]) if isinstance(script["first"], str) else script["first"]
     return script, prefix, encode(LOOP if script.get("stubborn") else _continue(script, prefix))
+
+
+def plan_nothing(prompt: str) -> tuple[dict, str, list[int]]:
+    """For a request that only fills the cache. It is no attempt at the script's turn."""
+    return {"name": next(reversed(_MARKER.findall(prompt)), None)}, "", encode(".")
 
 
 def _turn_index(prompt: str, name: str) -> int:

@@ -46,6 +46,9 @@ class Server:
     def engine_requests(self, marker: str) -> list[dict]:
         return journal.read(self.folder, marker)
 
+    def read_ahead_requests(self, marker: str) -> list[dict]:
+        return journal.read(self.folder, marker, journal.READ_AHEAD)
+
     def log(self) -> str:
         return (self.folder / "server.log").read_text()
 

@@ -17,7 +17,7 @@ class SamplingParams:
     best_of: int | None = None
     use_beam_search: bool = False
     seed: int | None = None
-    temperature: float | None = 1.0
+    temperature: float | None = None
     top_p: float | None = 1.0
     top_k: int | None = None
     min_p: float | None = None

@@ -18,12 +18,12 @@ class PostprocParams:
     postproc_args: PostprocArgs
 
 
-def handle(request_id, sampling_params, postproc_params, tokens, finish, cached_tokens):
+def handle(request_id, sampling_params, postproc_params, tokens, finish, cached_tokens, step):
     """Runs in a fresh interpreter, which keeps the parameters that came with a request's first response."""
     record, params = _records.setdefault(
         request_id, (GenerationResultBase(request_id, sampling_params), postproc_params)
     )
-    record.take(tokens, finish, cached_tokens)
+    record.take(tokens, finish, cached_tokens, step)
     if finish:
         del _records[request_id]
     return params.post_processor(record, params.postproc_args) if params else record.outputs[0]

@@ -23,8 +23,8 @@ class GenerationResultBase:
         self.id, self.sampling_params, self._done, self.cached_tokens = request_id, params, False, 0
         self.outputs = [CompletionOutput(index) for index in range(params.n)]
 
-    def take(self, tokens, finish, cached_tokens):
-        self._done, self.cached_tokens = finish is not None, cached_tokens
+    def take(self, tokens, finish, cached_tokens, step):
+        self._done, self.cached_tokens, self.decoding_iter = finish is not None, cached_tokens, step
         for output in self.outputs:
             new, output.finish_reason = list(tokens), finish
             # <|return|> is the end id, which era A strips without a trace and B keeps; later it is a stop word too.

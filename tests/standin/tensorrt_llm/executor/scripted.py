@@ -46,7 +46,7 @@ class ScriptedExecutor:
             async for step in self.engine.play(prompt, asked, admit, decode, lambda: result.aborted):
                 unsent += step.tokens
                 if step.finish or (streaming and (step.number == 1 or not step.number % self.args.stream_interval)):
-                    response, unsent = ("tokens", unsent, REASONS[step.finish], step.cached_tokens), []
+                    response, unsent = ("tokens", unsent, REASONS[step.finish], step.cached_tokens, step.number), []
                     if self.args.num_postprocess_workers:
                         job = functools.partial(postproc_worker.handle, result.id, params, postproc_params)
                         processed = await asyncio.wrap_future(self.worker.submit(job, *response[1:]))
