@@ -40,7 +40,10 @@ def salts_of_a_resume(server):
 def test_every_rank_edits_its_kernel_and_reports(tmp_path, launch, ranks):
     env = kernels.host_with_kernel(tmp_path, kernels.mha(), STANDIN_LAUNCH=launch)
     beside = hosts.siblings(tmp_path, env) if launch == "siblings" else contextlib.nullcontext()
-    with beside, hosts.serve("B", "--tp_size", str(ranks), "--harmony-skip", "sampler-audit", env=env) as server:
+    with (
+        beside,
+        hosts.serve("B", "--tp_size", str(ranks), "--harmony-skip", "sampler-audit,release-weights", env=env) as server,
+    ):
         status = hosts.status(server)
         assert edited_ranks(tmp_path) == [worker["rank"] for worker in status["workers"]] == list(range(ranks))
         for worker in status["workers"]:
@@ -52,13 +55,41 @@ def test_every_rank_edits_its_kernel_and_reports(tmp_path, launch, ranks):
 
 
 @real_mpi
-def test_a_rank_without_the_package_still_starts_and_is_named(tmp_path):
+def test_a_rank_without_the_package_stops_a_start_that_needs_its_repair(tmp_path):
     env = kernels.host_with_kernel(tmp_path, kernels.mha(), STANDIN_LAUNCH="siblings")
-    with hosts.siblings(tmp_path, env, STANDIN_BARE_RANK="1"), hosts.serve("B", "--tp_size", "2", env=env) as server:
-        status = hosts.status(server)
-        assert (edited_ranks(tmp_path), status["silent_ranks"], status["kernel"]["sinks"]) == ([0], [1], "defective")
-        assert "Engine rank 1 never reported" in server.log() and "on every node" in server.log()
+    stopped = pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)rank 1 has not reported.*no-speculation")
+    with hosts.siblings(tmp_path, env, STANDIN_BARE_RANK="1"), stopped, hosts.serve("B", "--tp_size", "2", env=env):
+        pass
+
+
+@real_mpi
+@pytest.mark.parametrize(("change", "speculation"), [(kernels.fixed, True), (str, False)])
+def test_where_it_has_nothing_to_repair_it_is_only_named(tmp_path, change, speculation):
+    env = kernels.host_with_kernel(tmp_path, change(kernels.mha()), STANDIN_LAUNCH="siblings")
+    serving = hosts.serve("B", "--tp_size", "2", env=env, speculation=speculation)
+    with hosts.siblings(tmp_path, env, STANDIN_BARE_RANK="1"), serving as server:
+        assert (hosts.status(server)["silent_ranks"], speculates(server)) == ([1], speculation)
         assert f"{socket.gethostname()} (rank 1) starts without trtllm-harmony-fix" in server.log()
+
+
+@real_mpi
+@pytest.mark.parametrize("own", [str, kernels.fixed], ids=["defective", "fixed"])
+def test_a_rank_whose_own_kernel_cannot_be_repaired_stops_the_start(tmp_path, own):
+    env = kernels.host_with_kernel(tmp_path, own(kernels.mha()), STANDIN_LAUNCH="siblings")
+    other = kernels.host_with_kernel(tmp_path / "other", kernels.with_another_hash(kernels.mha()))
+    stopped = pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)rank 0 on \S+ has not repaired")
+    with hosts.siblings(tmp_path, env | {"PYTHONPATH": other["PYTHONPATH"]}), stopped:
+        hosts.serve("B", "--tp_size", "2", env=env).__enter__()
+
+
+@real_mpi
+def test_a_worker_in_its_own_process_reports_its_context_and_its_death_ends_the_server(tmp_path):
+    env = kernels.host_with_kernel(tmp_path, kernels.mha(), STANDIN_LAUNCH="spawn")
+    with hosts.serve("B", env=env, speculation=False, yaml="kv_cache_config: {max_tokens: 4000}\n") as server:
+        status = hosts.status(server)
+        assert status["context"] == {"tokens": 3999, "set_by": "KV cache"}
+        psutil.Process(status["workers"][0]["pid"]).kill()
+        assert server.process.wait(30) != 0
 
 
 @pytest.mark.slow
@@ -83,7 +114,9 @@ def test_a_rank_on_another_machine_reports_over_mpi_and_no_port_is_opened(tmp_pa
         (str, ["--harmony-engine", "stock"], {}, True, "left as it is, as asked"),
         (kernels.with_another_hash, [], {"capability": "10.0"}, True, "is not in use"),
         (kernels.fixed, [], {}, True, "needs no repair"),
-        (lambda source: "", [], {}, True, "could not be judged"),
+        (lambda source: "", [], {}, False, "could not be judged"),
+        (lambda source: "", ["--harmony-engine", "stock"], {}, True, "left as it is, as asked"),
+        (str, ["--harmony-skip", "kernel-repair"], {}, False, "Starting without speculation"),
     ],
 )
 def test_where_nothing_is_edited(tmp_path, change, flags, env, speculation, says):
@@ -99,11 +132,11 @@ def test_another_model_keeps_its_kernel(tmp_path):
         assert edited_ranks(tmp_path) == hosts.status(server)["workers"] == []
 
 
-@pytest.mark.parametrize(("change", "status"), [(kernels.fixed, 200), (str, 400)])
-def test_the_guard_lets_tools_through_only_on_a_kernel_known_to_be_fixed(tmp_path, change, status):
+@pytest.mark.parametrize("change", [kernels.fixed, str])
+def test_the_guard_refuses_tools_under_speculation_whatever_the_kernel(tmp_path, change):
     env = kernels.host_with_kernel(tmp_path, change(kernels.mha()))
     with hosts.serve("B", "--harmony-skip", "chat", env=env) as server:
-        assert server.chat("Hi", tools=TOOLS).status == status
+        assert server.chat("Hi", tools=TOOLS).status == 400
 
 
 def test_a_failed_warm_up_names_the_flag_that_turns_the_edit_off(tmp_path):

@@ -184,8 +184,8 @@ download.install(Patcher())
 loader = CachedModelLoader(types.SimpleNamespace(parallel_config=types.SimpleNamespace(is_multi_gpu=True)), None, session)
 loader._download_hf_model_if_needed(_ModelWrapper("openai/gpt-oss-20b"))
 workers.give_orders(3, ["sampler-audit"])
-with workers.heard():
-    ran = session.submit_sync(worker_entry._WorkerMain(mpi_rank, worker.current_orders))
+ran = session.submit_sync(worker_entry._WorkerMain(mpi_rank, worker.current_orders))
+workers.hear()
 print("result", json.dumps([sorted(ran), [report["rank"] for report in workers.reports], workers.silent_ranks]))
 """  # noqa: E501
 

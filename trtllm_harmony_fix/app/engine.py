@@ -1,4 +1,4 @@
-"""What happens just before the weights load, which is the last cheap moment to speak up or to stop."""
+"""What happens round the loading of the weights. Just before it is the last cheap moment to change course."""
 
 import dataclasses
 import logging
@@ -6,18 +6,25 @@ import math
 from typing import Any
 
 from ..base.checkpoint import is_gpt_oss, is_served_with_harmony
+from ..base.speculation import Speculation
 from ..hooks import kernel_repair
-from ..kernel import scan
-from ..kernel.diagnosis import diagnose
+from ..kernel.diagnosis import Diagnosis, diagnose_installed
+from ..kernel.edits import DEFECTIVE
 from ..kernel.gpu import first_gpu
 from ..launch.kernel_decision import KernelAction, decide
+from ..launch.memory import shares_memory
 from ..launch.vocabulary import SET_IT, provide_vocabulary
 from ..serving.middleware import ROUTE_OF_SWITCH
+from ..trtllm.sampling import told_to_sample
 from ..trtllm.vocabulary import upstream_vocabulary
 from .process import Process
 
 logger = logging.getLogger(__name__)
 _PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size", "context_parallel_size")
+_WAYS_ON = (
+    "Start with --harmony-engine no-speculation, or put the same image, with this package, on every machine. "
+    "--harmony-engine stock speculates all the same, and can damage tool calls."
+)
 
 
 def load_vocabulary(process: Process, model: Any) -> None:
@@ -33,39 +40,75 @@ def load_vocabulary(process: Process, model: Any) -> None:
 
 
 def prepare_engine(process: Process, engine_settings: dict[str, Any]) -> bool:
-    """It may take speculation out of the settings. True if gpt-oss is going to speculate."""
-    settings, is_ours = process.settings, is_gpt_oss(engine_settings["model"])
-    action = KernelAction.NO_SPECULATION if settings.engine == "no-speculation" else KernelAction.NONE
+    """It may change the settings' speculation, or take it out. True if gpt-oss is going to speculate."""
+    settings = process.settings
+    is_ours = is_gpt_oss(engine_settings["model"], engine_settings.get("revision"))
+    process.diagnosis, process.kernel_action = None, KernelAction.NONE
     if is_ours:
-        try:
-            action = _judge_kernel(process, engine_settings)
-        except Exception:
-            logger.exception("The kernel could not be checked, and is left as it is.")
-        process.workers.action = action
-    if action is KernelAction.NO_SPECULATION:
+        process.diagnosis, process.kernel_action = _judge_kernel(process, engine_settings)
+    if process.kernel_action is KernelAction.NO_SPECULATION or settings.engine == "no-speculation":
         engine_settings.pop("speculative_config", None)
-    speculates = bool(engine_settings.get("speculative_config"))
+    speculates = bool(Speculation.of(engine_settings))
+    is_changed = is_ours and speculates and settings.engine != "stock"
+    if is_changed:
+        engine_settings["speculative_config"] = told_to_sample(engine_settings)
     is_wanted = {
-        "kernel-repair": action is KernelAction.REPAIR,
-        "sampler-audit": is_ours and settings.engine != "stock",
-        "per-request": settings.per_request,
+        "kernel-repair": process.kernel_action is KernelAction.REPAIR,
+        "sampler-audit": is_changed,
+        "per-request": speculates and settings.per_request,
+        "release-weights": is_ours and shares_memory(first_gpu()),
     }
-    hooks = [name for name, wanted in is_wanted.items() if wanted and speculates and name not in settings.skip]
+    hooks = [name for name, wanted in is_wanted.items() if wanted and name not in settings.skip]
     ranks = math.prod(int(engine_settings.get(key) or 1) for key in _PARALLELISM)  # YAML may have quoted them
-    process.workers.give_orders(ranks, [] if "worker-entry" in settings.skip else hooks)
+    is_heard = (is_ours or bool(hooks)) and "worker-entry" not in settings.skip
+    uses_kernel = process.diagnosis is not None and process.diagnosis.in_use is not False
+    process.workers.give_orders(ranks if is_heard else 0, hooks, judge_kernel=is_changed and uses_kernel)
     return is_ours and speculates
 
 
-def _judge_kernel(process: Process, engine_settings: dict[str, Any]) -> KernelAction:
-    diagnosis = diagnose(scan.installed_libraries(), first_gpu(), engine_settings)
-    if diagnosis.is_defective and not diagnosis.obstacle and not process.is_on("worker-entry"):
-        obstacle = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
-        diagnosis = dataclasses.replace(diagnosis, obstacle=obstacle)
+def confirm_kernel(process: Process, engine_settings: Any) -> bool:
+    """For gpt-oss, once its engine runs: whether the kernel is right on every rank. If not, only `stock` goes on."""
+    if process.diagnosis is None:
+        process.diagnosis = diagnose_installed(engine_settings)
+    if not (doubt := _doubt(process, process.diagnosis)):
+        return True
+    if process.settings.engine != "stock":
+        raise SystemExit(f"trtllm-harmony: not serving, because speculation is on and {doubt}. {_WAYS_ON}")
+    return False
+
+
+def kernel_status(process: Process) -> dict[str, Any]:
+    status: dict[str, Any] = {"action": process.kernel_action.value}
+    if diagnosis := process.diagnosis:
+        status |= diagnosis.to_json()
+        if process.kernel_action is KernelAction.REPAIR:
+            status |= {name: "edited" for name, state in diagnosis.defects.items() if state == DEFECTIVE}
+            status |= {"verified_on_gpu": False, "warning": kernel_repair.UNVERIFIED}
+    return status
+
+
+def _doubt(process: Process, diagnosis: Diagnosis) -> str | None:
+    for report in process.workers.reports:
+        if report["kernel_is_right"] is False:
+            cause = report["hooks"].get("kernel-repair", {}).get("detail") or "its library differs from the server's"
+            return f"rank {report['rank']} on {report['host']} has not repaired its attention kernel ({cause})"
+    if process.kernel_action is KernelAction.REPAIR:
+        silent = ", ".join(map(str, process.workers.silent_ranks))
+        return f"rank {silent} has not reported that it repaired its attention kernel" if silent else None
+    return (
+        None if diagnosis.is_harmless else "the attention kernel of rank 0 was not repaired before the weights loaded"
+    )
+
+
+def _judge_kernel(process: Process, engine_settings: dict[str, Any]) -> tuple[Diagnosis, KernelAction]:
+    diagnosis = diagnose_installed(engine_settings)
     if decide(diagnosis, process.settings).action is KernelAction.REPAIR:
-        diagnosis = dataclasses.replace(diagnosis, obstacle=kernel_repair.obstacle_here())
+        obstacle = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
+        diagnosis = dataclasses.replace(
+            diagnosis, obstacle=kernel_repair.obstacle_here() if process.is_on("worker-entry") else obstacle
+        )
     action, reason, is_warning = decide(diagnosis, process.settings)
     logger.log(logging.WARNING if is_warning else logging.INFO, "%s", reason)
     if action is KernelAction.NO_SPECULATION:
         diagnosis = dataclasses.replace(diagnosis, in_use=False, in_use_reason="speculation was turned off")
-    process.workers.diagnosis = diagnosis
-    return action
+    return diagnosis, action

@@ -11,19 +11,25 @@ import yaml
 from ..base import installed
 from ..base.catalogue import HOOKS, SKIPPABLE
 from ..base.checkpoint import is_gpt_oss
-from ..kernel import scan
-from ..kernel.diagnosis import Diagnosis, diagnose
-from ..kernel.gpu import first_gpu
+from ..kernel.diagnosis import Diagnosis, diagnose_installed
 from ..launch.findings import Finding
+from ..launch.kernel_decision import KernelAction, decide
 from ..launch.plan import Plan
 from ..launch.preflight import check_start, check_vocabulary, kernel_findings
 from ..launch.redaction import REMOVED, Redactor
 from ..launch.settings import Settings
 from ..trtllm.lookup import find_in_source, misfit
+from ..trtllm.sampling import sampling_facts, told_to_sample
 from .validation import validate
 
 # A start that uses one of these says if it does not fit.
-_SELDOM_USED = ("download", "per-request", "finish-prefill", "draft-budget")
+_SELDOM_USED = ("download", "per-request", "finish-prefill", "draft-budget", "port")
+GREEDY = Finding(
+    "sampling",
+    "warning",
+    "With this speculation the likeliest word always wins: a request's temperature and top_p do nothing.",
+    "If you need sampling, use --harmony-engine no-speculation.",
+)
 NOT_INSTALLED = Finding(
     "tensorrt-llm",
     "error",
@@ -53,16 +59,26 @@ class Examination:
 def examine(plan: Plan) -> Examination:
     """With no model in the plan, it examines the machine for gpt-oss with Eagle3."""
     model = plan.line.model if plan.line else None
-    kernel = diagnose(scan.installed_libraries(), first_gpu(), plan.engine_settings if model else None)
+    kernel = diagnose_installed(plan.engine_settings if model else None)
     findings = list(check_hooks(plan.settings))
     if not model or is_gpt_oss(model):
         findings += kernel_findings(kernel, plan.settings)
     findings += check_start(plan)
+    if model and is_gpt_oss(model) and decide(kernel, plan.settings).action is not KernelAction.NO_SPECULATION:
+        findings += _check_sampling(plan)
     if not model:
         findings.append(check_vocabulary(None))
     elif installed.package_folder() and all(finding.level != "error" for finding in plan.findings):
         findings += validate(plan)
     return Examination(findings, kernel)
+
+
+def _check_sampling(plan: Plan) -> Iterator[Finding]:
+    engine_settings = plan.engine_settings
+    if plan.settings.engine != "stock":
+        engine_settings["speculative_config"] = told_to_sample(engine_settings)
+    if installed.package_folder() and sampling_facts(engine_settings).is_greedy:
+        yield GREEDY
 
 
 def check_hooks(settings: Settings) -> Iterator[Finding]:

@@ -6,6 +6,8 @@ from typing import Any
 from .. import __version__
 from ..base.catalogue import SKIPPABLE, SWITCHES, WORKER_HOOKS
 from ..hooks.patcher import Fit, Installation
+from ..kernel.diagnosis import Diagnosis
+from ..launch.kernel_decision import KernelAction
 from ..launch.plan import Plan
 from ..serving.asgi import CHAT, RESPONSES
 from ..serving.metrics import Metrics
@@ -20,6 +22,8 @@ class Process:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.settings = plan, plan.settings
         self.hooks, self.metrics, self.workers = Installation(), Metrics(), Workers()
+        self.diagnosis: Diagnosis | None = None  # of the kernel, for gpt-oss
+        self.kernel_action = KernelAction.NONE
         self.late_misfits: dict[str, str] = {}  # switches that turned out not to fit once the server was built
 
     def apply(self, hook: str, *arguments: Any) -> None:

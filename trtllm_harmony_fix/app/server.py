@@ -5,12 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from starlette.middleware import Middleware
+from starlette.types import ASGIApp
 
 from ..base.checkpoint import is_gpt_oss
-from ..base.speculation import Speculation
+from ..hooks import port
 from ..serving.access import KeyCheck, OriginCheck
 from ..serving.asgi import RESPONSES
+from ..serving.backend import PromptLimit
+from ..serving.facts import EngineFacts
 from ..serving.guard import Guard, stop_if_unfixed
+from ..serving.health import EngineHealth
 from ..serving.middleware import ROUTE_OF_SWITCH, HarmonyMiddleware, Setup
 from ..serving.other_models import Watch
 from ..serving.read_ahead import ReadAhead
@@ -20,11 +24,15 @@ from ..serving.service import Service, ServiceSettings
 from ..serving.speculation_field import SpeculationField
 from ..trtllm.backend import EngineBackend
 from ..trtllm.draftless import IS_DRAFTLESS
+from ..trtllm.facts import engine_facts, engine_settings_of
 from ..trtllm.lookup import DoesNotFit, Upstream
 from ..turn.repetition import LOOP_LIMITS
+from .engine import confirm_kernel, kernel_status
+from .examination import GREEDY
 from .owners import our_store, separate_caches, separate_upstreams_store
 from .per_request import PerRequest
 from .process import Process
+from .watchdog import Watchdog, exit_with_failure
 
 logger = logging.getLogger(__name__)
 
@@ -35,25 +43,31 @@ def add_middleware(server: Upstream, process: Process) -> None:
     settings, workers, metrics = process.settings, process.workers, process.metrics
     per_request = PerRequest(getattr(server.llm, "args", None), process)
     may_be_gpt_oss = _may_be_gpt_oss(server)
-    backend = _backend(server, process, per_request) if may_be_gpt_oss else None
-    guard = _guard(server, process, may_be_gpt_oss=may_be_gpt_oss)
+    facts, health = _facts(server, process, may_be_gpt_oss=may_be_gpt_oss), EngineHealth()
+    backend = _backend(server, process, facts, health, per_request) if may_be_gpt_oss else None
+    guard = _guard(facts, process, may_be_gpt_oss=may_be_gpt_oss)
+    watchdog = Watchdog(health, workers, server.is_running, settings.stall_seconds) if may_be_gpt_oss else None
     recorder = Recorder(Path(settings.capture).expanduser()) if settings.capture and backend else None
-    self_test = _self_test(server, process)
-    read_ahead = ReadAhead(metrics) if backend and _can_read_ahead(server, process) else None
+    self_test = _self_test(server, process, facts)
+    read_ahead = ReadAhead(metrics) if backend and _can_read_ahead(server, process, facts) else None
 
     def status() -> dict[str, Any]:
-        limit = backend and backend.prompt_limit()
         return {
             "hooks": process.report(),
-            "kernel": workers.kernel_status(),
+            **facts.to_json(),
             "workers": workers.reports,
             "silent_ranks": workers.silent_ranks,
             "per_request": per_request.to_json(),
             "self_test": self_test.outcome,
             "reads_ahead": bool(read_ahead and read_ahead.is_on),
             "captures": recorder and {"written": recorder.written, "lost": recorder.lost},
-            "context": limit and {"tokens": limit.tokens, "set_by": limit.setting},
         }
+
+    async def run_self_test(app: ASGIApp) -> None:
+        await self_test.run(app)
+        if self_test.engine_failed:
+            logger.critical("Not serving, because the engine failed the self-test. Its error is above.")
+            exit_with_failure()
 
     watches = process.is_on("other-models") and not server.uses_harmony
     setup = Setup(
@@ -65,8 +79,8 @@ def add_middleware(server: Upstream, process: Process) -> None:
         guard=guard,
         watch=Watch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
         joins_prometheus=process.is_on("prometheus"),
-        at_shutdown=[read_ahead.stop] if read_ahead else [],
-        at_start=[self_test.run, per_request.announce],
+        at_shutdown=[part.stop for part in (watchdog, read_ahead) if part],
+        at_start=[*([watchdog.start] if watchdog else []), run_self_test, per_request.announce],
     )
     # Innermost, so that upstream's middleware and the user's own, such as authentication, still run first.
     server.middleware.append(Middleware(HarmonyMiddleware, setup=setup))
@@ -79,6 +93,26 @@ def add_middleware(server: Upstream, process: Process) -> None:
         separate_upstreams_store(server, process)
     if per_request.is_wanted:
         process.apply("cache-salt")
+    port.before_listening()
+
+
+def _facts(server: Upstream, process: Process, *, may_be_gpt_oss: bool) -> EngineFacts:
+    kernel_is_right = may_be_gpt_oss and confirm_kernel(process, engine_settings_of(server))
+    figures = process.workers.engines.get(0, {})
+    facts = engine_facts(server, figures, kernel_status(process), kernel_is_right=kernel_is_right)
+    if may_be_gpt_oss and facts.context:
+        logger.info("%s", _capacity(facts.context, facts.cache_tokens, is_from_worker=bool(figures)))
+    if may_be_gpt_oss and facts.sampling.is_greedy:
+        logger.warning("%s %s", GREEDY.message, GREEDY.advice)
+    return facts
+
+
+def _capacity(context: PromptLimit, cache_tokens: int | None, *, is_from_worker: bool) -> str:
+    said = f"A conversation can have {context.tokens} tokens, set by the {context.setting}."
+    if cache_tokens:
+        count = max(cache_tokens // context.tokens, 1)
+        said += f" The KV cache holds {cache_tokens} tokens: {count} full conversation{'s' * (count > 1)} at a time."
+    return said if is_from_worker else f"{said} No worker has reported, so the KV cache may allow fewer."
 
 
 def _may_be_gpt_oss(server: Upstream) -> bool:
@@ -90,31 +124,31 @@ def _may_be_gpt_oss(server: Upstream) -> bool:
     return not name or is_gpt_oss(name)
 
 
-def _backend(server: Upstream, process: Process, per_request: PerRequest) -> EngineBackend | None:
+def _backend(
+    server: Upstream, process: Process, facts: EngineFacts, health: EngineHealth, per_request: PerRequest
+) -> EngineBackend | None:
     """If there can be none, the routes are reported as unfit, and the guard takes over."""
     if not (routes := [switch for switch in ROUTE_OF_SWITCH if process.is_on(switch)]):
         return None
     try:
         if not server.uses_harmony:
             raise DoesNotFit("the server does not use Harmony for this model")
-        return EngineBackend(server, lambda: process.workers.cache_may_be_spoilt, per_request.needs_salt)
+        return EngineBackend(server, facts, health, per_request.needs_salt)
     except Exception as error:
         logger.warning("Hooks %s: unfit (%s)", ", ".join(routes), error, exc_info=not isinstance(error, DoesNotFit))
         process.late_misfits |= dict.fromkeys(routes, str(error))
         return None
 
 
-def _guard(server: Upstream, process: Process, *, may_be_gpt_oss: bool) -> Guard:
-    args = getattr(server.llm, "args", None)
-    speculation = Speculation.of(args or {"speculative_config": True})  # with nothing to read, assume the worst
+def _guard(facts: EngineFacts, process: Process, *, may_be_gpt_oss: bool) -> Guard:
+    speculation = facts.speculation
     is_at_risk = bool(speculation and may_be_gpt_oss)
     guard = Guard(
         mode=process.settings.unfixed,
         speculation=bool(speculation),
         is_at_risk=is_at_risk,
-        kernel_is_harmless=process.workers.kernel_is_harmless,
         unfixed_routes=process.unfixed_routes if is_at_risk else [],
-        logprobs_are_fatal=bool(speculation and speculation.is_one_model),
+        logprobs_are_fatal=facts.is_one_model,
     )
     stop_if_unfixed(guard.mode, guard.unfixed_routes)
     guard.announce()
@@ -132,22 +166,16 @@ def _service_settings(process: Process) -> ServiceSettings:
     )
 
 
-def _is_disaggregated(server: Upstream) -> bool:
-    transceiver = getattr(getattr(server.llm, "args", None), "cache_transceiver_config", None)
-    return transceiver is not None or server.role is not None
-
-
-def _can_read_ahead(server: Upstream, process: Process) -> bool:
+def _can_read_ahead(server: Upstream, process: Process, facts: EngineFacts) -> bool:
     """One of several front ends cannot know that no request is running."""
-    reuses_blocks = getattr(getattr(server.llm.args, "kv_cache_config", None), "enable_block_reuse", False)
-    is_alone = not (_is_disaggregated(server) or server.has_several_front_ends)
-    return bool(process.is_on("read-ahead") and reuses_blocks and is_alone)
+    is_alone = not (facts.is_disaggregated or server.has_several_front_ends)
+    return bool(process.is_on("read-ahead") and facts.reuses_blocks and is_alone)
 
 
-def _self_test(server: Upstream, process: Process) -> SelfTest:
+def _self_test(server: Upstream, process: Process, facts: EngineFacts) -> SelfTest:
     if not server.uses_harmony:
         return SelfTest("skipped", "the model is not served as gpt-oss")
-    if _is_disaggregated(server):
+    if facts.is_disaggregated:
         return SelfTest("skipped", "this server has a disaggregated role")
     if not process.is_on("self-test"):
         return SelfTest("skipped", "--harmony-skip")

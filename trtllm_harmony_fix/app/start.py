@@ -9,9 +9,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ..base.checkpoint import is_gpt_oss
 from ..base.log import show_log
+from ..hooks.kernel_repair import UNVERIFIED
 from ..launch.access import unenforceable_keys
 from ..launch.command_line import CommandLine
+from ..launch.download import fetch_config
+from ..launch.kernel_decision import KernelAction
 from ..launch.plan import Plan, make_plan
 from ..launch.preflight import check_start
 from ..launch.settings import Settings
@@ -19,7 +23,7 @@ from ..launch.vocabulary import needs_weights_first
 from ..serving.guard import stop_if_unfixed
 from ..trtllm.lookup import Upstream
 from . import worker
-from .engine import load_vocabulary, prepare_engine
+from .engine import confirm_kernel, load_vocabulary, prepare_engine
 from .examination import NOT_INSTALLED, described, examine
 from .process import Process
 from .server import add_middleware
@@ -59,18 +63,26 @@ def start(arguments: Sequence[str] | None = None) -> Process:
     def around_loading(engine_settings: dict[str, Any]) -> Iterator[None]:
         # 4. Judge the kernel and give the workers their orders. Then the weights load, and the workers report.
         process.announce()
-        model = engine_settings["model"]
+        model, revision = engine_settings["model"], engine_settings.get("revision")
+        fetch_config(model, revision)
         if not (must_wait := needs_weights_first(model)):
             load_vocabulary(process, model)
         if prepare_engine(process, engine_settings):
             stop_if_unfixed(plan.settings.unfixed, process.unfixed_routes)
-        with process.workers.heard():
+        try:
             yield
+        except Exception:
+            if process.kernel_action is KernelAction.REPAIR:
+                logger.error("The engine failed to start with its kernel edited. %s", UNVERIFIED)
+            raise
+        process.workers.hear()
+        if is_gpt_oss(model, revision):
+            confirm_kernel(process, engine_settings)
         if must_wait:
             load_vocabulary(process, model)
 
     def once_built(server: Upstream) -> None:
-        # 5. Build the service and the guard. The self-test runs when the server starts to listen.
+        # 5. Build the service and the guard. The watchdog and the self-test start before the server listens.
         add_middleware(server, process)
 
     _patched.append(process)  # first, since importing TensorRT-LLM can bring us back here
@@ -92,7 +104,10 @@ def start(arguments: Sequence[str] | None = None) -> Process:
     process.apply("worker-setup", worker.around_setup)
     if plan.line:
         process.apply("front-ends")
+        process.apply("port")
         process.apply("option-errors", functools.partial(stop_on_mistakes, plan))
+    if plan.line and plan.line.model:
+        fetch_config(plan.line.model, str(plan.line.flags.get("revision") or "") or None)
     if plan.downloads_gpt_oss:
         process.apply("download")
     _require_enforceable_keys(plan)

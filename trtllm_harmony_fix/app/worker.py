@@ -1,6 +1,6 @@
 """The start-up of a process that runs the engine: it applies the hooks that the server ordered, and reports back.
 
-Orders hold `hooks`, the names to apply, `ranks`, and `inbox`, the server's address.
+Orders hold `hooks`, the names to apply; `judge_kernel`; `ranks`; and `inbox`, the server's address.
 """
 
 import contextlib
@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import socket
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,13 +16,43 @@ from ..base.catalogue import WORKER_HOOKS
 from ..base.log import show_log
 from ..hooks import kernel_repair, per_request, sampler_audit
 from ..hooks.patcher import Installation
+from ..kernel.diagnosis import diagnose_installed
+from ..trtllm.facts import worker_figures
 from ..trtllm.lookup import find
 from .reports import keep_reporting, send
 
 logger = logging.getLogger(__name__)
 ORDERS_VARIABLE = "TRTLLM_HARMONY_WORKER_PLAN"  # for workers that inherit the server's environment
 _hooks = Installation()
-_orders_followed: list[dict[str, Any]] = []
+
+
+class _Rank:
+    """This process, under one start's orders."""
+
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self.orders, self.number = orders, int(find("mpi_rank")())
+        self.worker: weakref.ref[Any] | None = None  # upstream's, once its engine is set up
+        for name in orders["hooks"]:
+            _hooks.apply(name)
+        is_judged = orders["judge_kernel"]
+        self._kernel_is_right = diagnose_installed(None).is_right_with(kernel_repair.edited) if is_judged else None
+
+    def report(self) -> dict[str, Any]:
+        worker = self.worker() if self.worker else None
+        return {
+            "rank": self.number,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "hooks": {hook.name: fit._asdict() for hook in WORKER_HOOKS if (fit := _hooks.fits.get(hook.name))},
+            "edited": sorted(kernel_repair.edited),
+            "kernel_is_right": self._kernel_is_right,
+            "engine": None if worker is None else worker_figures(worker),
+            "audit": sampler_audit.AUDIT.to_json() if _hooks.is_applied("sampler-audit") else None,
+            "per_request": per_request.masks[0].to_json() if per_request.masks else None,
+        }
+
+
+_ranks: list[_Rank] = []  # the last is the present one
 
 
 def current_orders() -> dict[str, Any] | None:
@@ -37,32 +68,29 @@ def around_setup(worker: Any) -> Iterator[None]:
     if orders := current_orders():
         follow(orders)
     yield
+    if _ranks and not _ranks[-1].worker:
+        _ranks[-1].worker = weakref.ref(worker)
+        with _never_failing("The engine's figures could not be sent to the server."):
+            send(_ranks[-1].orders["inbox"], _ranks[-1].report())
 
 
 def follow(orders: dict[str, Any]) -> dict[str, Any] | None:
     """Returns this rank's report if the server is on another machine, for the first rank to relay."""
-    if orders in _orders_followed:
+    if any(rank.orders == orders for rank in _ranks):
         return None
-    _orders_followed.append(orders)
-    try:
+    with _never_failing("The worker's hooks could not be set up, so it will not report."):
         show_log()
-        for name in orders["hooks"]:
-            _hooks.apply(name)
-        rank = int(find("mpi_rank")())
-        if not send(orders["inbox"], _report(rank)):
-            return _report(rank) | {"audit": None, "per_request": None}  # sent once, they would stand still
-        keep_reporting(orders["inbox"], lambda: _report(rank))
-    except Exception:
-        logger.exception("The worker's hooks could not be set up. The engine starts without them.")
+        _ranks.append(rank := _Rank(orders))
+        if not send(orders["inbox"], rank.report()):
+            return rank.report() | {"audit": None, "per_request": None}  # sent once, they would stand still
+        keep_reporting(orders["inbox"], rank.report)
     return None
 
 
 def relay(orders: dict[str, Any], reports: Iterable[dict[str, Any]]) -> None:
-    try:
+    with _never_failing("The other machines' reports could not be passed to the server."):
         for report in reports:
             send(orders["inbox"], report)
-    except OSError:
-        logger.exception("The other machines' reports could not be passed to the server.")
 
 
 def download_less() -> None:
@@ -73,16 +101,13 @@ def download_less() -> None:
 def refreshed(sent: dict[str, Any]) -> dict[str, Any]:
     """An engine in the server's own process need not wait for its next report."""
     is_own = (sent["host"], sent["pid"]) == (socket.gethostname(), os.getpid())
-    return _report(sent["rank"]) if is_own else sent
+    return _ranks[-1].report() if is_own and _ranks else sent
 
 
-def _report(rank: int) -> dict[str, Any]:
-    return {
-        "rank": rank,
-        "host": socket.gethostname(),
-        "pid": os.getpid(),
-        "hooks": {hook.name: fit._asdict() for hook in WORKER_HOOKS if (fit := _hooks.fits.get(hook.name))},
-        "edited": sorted(kernel_repair.edited),
-        "audit": sampler_audit.AUDIT.to_json() if _hooks.is_applied("sampler-audit") else None,
-        "per_request": per_request.masks[0].to_json() if per_request.masks else None,
-    }
+@contextlib.contextmanager
+def _never_failing(message: str) -> Iterator[None]:
+    """The server decides what a missing report means."""
+    try:
+        yield
+    except Exception:
+        logger.exception(message)

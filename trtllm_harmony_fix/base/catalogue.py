@@ -170,6 +170,14 @@ SERVER_HOOKS = (
         needs=("download_hf_model",),
     ),
     Hook(
+        name="port",
+        target="the listening socket of commands.serve",
+        reason="Without SO_REUSEADDR, a restart cannot bind its port for a minute.",
+        link="https://man7.org/linux/man-pages/man7/socket.7.html",
+        removal="Upstream sets that option.",
+        needs=("command_sockets",),
+    ),
+    Hook(
         name="worker-entry",
         target="executor.proxy.worker_main",
         reason="The engine runs in other processes, which a patch in the server never reaches.",
@@ -230,6 +238,14 @@ WORKER_HOOKS = (
         link=f"{_UPSTREAM}/pull/16101",
         removal="Every supported release has that fix, of July 2026.",
         needs=("schedule",),
+    ),
+    Hook(
+        name="release-weights",
+        target="ModelLoader.load",
+        reason="On a Spark the weights' files stay in the page cache, and the KV cache gets only what is left.",
+        link=f"{_UPSTREAM}/pull/15215",
+        removal="Upstream counts the page cache as free, or releases it.",
+        needs=("load_weights",),
     ),
     Hook(
         name="sampler-audit",

@@ -43,10 +43,10 @@ def missing_weights(folder: Path) -> list[str]:
     return [] if weights else [NO_WEIGHTS]
 
 
-def is_gpt_oss(model: object) -> bool:
+def is_gpt_oss(model: object, revision: str | None = None) -> bool:
     """By its config.json. Where that is not here yet, or unreadable (upstream will say so), by its name."""
     try:
-        if folder := local_folder(model):
+        if folder := local_folder(model, revision) or local_folder(model):
             return bool(json.loads((folder / "config.json").read_bytes())["model_type"] == "gpt_oss")
     except (OSError, ValueError, KeyError, TypeError):
         pass

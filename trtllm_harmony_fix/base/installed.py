@@ -4,7 +4,10 @@ import ast
 import functools
 import importlib.machinery
 import re
+import sys
 from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
 
 
 def package_folder() -> Path | None:
@@ -22,6 +25,23 @@ def module_file(module: str) -> Path | None:
 
 def module_tree(module: str) -> ast.Module | None:
     return _parse(file) if (file := module_file(module)) else None
+
+
+def trees_under(module: str) -> list[ast.Module]:
+    """A module's source, or that of all the modules of a package."""
+    parent = sys.modules.get(f"tensorrt_llm.{module}".rpartition(".")[0])
+    spec = parent and importlib.machinery.PathFinder.find_spec(module.rpartition(".")[2], parent.__path__)
+    file = Path(spec.origin) if spec and spec.origin else module_file(module)
+    files = [] if file is None else sorted(file.parent.rglob("*.py")) if file.name == "__init__.py" else [file]
+    return list(filter(None, map(_parse.__wrapped__, files)))  # they are large, so they are not cached
+
+
+def is_at_least(release: str) -> bool:
+    """False if its version cannot be read."""
+    try:
+        return Version(version() or "") >= Version(release)
+    except InvalidVersion:
+        return False
 
 
 def version() -> str | None:

@@ -57,6 +57,7 @@ class Fault(enum.Enum):
     RESUME_TOO_LONG = _CUT, "Resuming the turn needs a longer prompt than the engine accepts."
     REQUEST_REFUSED = _FAIL, "The engine refused the request."
     ENGINE_ERROR = _FAIL, "The engine failed or dropped the request."
+    SERVER_STOPPING = _FAIL, "The server was told to stop before the turn could finish."
     INTERNAL_ERROR = _FAIL, "trtllm-harmony-fix itself failed."
 
     CALL_LEFT_AS_TEXT = _REPORT, "Another model's reply has no call, but its text holds the markup of one."

@@ -35,8 +35,8 @@ def obstacle_here() -> str | None:
     """Rehearse the repair on this process's own copy, which changes nothing: what stops it here stops a worker too."""
     try:
         memory.overwrite([change._replace(new=change.old) for _, change in _changes_needed()[1]])
-    except (CannotEdit, OSError) as error:
-        return str(error)
+    except Exception as error:  # whatever it is, the kernel stays as it was
+        return str(error) or repr(error)
     return None
 
 

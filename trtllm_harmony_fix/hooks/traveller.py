@@ -42,6 +42,7 @@ def follow_orders(orders: dict[str, Any]) -> None:
         print(f"trtllm-harmony: {socket.gethostname()} starts without the worker's hooks: {error}", file=sys.stderr)
         unsent = {"rank": upstream.mpi_rank(), "host": socket.gethostname(), "missing": str(error)}
     else:
+        worker.await_orders()
         unsent = worker.follow(orders)
     if orders["ranks"] > 1:
         # Every rank gets here, and the task itself begins with a barrier on the same communicator.

@@ -1,17 +1,22 @@
 """Whether the kernel is defective, whether it would be used, and whether our edits would repair it."""
 
+import dataclasses
+import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from ..base import installed
 from ..base.speculation import Speculation, setting
 from . import scan
 from .edits import DEFECTIVE, UNKNOWN, WORST_FIRST, CannotEdit, changes_for, load_edits
-from .gpu import Gpu, has_another_kernel
+from .gpu import Gpu, first_gpu, has_another_kernel
 
+logger = logging.getLogger(__name__)
+FIRST_FIXED_RELEASE = "1.3.0rc21"
 LATER_FIXES = (
     "A release with both fixes of upstream PR 15739 may still lack those of PRs 18141 and 19220 (races, and NaN in "
     "the sink term), which this scan does not look for. 1.3.0rc29 and later should have all of them."
@@ -27,6 +32,7 @@ class Diagnosis:
     obstacle: str | None = None  # why the defects cannot be repaired
     in_use: bool | None = None
     in_use_reason: str = ""
+    release_is_fixed: bool = False  # by its number, which counts only where the source cannot be judged
 
     @property
     def is_defective(self) -> bool:
@@ -38,7 +44,11 @@ class Diagnosis:
 
     @property
     def is_harmless(self) -> bool:
-        return self.in_use is False or not (self.is_defective or self.is_unknown)
+        return self.in_use is False or self.is_right_with(())
+
+    def is_right_with(self, edits: Collection[str]) -> bool:
+        is_mended = all(name in edits for name, state in self.defects.items() if state == DEFECTIVE)
+        return is_mended and (self.release_is_fixed or not self.is_unknown)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -52,7 +62,7 @@ class Diagnosis:
         }
 
 
-def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Mapping[str, Any] | None) -> Diagnosis:
+def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Any) -> Diagnosis:
     """With no `engine_settings`, assume gpt-oss with one-model Eagle3."""
     sources = [(library, source.text) for library in libraries for source in scan.sources_in(library)]
     defects = {
@@ -64,7 +74,17 @@ def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Mappin
     return Diagnosis(MappingProxyType(defects), holders, obstacle, *_use(gpu, engine_settings))
 
 
-def _obstacle(sources: Iterable[bytes], settings: Mapping[str, Any] | None) -> str | None:
+def diagnose_installed(engine_settings: Any) -> Diagnosis:
+    """It never raises: a check that fails leaves the kernel unknown."""
+    try:
+        diagnosis = diagnose(scan.installed_libraries(), first_gpu(), engine_settings)
+    except Exception:
+        logger.exception("The attention kernel could not be checked.")
+        diagnosis = diagnose((), None, engine_settings)
+    return dataclasses.replace(diagnosis, release_is_fixed=installed.is_at_least(FIRST_FIXED_RELEASE))
+
+
+def _obstacle(sources: Iterable[bytes], settings: Any) -> str | None:
     environment = {**os.environ, **(setting(settings, "env_overrides") or {})}
     if str(environment.get(_JIT_SWITCH, "")).strip() == "0":
         return f"{_JIT_SWITCH}=0 selects precompiled kernels, which no edit to the source can reach"
@@ -79,7 +99,7 @@ def _obstacle(sources: Iterable[bytes], settings: Mapping[str, Any] | None) -> s
     return None
 
 
-def _use(gpu: Gpu | None, settings: Mapping[str, Any] | None) -> tuple[bool | None, str]:
+def _use(gpu: Gpu | None, settings: Any) -> tuple[bool | None, str]:
     speculation = Speculation.of(settings)
     if settings is not None and not speculation:
         return False, "speculation is off"

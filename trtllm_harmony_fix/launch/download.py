@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import logging
+import os
 import shutil
 import socket
 import sys
@@ -10,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ..base.checkpoint import local_folder, missing_weights
+from ..base.checkpoint import is_gpt_oss, local_folder, missing_weights
 from ..base.files import write_atomically
 from .findings import CannotStart
 from .memory import GIB
@@ -55,6 +56,18 @@ def download(model: str, revision: str | None = None) -> Path:
         raise CannotStart("download", f"{model} broke off before {absent[0]}.", "Start again to go on.")
     _point_at(folder, revision)
     return folder
+
+
+def fetch_config(model: object, revision: str | None = None) -> None:
+    """Only its config.json says whether a fine-tune is gpt-oss, and that must be known before its weights load."""
+    if local_folder(model, revision) or os.path.exists(str(model)) or is_gpt_oss(model):
+        return
+    import huggingface_hub as hub
+
+    try:
+        hub.hf_hub_download(str(model), "config.json", revision=revision)
+    except Exception as error:  # its HTTP library, and so its errors, differ by version
+        logger.warning("The config.json of %s could not be fetched: %s.", model, _cause(error))
 
 
 def free_disk() -> int:

@@ -19,11 +19,16 @@ def published_size(model: str) -> int:
     return _PUBLISHED_SIZES.get(model.rstrip("/").rpartition("/")[2], 0)
 
 
+def shares_memory(gpu: Gpu | None) -> bool:
+    """With the host. Any GPU but a Spark's has memory of its own."""
+    return gpu is None or gpu.sm == _SPARK
+
+
 def check_memory(model: str, draft: str | None, ranks: int, gpu: Gpu | None) -> Iterable[Finding]:
     memory, measured = psutil.virtual_memory(), _weights_on_disk(model)
     size = measured or published_size(model)
-    if not size or (gpu and gpu.sm != _SPARK):
-        return  # another GPU has memory of its own
+    if not size or not shares_memory(gpu):
+        return
     needed = (size + (_weights_on_disk(draft) if draft else 0)) / ranks
     figures = f"The weights take {needed / GIB:.0f} GiB here, and {memory.available / GIB:.0f} GiB is available."
     if needed > memory.total:

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..base import installed
 from ..base.checkpoint import NO_WEIGHTS, is_served_with_harmony, local_folder, missing_weights
-from ..base.speculation import Speculation
 from ..kernel.diagnosis import Diagnosis
 from ..kernel.gpu import first_gpu
 from .access import check_access
@@ -131,9 +129,6 @@ def _gpt_oss(plan: Plan, model: str) -> Iterator[Finding]:
     if not is_served_with_harmony(model) or settings.get("grpc"):
         return
     yield check_vocabulary(model)
-    if _is_greedy(_speculation(plan)):
-        message = "With this speculation the likeliest word always wins: a request's temperature and top_p do nothing."
-        yield Finding("sampling", "warning", message, "If you need sampling, use --harmony-engine no-speculation.")
     limits = {"max_seq_len": settings.get("max_seq_len")}
     if not settings.get("enable_chunked_prefill"):
         limits["max_num_tokens"] = settings.get("max_num_tokens") or 8192
@@ -142,10 +137,3 @@ def _gpt_oss(plan: Plan, model: str) -> Iterator[Finding]:
             advice = "Set enable_chunked_prefill: true." if name == "max_num_tokens" else "Raise it."
             message = f"{name} refuses prompts over {limit} tokens, which an agent soon reaches."
             yield Finding("prompt-limit", "warning", message, advice)
-
-
-def _is_greedy(speculation: dict[str, Any]) -> bool:
-    asked = Speculation.of({"speculative_config": speculation})
-    has_switch = "allow_advanced_sampling" in (installed.option_names() or ())
-    samples_unasked = not has_switch and installed.module_file("_torch.speculative.spec_sampler_base")
-    return bool(asked and asked.is_one_model and not speculation.get("allow_advanced_sampling") and not samples_unasked)

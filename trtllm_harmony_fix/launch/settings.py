@@ -39,6 +39,7 @@ class Settings:
     allow_origin: tuple[str, ...] = ()
     capture: str | None = None
     recipe: str | None = None
+    stall_seconds: int = 600
     dry_run: bool = False
 
     @classmethod
@@ -113,8 +114,8 @@ OPTIONS = (
     Option(
         "unfixed",
         click.Choice(["auto", "reject", "warn", "exit"]),
-        "With speculation on and the hooks not in place: reject requests that carry tools, only warn, or do not start."
-        " auto, the default, rejects unless the kernel is known to be fixed or not in use.",
+        "Where TensorRT-LLM answers a route itself: reject requests that carry tools, or only warn. auto, the default,"
+        " rejects them under speculation. exit does not start if speculation is on and our routes are not in place.",
         in_recipes=True,
     ),
     Option("skip", _skipped_names, "Leave these hooks and switches off. The guard stays.", metavar="NAME,...|all"),
@@ -159,6 +160,14 @@ OPTIONS = (
         _origins,
         "Web pages that may call the server, beyond those on localhost, such as https://chat.example.com.",
         metavar="ORIGIN,...",
+    ),
+    Option(
+        "stall_seconds",
+        _COUNT,
+        "Exit if the engine has work and takes no step for this long. Default 600; 0 turns the limit off.",
+        metavar="N",
+        expects=_A_COUNT,
+        in_recipes=True,
     ),
     Option("capture", str, "Write each damaged turn there as a capture. Off by default.", metavar="DIR"),
     Option("recipe", str, "Take the model, flags and YAML from a recipe. Your own win.", metavar="NAME|FILE"),

@@ -22,13 +22,12 @@ class Guard:
     mode: str = "auto"
     speculation: bool = False
     is_at_risk: bool = False  # the model is gpt-oss, or may be, and speculation is on, or may be
-    kernel_is_harmless: bool = False
     unfixed_routes: Sequence[str] = ()  # those of ours that upstream is left to answer
     logprobs_are_fatal: bool = False
 
     @property
     def action(self) -> str:
-        return self.mode if self.mode != "auto" else "warn" if self.kernel_is_harmless else "reject"
+        return self.mode if self.mode != "auto" else "reject"
 
     def to_json(self) -> dict[str, Any]:
         return {

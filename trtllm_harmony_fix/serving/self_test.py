@@ -1,4 +1,4 @@
-"""One short greedy tool request at start-up, by the same route as a client's. It only warns."""
+"""One short greedy tool request at start-up, by the same route as a client's."""
 
 import asyncio
 import json
@@ -7,6 +7,7 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message
 
+from ..harmony.faults import Fault
 from ..turn.runner import Turn
 from .asgi import CHAT, replaying
 from .rome import ROME_REQUEST
@@ -23,6 +24,10 @@ class SelfTest:
 
     def __init__(self, result: str = "pending", detail: str = "it has not run") -> None:
         self.outcome: dict[str, Any] = {"result": result, "detail": detail}
+
+    @property
+    def engine_failed(self) -> bool:
+        return Fault.ENGINE_ERROR.code in self.outcome.get("faults", ())
 
     async def run(self, app: ASGIApp) -> None:
         if self.outcome["result"] != "pending":

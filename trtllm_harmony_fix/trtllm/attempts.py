@@ -11,12 +11,15 @@ from typing import Any
 
 from ..harmony.prompt import JsonFormat
 from ..serving.backend import PromptLimit
+from ..serving.health import EngineHealth
 from ..turn.engine import Attempt, Step, Submission
+from ..turn.result import TurnError
 from . import grammar
 from .refusals import as_refusal
 from .steps import StepOutput, take_step
 
 logger = logging.getLogger(__name__)
+_MOST_TOKENS = 2**31 - 1
 
 
 @dataclass
@@ -36,6 +39,7 @@ class EngineCall:
     prompt: list[int]
     params: Any  # SamplingParams
     arguments: dict[str, Any] = field(default_factory=dict)
+    health: EngineHealth = field(default_factory=EngineHealth)
     answer_format: JsonFormat | None = None
     call_grammar: Callable[[Mapping[str, Any]], Any] | None = None  # from a tool's schema, if there is a backend
     prompt_limit: PromptLimit | None = None
@@ -49,11 +53,12 @@ class EngineCall:
     tallies: list[Tally] = field(default_factory=list)  # of every request that was submitted
 
     def submit(self, choice: int, submission: Submission, params: Any, **changes: Any) -> "EngineRequest":
+        self.health.check()
         prompt = [*self.prompt, *submission.prefix]
         params.stop_token_ids = copy.copy(params.stop_token_ids)  # upstream extends it in place
-        params.max_tokens = submission.max_tokens
-        if self.max_seq_len and params.max_tokens:
-            params.max_tokens = min(params.max_tokens, self.max_seq_len - len(prompt))
+        # Left to itself, the worker would let it run into the room that drafts need.
+        room = self.max_seq_len - len(prompt) if self.max_seq_len else None
+        params.max_tokens = room if submission.max_tokens is None else min(submission.max_tokens, room or _MOST_TOKENS)
         if self.call_grammar and submission.arguments_schema is not None:
             params.guided_decoding = self.call_grammar(submission.arguments_schema)
         else:
@@ -67,14 +72,16 @@ class EngineCall:
             if refusal := as_refusal(error, on_submitting=True):
                 raise refusal from error
             raise
-        self.latest[choice] = EngineRequest(promise, self.on_first_step if is_first and not choice else None)
+        self.latest[choice] = EngineRequest(
+            promise, self.health, self.on_first_step if is_first and not choice else None
+        )
         self.tallies.append(self.latest[choice].tally)
         return self.latest[choice]
 
 
 class EngineRequest:
-    def __init__(self, promise: Any, on_first_step: Callable[[], None] | None) -> None:
-        self.promise, self._on_first_step = promise, on_first_step
+    def __init__(self, promise: Any, health: EngineHealth, on_first_step: Callable[[], None] | None = None) -> None:
+        self.promise, self._health, self._on_first_step = promise, health, on_first_step
         self.tally = Tally()
         self._cursors = types.SimpleNamespace()
         self._last: StepOutput | None = None
@@ -88,10 +95,13 @@ class EngineRequest:
         return _step(*(await self.next_output()).outputs[0])
 
     async def next_output(self) -> StepOutput:
+        self._health.check()
         try:
-            result = await anext(self._results)
+            result = await self._health.wait_for(anext(self._results))
             if problem := getattr(result, "error", None):
                 raise RuntimeError(problem)
+        except TurnError:
+            raise
         except Exception as error:
             if refusal := as_refusal(error):
                 raise refusal from error
@@ -113,7 +123,7 @@ class EngineRequest:
         return self._last is not None
 
     def abort(self) -> None:
-        if self.promise.finished or self._aborted:
+        if self.promise.finished or self._aborted or self._health.is_dead:  # telling a dead engine can block
             return
         self._aborted = True
         try:

@@ -14,13 +14,15 @@ from ..api.body import validated
 from ..api.chat_request import MAX_CHOICES
 from ..api.errors import BadRequest
 from ..api.request import Request
-from ..base.speculation import Speculation
 from ..harmony.tokens import CALL, RETURN, VOCABULARY_SIZE
 from ..serving.access import CURRENT_OWNER, owner_of
 from ..serving.backend import PromptLimit
+from ..serving.facts import EngineFacts
 from ..serving.guard import logprobs_refusal
+from ..serving.health import EngineHealth
 from . import draftless, grammar
 from .attempts import EngineCall
+from .facts import tokenizer_size
 from .job import EngineJob
 from .lookup import DoesNotFit, Upstream
 from .refusals import refusal_of
@@ -36,46 +38,32 @@ _NEVER_PASSED_ON = frozenset(
 
 class EngineBackend:
     def __init__(
-        self, upstream: Upstream, cache_may_be_spoilt: Callable[[], bool], needs_salt: Callable[[], bool]
+        self, upstream: Upstream, facts: EngineFacts, health: EngineHealth, needs_salt: Callable[[], bool]
     ) -> None:
         if problem := upstream.misfit("llm", "request_class"):
             raise DoesNotFit(problem)
         self.model = str(upstream.model or "")
         self.vocabulary = upstream_vocabulary()
         self.known_fields = frozenset(upstream.request_class.model_fields) - _NEVER_PASSED_ON
-        self._upstream, self._args, self._cache_may_be_spoilt = upstream, upstream.llm.args, cache_may_be_spoilt
-        self._needs_salt = needs_salt
+        self._upstream, self._facts, self._health, self._needs_salt = upstream, facts, health, needs_salt
+        self._has_workers = bool(upstream.llm.args.num_postprocess_workers)
         self._takes = inspect.signature(upstream.llm.generate_async).parameters
-        self._speculation = speculation = Speculation.of(self._args)
-        self._draft_length = speculation.draft_length if speculation and speculation.is_one_model else None
-        backend = upstream.grammar_class and getattr(self._args, "guided_decoding_backend", None)
+        self._draft_length = facts.speculation.draft_length if facts.speculation and facts.is_one_model else None
+        backend = upstream.grammar_class and facts.grammar_backend
         self._call_grammar = functools.partial(grammar.for_call, upstream.grammar_class, backend) if backend else None
-        size = upstream.vocabulary_size or VOCABULARY_SIZE
-        self._size = size() if callable(size) else size
+        self._size = tokenizer_size(upstream)
         options = {"vocab_size": self._size, "reasoning_parser": "gpt_oss"}
         accepted = inspect.signature(upstream.request_class.to_sampling_params).parameters
         self._sampling_options = {name: value for name, value in options.items() if name in accepted}
-        of_model = getattr(upstream.model_config, "max_position_embeddings", None)
-        self.max_seq_len: int | None = getattr(self._args, "max_seq_len", None) or of_model
 
-    def prompt_limit(self, request: Request | None = None) -> PromptLimit | None:
-        args, limits = self._args, []
-        if self.max_seq_len:  # one token must be left to generate
-            limits.append(PromptLimit(self.max_seq_len, "max_seq_len", self.max_seq_len - 1))
-        is_prefilled = request is not None and _role(request.other_fields) == "generation_only"
-        reads_in_parts = (
-            getattr(args, "enable_chunked_prefill", False) or getattr(args, "backend", "pytorch") != "pytorch"
-        )
-        if not (reads_in_parts or is_prefilled) and (tokens := getattr(args, "max_num_tokens", None)):
-            tokens *= getattr(getattr(args, "parallel_config", None), "cp_size", 1)
-            limits.append(PromptLimit(tokens, "max_num_tokens (without enable_chunked_prefill)", tokens))
-        return min(limits, key=lambda limit: limit.longest, default=None)
+    def prompt_limit(self, request: Request) -> PromptLimit | None:
+        return self._facts.prompt_limit(is_prefilled=_role(request.other_fields) == "generation_only")
 
     def job(self, request: Request, scope: Scope) -> EngineJob:
-        if request.logprobs_field and self._speculation and self._speculation.is_one_model:
+        if request.logprobs_field and self._facts.is_one_model:
             raise logprobs_refusal(request.logprobs_field)  # in the engine, it would fail every running request
         is_draftless = not request.speculation and self._needs_salt()
-        speculates = bool(self._speculation) and not is_draftless
+        speculates = bool(self._facts.speculation) and not is_draftless
         http, theirs = HttpRequest(scope), self._their_request(request)
         try:
             params = theirs.to_sampling_params(**self._sampling_options)
@@ -89,14 +77,16 @@ class EngineBackend:
             getattr(theirs, "prompt_token_ids", None) or [],
             params,
             arguments,
+            health=self._health,
             answer_format=request.options.answer_format,
             call_grammar=self._call_grammar,
             prompt_limit=self.prompt_limit(request),
-            max_seq_len=self.max_seq_len or 2**31 - 1,
+            max_seq_len=self._facts.context.tokens if self._facts.context else None,
             speculates=speculates,
             draft_length=self._draft_length if speculates else None,
-            salts_after_damage=speculates and "cache_salt" in self._takes and self._cache_may_be_spoilt(),
-            postproc=functools.partial(_postproc, self._upstream) if self._args.num_postprocess_workers else None,
+            # A kernel that may be defective leaves wrong keys and values in the cache.
+            salts_after_damage=speculates and "cache_salt" in self._takes and not self._facts.kernel_is_right,
+            postproc=functools.partial(_postproc, self._upstream) if self._has_workers else None,
         )
         options = dataclasses.replace(request.options, has_grammar=self._call_grammar is not None)
         request = dataclasses.replace(request, options=options)

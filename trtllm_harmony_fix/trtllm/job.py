@@ -94,7 +94,7 @@ class EngineJob:
     async def report(self) -> None:
         """Upstream's handler would feed its per-request metrics."""
         extract, is_wanted = self._upstream.extract_metrics, self._upstream.llm.args.return_perf_metrics
-        if not (extract and is_wanted) or OBSERVER in self._http.scope:
+        if not (extract and is_wanted) or OBSERVER in self._http.scope or self._call.health.has_ended:
             return
         for request in self._call.latest.values():
             try:

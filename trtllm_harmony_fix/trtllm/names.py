@@ -7,6 +7,9 @@ parameters that we rely on. One with no module starts at the OpenAIServer.
 _CHAT = "app.state.openai_serving_chat"
 _ADAPTER = "serve.harmony_adapter"
 _SPECULATIVE = "_torch.speculative"
+# The modules whose source shows which sampling fields have an effect.
+PLAIN_SAMPLER = ("_torch.pyexecutor.sampler", "_torch.pyexecutor.sampling_utils")
+ONE_MODEL_SAMPLER = tuple(f"{_SPECULATIVE}.{name}" for name in ("interface", "one_model_sampler", "spec_sampler_base"))
 PLACES = {
     # What the hooks replace.
     "run_command": ("commands.serve:main.main",),
@@ -35,7 +38,10 @@ PLACES = {
     "sampler_class": (f"{_SPECULATIVE}.eagle3:Eagle3OneModelSampler", f"{_SPECULATIVE}.spec_sampler_base:SpecSampler"),
     "prepare_sampling": (f"{_SPECULATIVE}.interface:SpecMetadata.populate_sampling_params_for_one_model(requests)",),
     "force_acceptance": (f"{_SPECULATIVE}.interface:SpecWorkerBase._apply_force_accepted_tokens(num_accepted_tokens)",),
+    "load_weights": ("_torch.pyexecutor.model_loader:ModelLoader.load(checkpoint_dir)",),
+    "command_sockets": ("commands.serve:socket",),
     # What we call.
+    "responses_request_class": ("serve.openai_protocol:ResponsesRequest",),
     "command": ("commands.serve:main",),
     "options_class": ("llmapi.llm_args:TorchLlmArgs",),
     # Never called. It came with the fix of PR 12673, which is otherwise all C++.
@@ -63,6 +69,7 @@ PLACES = {
     "model": ("model", f"{_CHAT}.model"),
     "model_config": ("model_config", f"{_CHAT}.model_config"),
     "middleware": ("app.user_middleware",),
+    "is_running": ("generator._check_health", "llm._check_health"),
     "tool_parser": ("tool_parser",),
     "role": ("server_role",),
     "vocabulary_size": (f"{_CHAT}._logit_bias_vocab_size", "_logit_bias_vocab_size", "tokenizer.tokenizer.vocab_size"),

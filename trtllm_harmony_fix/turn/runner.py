@@ -238,7 +238,7 @@ def _without_answer(ending: Ending) -> Ending:
 
 
 def _raise_engine_error(error: Exception) -> NoReturn:
-    if isinstance(error, Refusal | PromptTooLong):
+    if isinstance(error, Refusal | PromptTooLong | TurnError):
         raise error
     ended_early = isinstance(error, StopAsyncIteration)
     cause = "It ended with no finish reason" if ended_early else f"{type(error).__name__}: {error}"

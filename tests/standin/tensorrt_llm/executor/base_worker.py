@@ -9,6 +9,8 @@ from tensorrt_llm._utils import mpi_rank, results_folder
 
 from cpu_rig.engine import Engine
 
+RUNNING = []
+
 
 class BaseWorker:
     """In a process of its own it only reports: the scripts are played in the server's."""
@@ -22,6 +24,7 @@ class BaseWorker:
             ModelLoader(self.llm_args.speculative_config).load(self.llm_args.model, None)
         self.engine = self._engine or Engine(speculates=False, reuses_blocks=False, pause=0)
         self.max_seq_len = self._limit
+        RUNNING.append(self)
         for library in LIBRARIES:
             library.kernel_source.restype = ctypes.c_char_p
             Path(results_folder(), f"compiled-{mpi_rank()}.cu").write_bytes(library.kernel_source())

@@ -1,0 +1,61 @@
+"""What this engine really does. It is worked out once, and admission, the guard and the status all read it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..base.speculation import Speculation
+from .backend import PromptLimit
+
+
+@dataclass(frozen=True)
+class SamplingFacts:
+    applied: frozenset[str] = frozenset()  # the preferences that have an effect
+    refused: frozenset[str] = frozenset()  # those for which it would fail the request
+    takes_logit_bias: bool = False
+
+    @property
+    def is_greedy(self) -> bool:
+        return "temperature" not in self.applied
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    speculation: Speculation | None
+    sampling: SamplingFacts
+    context: PromptLimit | None = None  # for a prompt and its reply together
+    prefill: PromptLimit | None = None  # for a prompt, where it must be read in one step
+    cache_tokens: int | None = None  # for all requests together
+    kernel: Mapping[str, Any] = field(default_factory=dict)
+    kernel_is_right: bool = False
+    grammar_backend: str | None = None
+    has_lora: bool = False
+    is_disaggregated: bool = False
+    can_hand_over: bool = False  # a KV cache, to or from another server
+    reuses_blocks: bool = False
+    responses_route_is_fatal: bool = False  # upstream's own, which may ask for log probabilities unbidden
+
+    @property
+    def is_one_model(self) -> bool:
+        return bool(self.speculation and self.speculation.is_one_model)
+
+    def prompt_limit(self, *, is_prefilled: bool = False) -> PromptLimit | None:
+        limits = [self.context] if is_prefilled else [self.context, self.prefill]
+        return min(filter(None, limits), key=lambda limit: limit.longest, default=None)
+
+    def to_json(self) -> dict[str, Any]:
+        """The keys of the status that it decides."""
+        limit, speculation = self.prompt_limit(), self.speculation
+        return {
+            "kernel": dict(self.kernel),
+            "context": limit and {"tokens": limit.tokens, "set_by": limit.setting},
+            "engine": {
+                "speculation": speculation and vars(speculation),
+                "cache_tokens": self.cache_tokens,
+                "sampling": sorted(self.sampling.applied),
+                "logit_bias": self.sampling.takes_logit_bias,
+                "grammar_backend": self.grammar_backend,
+                "lora": self.has_lora,
+                "disaggregated": self.is_disaggregated,
+            },
+        }

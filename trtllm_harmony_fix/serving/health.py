@@ -1,0 +1,54 @@
+"""Whether the engine can still be waited for."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+from ..harmony.faults import Fault
+from ..turn.result import TurnError
+
+T = TypeVar("T")
+
+
+class EngineHealth:
+    """Every wait for the engine goes through it, so that it can end them all. Only the event loop changes it."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self._waiting: set[asyncio.Task[Any]] = set()
+        self._ended_by: tuple[Fault, str] | None = None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._waiting)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended_by is not None
+
+    @property
+    def is_dead(self) -> bool:
+        return self._ended_by is not None and self._ended_by[0] is Fault.ENGINE_ERROR
+
+    def check(self) -> None:
+        if self._ended_by:
+            raise TurnError(*self._ended_by, retry_may_help=True) from None
+
+    async def wait_for(self, step: Awaitable[T]) -> T:
+        task = asyncio.current_task()
+        assert task
+        self._waiting.add(task)
+        try:
+            return await step
+        except asyncio.CancelledError:
+            self.check()
+            raise
+        finally:
+            self._waiting.discard(task)
+            self.steps += 1
+
+    def end(self, fault: Fault, advice: str) -> None:
+        """Every open turn gets this error, and so does every later one."""
+        self._ended_by = self._ended_by or (fault, advice)
+        for task in self._waiting:
+            task.cancel()

@@ -1,0 +1,100 @@
+"""Reads the engine's facts off a server that is built, and off the first rank's report."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from ..base.speculation import Speculation, setting
+from ..harmony.tokens import VOCABULARY_SIZE
+from ..serving.backend import PromptLimit
+from ..serving.facts import EngineFacts
+from .lookup import Upstream
+from .sampling import sampling_facts
+
+logger = logging.getLogger(__name__)
+
+
+def engine_settings_of(server: Upstream) -> Any:
+    """With nothing to read, assume the worst."""
+    return getattr(server.llm, "args", None) or {"speculative_config": {"decoding_type": "Eagle"}}
+
+
+def tokenizer_size(server: Upstream) -> int:
+    """How long upstream makes a `logit_bias`."""
+    size = server.vocabulary_size or VOCABULARY_SIZE
+    return int(size() if callable(size) else size)
+
+
+def worker_figures(worker: Any) -> dict[str, Any]:
+    """What only the worker knows, once its engine is set up. It is read from another thread, and changes nothing."""
+    engine = getattr(worker, "engine", None)
+    cache = getattr(engine, "kv_cache_manager", None)
+    blocks, block_tokens = getattr(cache, "blocks_in_primary_pool", None), getattr(cache, "tokens_per_block", None)
+    return {
+        "max_seq_len": getattr(worker, "max_seq_len", None),
+        "cache_tokens": blocks * block_tokens if blocks and block_tokens else None,
+        "reuses_blocks": getattr(engine, "enable_kv_cache_reuse", None),
+        "steps": getattr(engine, "iter_counter", None),
+        "has_work": bool(getattr(engine, "active_requests", None)),
+        "has_stopped": getattr(engine, "is_shutdown", None) is True,
+    }
+
+
+def engine_facts(
+    server: Upstream, figures: Mapping[str, Any], kernel: Mapping[str, Any], *, kernel_is_right: bool
+) -> EngineFacts:
+    args = engine_settings_of(server)
+    speculation, transceiver = Speculation.of(args), setting(args, "cache_transceiver_config")
+    logits = getattr(server.model_config, "vocab_size", None) or VOCABULARY_SIZE
+    reuses_blocks = setting(setting(args, "kv_cache_config"), "enable_block_reuse")
+    return EngineFacts(
+        speculation=speculation,
+        sampling=sampling_facts(args, bias_is_sized_rightly=tokenizer_size(server) == logits),
+        context=_context(server, args, figures.get("max_seq_len")),
+        prefill=_prefill(args),
+        cache_tokens=figures.get("cache_tokens"),
+        kernel=kernel,
+        kernel_is_right=kernel_is_right,
+        grammar_backend=setting(args, "guided_decoding_backend"),
+        has_lora=setting(args, "lora_config") is not None,
+        is_disaggregated=transceiver is not None or server.role is not None,
+        can_hand_over=bool(setting(transceiver, "backend")),
+        reuses_blocks=bool(reuses_blocks) and figures.get("reuses_blocks") is not False,
+        responses_route_is_fatal=bool(speculation and speculation.is_one_model) and _asks_for_logprobs(server),
+    )
+
+
+def _context(server: Upstream, args: Any, of_worker: int | None) -> PromptLimit | None:
+    tokens = setting(args, "max_seq_len") or getattr(server.model_config, "max_position_embeddings", None)
+    set_by = "max_seq_len"
+    if of_worker and (room := of_worker - _padding(args)) < (tokens or of_worker):
+        tokens, set_by = room, "KV cache"
+    return PromptLimit(tokens, set_by, tokens - 1) if tokens else None  # one token must be left to generate
+
+
+def _padding(args: Any) -> int:
+    """The worker's figure includes room for drafts and overlap. That room must be left if the cache lowered it."""
+    speculation = Speculation.of(args)
+    total = setting(setting(args, "speculative_config"), "max_total_draft_tokens")
+    length = (speculation.draft_length or 0) if speculation else 0
+    drafts = total or length
+    for_overlap = 0 if setting(args, "disable_overlap_scheduler") else 1 + drafts
+    for_draft_head = max(length - 1, 0) if speculation and speculation.is_one_model else 0
+    return int(drafts + for_overlap + for_draft_head)
+
+
+def _prefill(args: Any) -> PromptLimit | None:
+    reads_in_parts = setting(args, "enable_chunked_prefill") or (setting(args, "backend") or "pytorch") != "pytorch"
+    if reads_in_parts or not (tokens := setting(args, "max_num_tokens")):
+        return None
+    tokens *= setting(setting(args, "parallel_config"), "cp_size") or 1
+    return PromptLimit(tokens, "max_num_tokens (without enable_chunked_prefill)", tokens)
+
+
+def _asks_for_logprobs(server: Upstream) -> bool:
+    """Whether upstream's own /v1/responses does, for a request that wants none."""
+    try:
+        return server.responses_request_class(model="", input="Hi").to_sampling_params().logprobs is not None
+    except Exception as error:
+        logger.info("TensorRT-LLM's own /v1/responses could not be probed, and counts as unsafe: %r", error)
+        return True
