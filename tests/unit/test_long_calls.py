@@ -147,18 +147,26 @@ def test_one_wrong_token_at_each_place_never_changes_the_call(value, wrong_token
     assert len(right) >= 0.98 * len(streamed)
 
 
-@pytest.mark.parametrize(("good", "bad"), [(",20,", ',"20,'), ("line 5", 'line","5')], ids=["data", "key"])
+@pytest.mark.parametrize(
+    ("good", "bad"), [(",20,", ',"20,'), ("line 5", 'line","5'), ("],[60", '],"[60')], ids=["data", "key", "rows"]
+)
 def test_a_string_that_a_stray_quote_may_have_opened_is_not_sent(good, bad):
-    value = {"text": " ".join(f"line {n}" for n in range(50)), "rows": list(range(80)), "last": 1}
+    value = {
+        "text": " ".join(f"line {n}" for n in range(50)),
+        "rows": list(range(80)),
+        "pairs": [[n, 0] for n in range(80)],
+    }
     played = play(
         f"{header()}{compact(value).replace(good, bad, 1)}<|call|>", closes_what_it_is_given(value), stream=True
     )
     assert as_a_client_sees_it(played.sent) == ([("get_weather", compact(value))], "")
 
 
-@pytest.mark.parametrize(("good", "bad"), [("[20,0]", "[[20,0]"), ("[20,0]", "[20,0"), ('"x":1}', '"x":1')])
+@pytest.mark.parametrize(
+    ("good", "bad"), [("[20,0]", "[[20,0]"), ("[20,0]", "[20,0"), ('"x":1}', '"x":1'), ('"x":1}', '"x":1}}')]
+)
 def test_a_wrong_bracket_that_the_client_already_has_is_an_error_that_invites_a_retry(good, bad):
-    value = {"first": {"x": 1}, "rows": [[n, 0] for n in range(60)]}
+    value = {"all": {"first": {"x": 1}, "rows": [[n, 0] for n in range(60)]}, "last": 1}
     first, later = f"{header()}{compact(value).replace(good, bad)}<|call|>", closes_what_it_is_given(value)
     streamed = play(first, later, stream=True)
     assert (streamed.code, streamed.error.retry_may_help, streamed.engine.prefixes) == ("invalid_arguments", True, [""])

@@ -32,7 +32,9 @@ def test_no_call_is_invented_and_no_header_is_shown(meant, count, seed, size):
     assert not what_is_wrong(tokens, meant, calls, whole.result.content), model.ENCODING.decode(tokens)
 
 
-@pytest.mark.parametrize("stray", ["<|end|>", "<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>\n"])
+@pytest.mark.parametrize(
+    "stray", ["<|end|>", "<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>\n", "<|end|><|end|>"]
+)
 @pytest.mark.parametrize("form", ["<|message|>{}", "{}"])
 def test_a_stray_token_before_the_arguments_leaves_one_call(form, stray):
     played = read(f"{THOUGHT}{ADDRESS} <|constrain|>json{form.format(stray)}{TABLE}<|call|>")
@@ -129,3 +131,19 @@ def test_a_call_token_in_place_of_an_end_token_forces_no_call():
 def test_bad_json_that_the_model_did_not_finish_never_goes_out():
     unfinished = f'{header()}{{"city":"Ro{NEXT}{FINAL}Hi.<|return|>'
     assert play(unfinished, lambda _: unfinished, tools=[tool()]).code == "invalid_arguments"
+
+
+@pytest.mark.parametrize("junk", ["..??", "end…>", "… … … … … ???", "zzz qq.", "42", "to"])
+def test_junk_in_a_commentary_header_is_not_content(junk):
+    played = read(f"{THOUGHT}<|channel|>commentary {junk}{NEXT}{header('drop_rows')}{TABLE}<|call|>")
+    assert (played.calls, played.result.content) == (DROP, "")
+
+
+@pytest.mark.parametrize("remark", ["One moment.", "let me look that up", "请稍等。"])
+def test_a_remark_that_lost_its_message_token_is_content(remark):
+    played = read(f"{THOUGHT}<|channel|>commentary {remark}{NEXT}{header('drop_rows')}{TABLE}<|call|>")
+    assert (played.calls, played.result.content) == (DROP, remark)
+
+
+def test_json_before_a_sound_header_is_junk():
+    assert read(f'{{"a":1}}{header("drop_rows")}{TABLE}<|call|>').calls == DROP

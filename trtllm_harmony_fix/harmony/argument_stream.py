@@ -54,7 +54,9 @@ class ArgumentStream:
         """
         json = self._json
         culprit = next((character for character in breaking_text if not json.extend(character)), "")
-        closed = json.just_closed
-        if not (json.is_open and closed and closed.start < self._sent_length <= closed.end):
+        if not json.is_open:  # more members follow the end of the whole; a comma alone is more likely prose
+            return culprit == "," and breaking_text != ","
+        closed = None if json.is_in_string else json.just_closed
+        if not (closed and closed.start < self._sent_length <= closed.end):
             return False
         return culprit in ("", "]", "}", ":") or (culprit == "{" and closed.is_object)

@@ -20,18 +20,20 @@ _MAX_JUNK_LENGTH = 64
 _WORD_STARTS = (*HEADER_WORDS, "to=", "functions.")
 _LAST_WORD = re.compile(rf"(?:[{CHANNEL_CHAR}{CONSTRAIN_CHAR}]|^(?:assistant)?)(\w*)$")
 _FRAGMENT = re.compile("|".join((*HEADER_WORDS, "comment", "ary", "functions", r"\bto\b")))  # the tokens of a header
-_SENTENCE = re.compile(r"^\s*[A-Z]\w*\W+\w|\w[.!?:…。]+\s*$")
+_SENTENCE = re.compile(r"^\s*[A-Z]\w*\W+\w|^\s*[^\W\da-z_].*[.!?:…。]\s*$")
 
 
 def may_continue_header(header: Header, body: str, *, allows_junk: bool = True) -> bool:
     """The body so far could be the rest of the header. Sound reasoning or an answer is told by its first word."""
     is_sound_prose = header.regular and header.channel in (ANALYSIS, FINAL) and not header.has_recipient
-    return "{" not in body and _has_little_junk(body, MAX_JUNK if allows_junk and not is_sound_prose else 0)
+    if "{" in body or len(header.text) > _MAX_LENGTH:
+        return False
+    return _has_little_junk(body, MAX_JUNK if allows_junk and not is_sound_prose else 0)
 
 
 def completes_header_word(header: Header, body: str) -> bool:
     """As in `<|channel|><|message|>final`, where <|message|> came a word too early."""
-    cut = _LAST_WORD.search(header.text)
+    cut = _LAST_WORD.search(header.text) if len(header.text) <= _MAX_LENGTH else None
     return cut is not None and any(
         len(cut[1]) < len(word) and (cut[1] + body).startswith(word) for word in HEADER_WORDS
     )
@@ -49,9 +51,10 @@ def is_debris(body: str, offered: ToolSet) -> bool:
 
 def is_junk(body: str, *, is_any_word: bool) -> bool:
     """Where <|message|> is missing: a few words that make no sentence. Unless `is_any_word`, one is a header's."""
-    if not _has_little_junk(body, MAX_JUNK) or _SENTENCE.search(body):
+    words = " ".join(re.findall(r"\w+", body))
+    if not _has_little_junk(words, MAX_JUNK) or _SENTENCE.search(body):
         return False
-    return is_any_word or _has_little_junk(body.strip("= "), 0) or bool(_FRAGMENT.search(body))
+    return is_any_word or _has_little_junk(words, 0) or bool(_FRAGMENT.search(body))
 
 
 def _has_little_junk(text: str, limit: int) -> bool:

@@ -64,7 +64,7 @@ class Header:
     @property
     def holds_arguments(self) -> bool:
         """As when <|message|> came late."""
-        return '":' in self.text
+        return '":' in self.text.partition("to=")[2]
 
     @property
     def unknown_tool(self) -> str:

@@ -215,7 +215,7 @@ class Parser:
     # Tokens to messages
 
     def _take(self, token: int) -> None:
-        if self._message.is_undecided and not is_ordinary(token):
+        if self._message.is_undecided and token in MARKERS:
             self._add_held_bangs()
             self._decide_at(token)
         if self._damage:
@@ -388,7 +388,7 @@ class Parser:
         message = self._message
         if not text.isspace():
             if message.early_ending and not text.lstrip().startswith("{"):
-                self._close(message.early_ending)
+                self._close(None)
                 return
             message.early_ending = None
             message.garbled |= message.interrupted
@@ -428,7 +428,7 @@ class Parser:
         if self._damage or (message.is_between_messages and not message.pieces):
             return
         verdict = judge(message, message.early_ending or ending, self._turn)
-        may_be_stray = ending in (END, START) and not (message.early_ending or self._turn.stopped)
+        may_be_stray = ending in (END, START) and not self._turn.stopped
         if may_be_stray and Fault.MISSING_ARGUMENTS in verdict.faults:
             self._note(Fault.STRAY_TOKENS)
             message.early_ending = ending

@@ -106,7 +106,7 @@ def _is_garbled(message: OpenMessage) -> bool:
 def _is_debris(message: OpenMessage, header: Header, body: str, turn: TurnState) -> bool:
     if header.channel in (ANALYSIS, FINAL):
         return False
-    may_be_junk = not (message.header or json_text.is_json(body) or '{"' in body)
+    may_be_junk = not (message.header or '{"' in body or (not header.channel and json_text.is_json(body)))
     is_junk = may_be_junk and debris.is_junk(body, is_any_word=header.channel == COMMENTARY)
     return is_junk or debris.is_debris(body, turn.tools)
 
@@ -136,7 +136,7 @@ def _call(message: OpenMessage, header: Header, body: str, ending: int, turn: Tu
 def _arguments(tool: Tool, message: OpenMessage, body: str, ending: int) -> tuple[str | None, list[Fault]]:
     if not body.strip():
         # A message that merely broke off says nothing about what its body would have been.
-        meant_empty = ending == CALL and message.header is not None and not _is_garbled(message)
+        meant_empty = ending == CALL and message.header is not None and '":' not in message.header.text
         if tool.takes_text or tool.parameters.get("required") or not meant_empty:
             return None, [Fault.MISSING_ARGUMENTS]
         return "{}", [Fault.EMPTY_ARGUMENTS]
