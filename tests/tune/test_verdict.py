@@ -39,6 +39,7 @@ def trial(length, speed, *, tokens=400, noise=0.01, classes=(), resumed=0, first
         ([trial(1, 35), trial(3, 30)], 0, "speculation is slower"),
         ([trial(1, 40), trial(3, 40.8, noise=0)], 0, "no difference"),
         ([trial(3, 45, noise=0.3)], 0, "no difference"),
+        ([trial(3, 60, noise=0.6, chance=random.Random(1))], 0, "More rounds"),
         ([trial(1, 50), trial(3, 70, classes=["lost_call"])], 1, "cannot win: it is more damaged, 5 of 15 against 0"),
         ([trial(3, 70, resumed=1)], 0, "each length that is faster also does worse"),
         ([trial(3, 70, classes=["error"])], 0, "more damaged"),

@@ -66,7 +66,7 @@ def _chart_lines(figures: Sequence[Figures]) -> Iterator[str]:
         "Seconds to the first token": [one.first_token_seconds for one in figures],
         "Tokens per second after the first": [one.tokens_per_second for one in figures],
         "Seconds for the whole work": [one.round_seconds for one in figures],
-        "Seconds for a reply of the same length, which decide": [one.reply_seconds for one in figures],
+        "Seconds for a reply of the same length (this decides)": [one.reply_seconds for one in figures],
     }
     damage = BarChart("Damaged replies", [(one.damage_rate, rate(one.damaged, one.judged)) for one in figures])
     charts = [BarChart(title, list(map(_cell, estimates))) for title, estimates in times.items()]
@@ -74,16 +74,17 @@ def _chart_lines(figures: Sequence[Figures]) -> Iterator[str]:
         yield from (chart.title, *bars([one.trial.label for one in figures], chart), "")
     for one in figures:
         if any(one.acceptance.values()):
-            chart = BarChart("", [_cell(share, scale=100) for share in one.acceptance.values()])
+            chart = BarChart("", [_cell(share and _in_per_cent(share)) for share in one.acceptance.values()])
             yield f"Steps that accepted the draft at each position, in %: {one.trial.label}"
             yield from (*bars([f"position {position}" for position in one.acceptance], chart, longest=100), "")
 
 
-def _cell(value: Estimate | None, scale: float = 1) -> tuple[float | None, str]:
-    if value is None:
-        return None, "-"
-    mean, low, high = (scale * part for part in value)
-    return mean, f"{amount(mean)} ({amount(low)}-{amount(high)})"
+def _cell(value: Estimate | None) -> tuple[float | None, str]:
+    return (value.mean, f"{amount(value.mean)} ({amount(value.low)}-{amount(value.high)})") if value else (None, "-")
+
+
+def _in_per_cent(share: Estimate) -> Estimate:
+    return Estimate(*(100 * min(part, 1) for part in share))
 
 
 def _notes(tuning: Tuning) -> Iterator[str]:
@@ -92,6 +93,8 @@ def _notes(tuning: Tuning) -> Iterator[str]:
         if one.refused:
             names = "; ".join(sorted(one.refused))
             yield f"With {one.trial.label}, the server refused these requests, which are left out: {names}."
+        if not one.trial.results().greedy:
+            yield f"With {one.trial.label}, the server gave no greedy tokens to compare."
     if figures:
         yield from divergence_lines({one.trial.label: one.trial.results() for one in figures})
 

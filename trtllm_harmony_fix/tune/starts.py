@@ -60,6 +60,9 @@ class Start:
             for name, value in environment.items()
             if not any(option.variable == name and option.in_recipes for option in OPTIONS)
         }
+        # Nobody reads between our requests, so reading ahead would only make some of them wait.
+        self._skipped = sorted(plan.settings.skip)
+        self.environment["TRTLLM_HARMONY_SKIP"] = ",".join([*self._skipped, "read-ahead"])
         self.redactor = Redactor(environment)
 
     def described(self) -> dict[str, Any]:
@@ -67,8 +70,7 @@ class Start:
         options = self._options_at(1)
         del options[_SPECULATION]["max_draft_len"]
         flags = {flag: value for flag, value in self._keys["flags"].items() if flag not in ("host", "port")}
-        skipped = self.environment.get("TRTLLM_HARMONY_SKIP", "")
-        facts = self._keys | {"flags": flags, "options": options} | ({"skip": skipped} if skipped else {})
+        facts = self._keys | {"flags": flags, "options": options} | ({"skip": self._skipped} if self._skipped else {})
         return dict(self.redactor.ours(self.redactor.value(facts)))
 
     def options_to_save(self, draft_length: int) -> dict[str, Any]:

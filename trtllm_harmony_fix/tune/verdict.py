@@ -40,8 +40,10 @@ def verdict_on(trials: Sequence[Trial]) -> TuningVerdict:
         why = "each length that is faster also does worse"
     elif all(_is_faster(base_time, time) for time, _ in times):
         why = "speculation is slower"
+    elif any(time.mean < base_time.mean * (1 - MIN_DIFFERENCE) for time, _ in times):
+        why = "there is no difference beyond the noise. More rounds, with --repeat, may show one"
     else:
-        why = "there is no difference beyond the noise in favour of any length"
+        why = "there is no difference in favour of any length"
     return TuningVerdict(0, f"No speculation wins: {why}.", reasons)
 
 
