@@ -142,11 +142,14 @@ def test_upstreams_refusals_are_kept(server, stream):
     assert server.chat("Hi", n=2, temperature=0, stream=stream).status == 400
 
 
-def test_lora_reaches_every_attempt(server, tmp_path):
-    marker = server.script(first=THOUGHT + "<|return|>", answer="Hi.")
-    lora = {"lora_name": "mine", "lora_int_id": 1, "lora_path": str(tmp_path)}
-    assert server.chat(marker, lora_request=lora).content == "Hi."
-    assert [entry["lora"] for entry in server.engine_requests(marker)] == ["mine", "mine"]
+@pytest.mark.slow
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_lora_reaches_every_attempt(host, tmp_path):
+    with hosts.serve(host, yaml="lora_config: {max_lora_rank: 8}\n") as server:
+        marker = server.script(first=THOUGHT + "<|return|>", answer="Hi.")
+        lora = {"lora_name": "mine", "lora_int_id": 1, "lora_path": str(tmp_path)}
+        assert server.chat(marker, lora_request=lora).content == "Hi."
+        assert [entry["lora"] for entry in server.engine_requests(marker)] == ["mine", "mine"]
 
 
 def test_concurrent_requests_do_not_mix(server):

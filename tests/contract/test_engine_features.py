@@ -6,6 +6,7 @@ from support import hosts
 from support.harmony import NAMELESS_CALL, RECOVERABLE_CALL, ROME, SOUND_CALL, TOOLS, WANTS_ROME
 
 pytestmark = pytest.mark.slow
+HANDS_OVER = "cache_transceiver_config: {backend: DEFAULT}\n"
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
@@ -17,7 +18,7 @@ def test_upstreams_request_metrics_are_fed(host, stream):
 
 @pytest.fixture(scope="module", params=["", "num_postprocess_workers: 1\n"], ids=["plain", "workers"])
 def late_server(request):
-    with hosts.serve("B", yaml=request.param) as server:
+    with hosts.serve("B", yaml=request.param + HANDS_OVER) as server:
         yield server
 
 
@@ -52,6 +53,12 @@ def test_a_turn_that_ends_on_a_stop_string_is_in_upstreams_metrics_too(host):
             assert server.chat(marker, stop="STOP", stream=stream).content == "One "
         records = server.http.get("/perf_metrics").json()
         assert len(records) == 2 and all("server_first_token_time" in str(record) for record in records)
+
+
+@pytest.fixture(params=["B", "D", hosts.REAL])
+def server(request):
+    with hosts.serve(request.param, yaml=HANDS_OVER) as running:
+        yield running
 
 
 def test_both_disaggregated_roles_read_the_same_prompt(server):

@@ -19,17 +19,14 @@ def is_refused(server, path, body):
 
 @pytest.mark.parametrize("host", hosts.ALL_HOSTS)
 def test_without_hooks_only_requests_with_tools_are_refused(host):
-    with hosts.serve(host, "--harmony-skip", "all") as server:
+    with hosts.serve(host, "--harmony-skip", "all", "--harmony-engine", "stock") as server:
         assert is_refused(server, "/v1/chat/completions", CHAT | {"tools": TOOLS})
         assert is_refused(server, "/v1/chat/completions/", CHAT | {"tools": TOOLS, "stream": True})
         assert is_refused(server, "/v1/responses", RESPONSES | {"tools": RESPONSES_TOOLS})
         assert is_refused(server, "/v1/messages/batches", {"requests": [{"params": {"tools": TOOLS}}]})
         assert server.chat('Say "tools"').content == "Done."
         passed_on = server.http.post("/v1/responses", json=RESPONSES | {"tools": []})
-        if host == "real":  # upstream's own handler always asks for log probabilities, which Eagle3's sampler refuses
-            assert passed_on.status_code == 400 and "return_log_probs" in passed_on.text
-        else:
-            assert passed_on.status_code == 200
+        assert passed_on.status_code == (200 if host in ("C", "D") else 400)  # theirs asks for log probabilities
         assert server.http.post("/v1/chat/completions", content=b"{broken").status_code == 400
         status = hosts.status(server)
         assert {hook["state"] for hook in status["hooks"]} == {"skipped"}
@@ -103,6 +100,15 @@ def test_exit_stops_before_the_weights_load(host):
 def test_without_speculation_nothing_is_refused():
     with hosts.serve("B", "--harmony-skip", "all", "--harmony-unfixed", "exit", speculation=False) as server:
         assert server.chat(server.script(first=SOUND_CALL), tools=TOOLS).calls
+        assert "can be lost in silence" in server.log()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_reject_refuses_them_without_speculation_too(host):
+    with hosts.serve(host, "--harmony-skip", "chat", "--harmony-unfixed", "reject", speculation=False) as server:
+        assert is_refused(server, "/v1/chat/completions", CHAT | {"tools": TOOLS})
+        assert server.chat("Hi").content == "Done."
 
 
 @pytest.mark.slow

@@ -153,7 +153,7 @@ def test_it_works_with_the_kernel_left_as_it_is():
     ("flags", "options", "says"),
     [
         (["--harmony-skip", "per-request"], {}, "needs the hook per-request"),
-        (["--harmony-skip", "worker-entry"], {}, "needs the hook worker-entry"),
+        (["--harmony-skip", "worker-entry", "--harmony-engine", "stock"], {}, "needs the hook worker-entry"),
         ([], {"yaml": "speculative_config: {decoding_type: NGram}"}, "one-model Eagle3 or MTP"),
         ([], {"yaml": "speculative_config: {decoding_type: Eagle, eagle3_one_model: false}"}, "one-model"),
         ([], {"yaml": MTP + "  use_relaxed_acceptance_for_thinking: true"}, "use_relaxed_acceptance"),
@@ -161,7 +161,7 @@ def test_it_works_with_the_kernel_left_as_it_is():
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
-                (["--tp_size", "2"], {}, "rank 1 has not reported"),
+                (["--tp_size", "2", "--harmony-engine", "stock"], {}, "rank 1 has not reported"),
                 ([], {"env": {"STANDIN_ACCEPTANCE": "no-salt"}}, "not in place on engine rank 0 (AttributeError"),
                 ([], {"env": {"STANDIN_ACCEPTANCE": "elsewhere"}}, "no step of the engine has gone through"),
             ]

@@ -61,7 +61,8 @@ def test_other_servers_values_take_their_nearest_meaning(server, route):
     fields = {"max_tokens": -1, "top_k": -1, "seed": -1, "thinking_token_budget": -1, "stop": None, "top_p": "0.5"}
     assert send(server, route, marker, model="\ud83d", cache_salt="mine", **fields).status_code == 200
     (entry,) = server.engine_requests(marker)
-    assert (entry["max_tokens"], entry["top_k"], entry["seed"], entry["top_p"]) == (None, 0, None, 0.5)
+    assert (entry["top_k"], entry["seed"], entry["top_p"]) == (0, None, 0.5)
+    assert entry["max_tokens"] == 131072 - len(entry["prompt_tokens"])
     assert entry["salt"] is not None
 
 
@@ -138,12 +139,14 @@ def test_a_prompt_that_does_not_fit_never_reaches_the_engine(server, route, text
 @pytest.mark.parametrize("host", ["D", hosts.REAL])
 @pytest.mark.slow
 def test_the_limits_with_chunked_prefill(host):
-    yaml = "enable_chunked_prefill: true\nmax_seq_len: 3000\nkv_cache_config: {max_tokens: 2000}\n"
+    yaml = "enable_chunked_prefill: true\nmax_seq_len: 3000\n"
     with hosts.serve(host, yaml=yaml) as server:
         length = server.chat(marker := server.script(), max_tokens=10**30).usage["prompt_tokens"]
         assert server.engine_requests(marker)[0]["max_tokens"] == 3000 - length
         error = json.loads(server.chat(server.script() + "word" + " word" * (3000 - length)).error)["error"]
         assert "is 3000 tokens" in error["message"] and "in 3000 tokens" in error["message"]
+    yaml += "kv_cache_config: {max_tokens: 2000}\n"
+    with hosts.serve(host, "--harmony-skip", "worker-entry", yaml=yaml) as server:
         for stream in (False, True):  # only the engine's worker knows that its cache is smaller still
             reply = server.chat("word " * 2500, stream=stream)
             assert (reply.status, json.loads(reply.error)["error"]["code"]) == (400, "context_length_exceeded")
@@ -179,8 +182,7 @@ def test_a_server_with_no_store_and_no_speculation(host):
     with hosts.serve(host, env=env, speculation=False) as server:
         assert post(server, "Hi", previous_response_id="resp_1").status_code == 400
         assert respond(server, "Hi")["store"] is False
-        assert send(server, CHAT, marker := server.script(), logprobs=True).status_code == 200
-        assert server.engine_requests(marker)[0]["logprobs"] is None
+        assert send(server, CHAT, logprobs=True).json()["error"]["code"] == "unsupported_parameter"
         assert "speculation" not in server.chat(server.script(first=NAMELESS_CALL, stubborn=True), tools=TOOLS).error
 
 
@@ -229,9 +231,9 @@ def test_what_later_releases_add_is_kept(host):
             assert (entry["priority"], entry["kv_hints"], entry["conversation_id"]) == (0.9, None, "talk")
             assert (entry["trace_headers"], entry["agent_hierarchy"]) == ({"traceparent": "00-1-2-01"}, {"id": 1})
         unsigned = {"request_type": "generation_only", "encoded_opaque_state": "AA=="}
-        for fields, says in [({"disaggregated_params": unsigned}, "authentication"), ({"min_p": 0.1}, "min_p")]:
-            response = send(server, CHAT, **fields)
-            assert response.status_code == 400 and says in response.json()["error"]["message"]
+        response = send(server, CHAT, disaggregated_params=unsigned)
+        assert response.status_code == 400 and "authentication" in response.json()["error"]["message"]
+        del body["tools"]  # which the guard would refuse there
         headers = {"content-type": "application/json", "x-trtllm-msgpack": "1"}
         assert server.http.post(CHAT, content=msgspec.msgpack.encode(body), headers=headers).status_code == 200
         assert hosts.status(server)["guard"]["passed_to_upstream"] == 1

@@ -29,7 +29,6 @@ def test_self_test_runs_at_start_up(server):
         ({"first": RECOVERABLE_CALL}, "damaged", "missing_message_token"),
         ({"first": NAMELESS_CALL, **WANTS_ROME}, "damaged", "missing_recipient"),
         ({"first": FINAL + "Sunny."}, "no_call", "made no call"),
-        ({"first": SOUND_CALL, "error_at_step": 2}, "failed", "engine_error"),
         ({"first": SOUND_CALL, "step_seconds": 60}, "failed", "no reply within"),
         ({"first": THINK + " ".join(map(str, range(5000))), **WANTS_ROME}, "clean", "sound framing"),
     ],

@@ -40,8 +40,9 @@ def openai_error(error: Failure) -> dict[str, Any]:
         size = f"{error.tokens} tokens or more" if error.is_estimate else f"{error.tokens} tokens"
         message = (
             f"This model's maximum context length is {error.limit} tokens. However, your messages resulted in "
-            f"{size}. Please reduce the length of the messages. The server's {error.setting} sets this limit."
-        )
+            f"{size}. Please reduce the length of the messages. The server's {error.setting} sets this limit. "
+            f"{error.advice}"
+        ).rstrip()
     elif isinstance(error, Refusal):
         code, param, message = "request_refused", error.field, f"The engine refused the request: {error}"
     elif isinstance(error, BadRequest):
@@ -56,7 +57,7 @@ def anthropic_error(error: Failure) -> dict[str, Any]:
     details = openai_error(error)["error"]
     message, kind = details["message"], _ANTHROPIC_TYPES.get(status_of(error), "invalid_request_error")
     if isinstance(error, PromptTooLong):
-        message = f"prompt is too long: {error.tokens} tokens > {error.limit} maximum"
+        message = f"prompt is too long: {error.tokens} tokens > {error.limit} maximum {error.advice}".rstrip()
     elif isinstance(error, TurnError):
         message = f"{error.fault.code}: {message}"
     elif details["param"] and f"`{details['param']}`" not in message:  # this shape has no place for it

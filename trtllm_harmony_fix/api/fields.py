@@ -1,5 +1,6 @@
 """The fields that dialects share, under the names that other servers give them too."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -10,6 +11,7 @@ from ..harmony.prompt import Conversation, JsonFormat
 from ..harmony.tools import MAX_NAME
 from ..turn.options import TurnOptions
 from .body import Array, BodyPart, validated
+from .constraints import CONSTRAINT_FIELDS, formats_in
 from .errors import BadRequest
 from .history import ends_with_assistant_text, split_prefill
 from .limits import MAX_ECHOED_FIELD, MAX_STOP_CHARACTERS, MAX_STOPS, too_large
@@ -100,15 +102,33 @@ class Body(Sampling):
         if isinstance(ids := (self.model_extra or {}).get("stop_token_ids"), list) and len(ids) > MAX_STOPS:
             raise too_large("stop_token_ids", f"has more than {MAX_STOPS} items.")
         other = {name: value for name, value in (self.model_extra or {}).items() if name not in self.WITHOUT_EFFECT}
-        return Request(
+        request = Request(
             self.model,
             conversation,
             options,
-            sampling=sampling | more.pop("sampling", {}),
-            other_fields=other,
+            sampling=sampling,
+            other_fields={name: value for name, value in other.items() if name not in CONSTRAINT_FIELDS},
             speculation=self.speculation,
             **more,
         )
+        for field, given in formats_in(other).items() if CONSTRAINT_FIELDS & other.keys() else ():
+            request = _with_format(request, field, given)
+        return request
+
+
+def _with_format(request: Request, field: str, given: dict[str, Any]) -> Request:
+    wanted, earlier = answer_format(given, field), request.options.answer_format
+    # Clients of llama.cpp give a schema beside `json_object`, and some give the same one in two spellings.
+    only_narrows = wanted and earlier and earlier.schema in ({"type": "object"}, wanted.schema)
+    if (earlier and not only_narrows) or request.grammar:
+        raise BadRequest(field, f"cannot be given with `{request.format_field}`. Give one of them.")
+    return dataclasses.replace(
+        request,
+        conversation=dataclasses.replace(request.conversation, answer_format=wanted),
+        options=dataclasses.replace(request.options, answer_format=wanted),
+        grammar=None if wanted else given,
+        format_field=field,
+    )
 
 
 class Reasoning(BodyPart):
@@ -217,7 +237,7 @@ class OpenAIBody(Body):
             Conversation(entries, declared.tools if tools else (), wanted, self.effort()),
             options,
             format_field=format_field,
-            sampling={"response_format": given_format} if has_grammar else {},
+            grammar=given_format if has_grammar else None,
             hosted_tools=declared.hosted,
             logprobs_field="logprobs" if self.logprobs else "top_logprobs" if self.top_logprobs else None,
             mentions_tools=self.tools is not None or self.tool_choice not in (None, "auto"),

@@ -18,7 +18,8 @@ class Request:
     conversation: Conversation
     options: TurnOptions
     default_effort: str
-    format_field: str  # where the dialect has the answer's schema, for errors
+    format_field: str  # where the request has the answer's schema or grammar, for errors
+    grammar: Mapping[str, Any] | None = None  # a `response_format` that only the engine can enforce
     choices: int = 1
     sampling: Mapping[str, Any] = field(default_factory=dict)  # by the engine's names
     other_fields: Mapping[str, Any] = field(default_factory=dict)  # the engine's own, or nobody's
@@ -38,6 +39,10 @@ class Usage(Protocol):
     @property
     def completion_tokens(self) -> int:
         """So far."""
+
+    @property
+    def values_in_force(self) -> Mapping[str, Any]:
+        """Of the sampling fields on which the request has no effect."""
 
     def timings(self, completion_tokens: int) -> dict[str, float]: ...
 

@@ -174,7 +174,8 @@ class ResponsesWriter(BlockWriter):
     def _response(self, status: str, **state: Any) -> dict[str, Any]:
         identity = {"id": self.id, "object": "response", "created_at": self._created, "status": status}
         unset = dict.fromkeys(["completed_at", "error", "incomplete_details", "usage"])
-        return {**identity, **self._style.echo, **unset, "output": [], **state}
+        in_force = {name: value for name, value in self._usage.values_in_force.items() if name in self._style.echo}
+        return {**identity, **self._style.echo, **in_force, **unset, "output": [], **state}
 
     def _final(self, result: TurnResult) -> dict[str, Any]:
         prompt = self._usage.prompt_tokens

@@ -1,5 +1,6 @@
 """Reads a request to /v1/responses."""
 
+import dataclasses
 import functools
 import json
 from collections.abc import Sequence
@@ -46,6 +47,7 @@ def _as_items(given: Any) -> Any:
 
 class ResponsesBody(OpenAIBody):
     WITHOUT_EFFECT = OpenAIBody.WITHOUT_EFFECT | {*_ECHOED, "client_metadata", "stream_options"}
+    WITHOUT_EFFECT -= {"background", "truncation"}  # which are answered for
 
     input: Annotated[Array[dict[str, Any]], Field(max_length=MAX_MESSAGES), BeforeValidator(_as_items)] | None = None
     instructions: Any = None
@@ -80,6 +82,8 @@ def parse_responses(given: dict[str, Any], served_model: str, store: Store | Non
     request = body.to_openai_request(
         entries, declared, body.text.format, format_field="text.format", default_effort="medium"
     )
+    if "message.output_text.logprobs" in (body.include or ()):
+        request = dataclasses.replace(request, logprobs_field="include")
     packs_reasoning = "reasoning.encrypted_content" in (body.include or ())
     when_hidden = ReasoningDisplay.PACKED if packs_reasoning else ReasoningDisplay.LEFT_OUT
     style = ResponsesStyle(
@@ -161,7 +165,7 @@ def _echoed_choice(choice: Any) -> Any:
 
 
 def _echoed_format(given: dict[str, Any], wanted: JsonFormat | None) -> dict[str, Any]:
-    if not wanted or (given["type"] == "json_object" and not given.get("schema")):
+    if not wanted or (given.get("type") == "json_object" and not given.get("schema")):
         return given | {"type": given.get("type") or "text"}
     named = {"type": "json_schema", "name": wanted.name or "response", "description": wanted.description or None}
     return named | {"schema": wanted.schema, "strict": wanted.strict}

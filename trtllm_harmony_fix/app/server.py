@@ -1,5 +1,6 @@
 """Builds the service and the guard for an OpenAIServer, and installs the middleware."""
 
+import dataclasses
 import logging
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ..serving.access import KeyCheck, OriginCheck
 from ..serving.asgi import RESPONSES
 from ..serving.backend import PromptLimit
 from ..serving.facts import EngineFacts
-from ..serving.guard import Guard, stop_if_unfixed
+from ..serving.guard import Guard
 from ..serving.health import EngineHealth
 from ..serving.middleware import ROUTE_OF_SWITCH, HarmonyMiddleware, Setup
 from ..serving.other_models import Watch
@@ -45,7 +46,10 @@ def add_middleware(server: Upstream, process: Process) -> None:
     may_be_gpt_oss = _may_be_gpt_oss(server)
     facts, health = _facts(server, process, may_be_gpt_oss=may_be_gpt_oss), EngineHealth()
     backend = _backend(server, process, facts, health, per_request) if may_be_gpt_oss else None
-    guard = _guard(facts, process, may_be_gpt_oss=may_be_gpt_oss)
+    guard = Guard(settings.unfixed, bool(facts.speculation))
+    if may_be_gpt_oss:
+        guard = dataclasses.replace(guard, facts=facts, unfixed_routes=process.unfixed_routes)
+    guard.announce()
     watchdog = Watchdog(health, workers, server.is_running, settings.stall_seconds) if may_be_gpt_oss else None
     recorder = Recorder(Path(settings.capture).expanduser()) if settings.capture and backend else None
     self_test = _self_test(server, process, facts)
@@ -69,7 +73,7 @@ def add_middleware(server: Upstream, process: Process) -> None:
             logger.critical("Not serving, because the engine failed the self-test. Its error is above.")
             exit_with_failure()
 
-    watches = process.is_on("other-models") and not server.uses_harmony
+    watches = process.is_on("other-models") and not may_be_gpt_oss
     setup = Setup(
         metrics=metrics,
         status=status,
@@ -77,6 +81,7 @@ def add_middleware(server: Upstream, process: Process) -> None:
         routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and process.is_on(switch)],
         store=our_store(server, process) if backend else None,
         guard=guard,
+        health=health,
         watch=Watch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
         joins_prometheus=process.is_on("prometheus"),
         at_shutdown=[part.stop for part in (watchdog, read_ahead) if part],
@@ -138,21 +143,6 @@ def _backend(
         logger.warning("Hooks %s: unfit (%s)", ", ".join(routes), error, exc_info=not isinstance(error, DoesNotFit))
         process.late_misfits |= dict.fromkeys(routes, str(error))
         return None
-
-
-def _guard(facts: EngineFacts, process: Process, *, may_be_gpt_oss: bool) -> Guard:
-    speculation = facts.speculation
-    is_at_risk = bool(speculation and may_be_gpt_oss)
-    guard = Guard(
-        mode=process.settings.unfixed,
-        speculation=bool(speculation),
-        is_at_risk=is_at_risk,
-        unfixed_routes=process.unfixed_routes if is_at_risk else [],
-        logprobs_are_fatal=facts.is_one_model,
-    )
-    stop_if_unfixed(guard.mode, guard.unfixed_routes)
-    guard.announce()
-    return guard
 
 
 def _service_settings(process: Process) -> ServiceSettings:

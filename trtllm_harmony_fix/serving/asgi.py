@@ -7,6 +7,7 @@ from typing import Any
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
+from starlette.routing import Match
 from starlette.types import Message, Receive, Scope, Send
 
 from ..api.body import compact
@@ -16,6 +17,7 @@ from ..turn.result import TurnError
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 REQUEST_ID = "x-request-id"
+_SMALL_BODY = 64 << 10  # bytes
 
 
 class ClientGone(Exception):
@@ -27,13 +29,13 @@ def path_of(scope: Scope) -> str:
     return str(scope["path"]).removeprefix(scope.get("root_path", "")).rstrip("/")
 
 
-async def read_body(receive: Receive, limit: int | None = MAX_BYTES) -> bytes:
+async def read_body(receive: Receive) -> bytes:
     chunks, size = [], 0
     while (message := await receive())["type"] == "http.request":
         chunks.append(message.get("body", b""))
         size += len(chunks[-1])
-        if limit and size > limit:
-            raise too_large(None, f"The body is larger than {limit >> 20} MiB.")
+        if size > MAX_BYTES:
+            raise too_large(None, f"The body is larger than {MAX_BYTES >> 20} MiB.")
         if not message.get("more_body"):
             return b"".join(chunks)
     raise ClientGone
@@ -66,16 +68,26 @@ def replaying(raw: bytes, receive: Receive) -> Receive:
 
 def echoing_request_id(scope: Scope, send: Send) -> Send:
     """The reply repeats the client's X-Request-Id."""
-    if not (given := Headers(scope=scope).get(REQUEST_ID)):
-        return send
+    given = Headers(scope=scope).get(REQUEST_ID)
+    return with_header(send, REQUEST_ID, given) if given else send
 
-    async def send_with_id(message: Message) -> None:
+
+def with_header(send: Send, name: str, value: str) -> Send:
+    async def send_with_header(message: Message) -> None:
         if message["type"] == "http.response.start":
             message.setdefault("headers", [])
-            MutableHeaders(scope=message).setdefault(REQUEST_ID, given)
+            MutableHeaders(scope=message).setdefault(name, value)
         await send(message)
 
-    return send_with_id
+    return send_with_header
+
+
+def is_worth_reading(scope: Scope) -> bool:
+    """A large body is not, if it can only end in a 404."""
+    length = Headers(scope=scope).get("content-length", "")
+    if length.isdecimal() and int(length) <= _SMALL_BODY:
+        return True
+    return any(route.matches(scope)[0] is not Match.NONE for route in scope["app"].routes)
 
 
 def json_response(text: str) -> Response:

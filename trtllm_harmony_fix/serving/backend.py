@@ -1,6 +1,6 @@
 """What the service needs from TensorRT-LLM, or from captures."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from starlette.types import Scope
@@ -31,6 +31,8 @@ class Job(Protocol):
 
     options: TurnOptions
     vocabulary: Vocabulary
+    ignored: Collection[str]  # the request's preferences that have no effect
+    values_in_force: Mapping[str, Any]  # of every preference that the engine does not read
     given_prompt: list[int]  # if the request brings its own tokens, as a disaggregated front end's does
 
     @property

@@ -1,18 +1,22 @@
-"""Where the fix is not in place, warns, and refuses requests that speculation could fail in silence."""
+"""Judges the requests that upstream answers for gpt-oss: none may lose a call in silence, or stop the engine."""
 
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..api.body import load_json
+from ..api.body import compact, load_json
 from ..api.errors import BadRequest
+from .admission import ON_UPSTREAMS_ROUTES, check_constraints, unsupported
+from .asgi import RESPONSES
+from .facts import EngineFacts
 
 logger = logging.getLogger(__name__)
-_REMEDY = (
-    "Serve without speculative_config, or see /harmony/status for the hooks that are not in place. "
-    "--harmony-unfixed warn serves such requests anyway."
-)
+_REMEDY = "See /harmony/status for the hooks that are not in place. --harmony-unfixed warn serves such requests anyway."
+# A body with none of these needs no parsing. An escape, or an encoding other than UTF-8, could hide a name.
+_SIGNS = (b"tools", b"functions", b"\\u00", b"\0", *(name.encode() for name in ON_UPSTREAMS_ROUTES))
+_NOT_JSON = re.compile(rb"[\x80-\x8f\xde\xdf]")  # how a map begins in msgpack
 
 
 @dataclass(frozen=True)
@@ -21,63 +25,81 @@ class Guard:
 
     mode: str = "auto"
     speculation: bool = False
-    is_at_risk: bool = False  # the model is gpt-oss, or may be, and speculation is on, or may be
+    facts: EngineFacts | None = None  # None for another model, which is not guarded
     unfixed_routes: Sequence[str] = ()  # those of ours that upstream is left to answer
-    logprobs_are_fatal: bool = False
 
     @property
-    def action(self) -> str:
-        return self.mode if self.mode != "auto" else "reject"
+    def rejects_tools(self) -> bool:
+        return self.facts is not None and (self.mode == "reject" or (self.speculation and self.mode != "warn"))
 
     def to_json(self) -> dict[str, Any]:
         return {
             "mode": self.mode,
             "speculation": self.speculation,
             "unfixed_routes": list(self.unfixed_routes),
-            "rejects_tools": bool(self.unfixed_routes) and self.action != "warn",
-            "rejects_tools_elsewhere": self.is_at_risk and self.action != "warn",
+            "rejects_tools": bool(self.unfixed_routes) and self.rejects_tools,
+            "rejects_tools_elsewhere": self.rejects_tools,
         }
 
     def announce(self) -> None:
         if not self.unfixed_routes:
             return
-        problem = _unfixed(self.unfixed_routes)
-        if self.action == "warn":
-            logger.warning("%s Tool calls there can be lost in silence.", problem)
-        else:
+        if self.speculation:
+            stop_if_unfixed(self.mode, self.unfixed_routes)
+        problem = f"The fix is not in place on {', '.join(self.unfixed_routes)}."
+        if self.rejects_tools:
             logger.warning("%s Requests with tools there get HTTP 400, speculation_fix_missing. %s", problem, _REMEDY)
+        else:
+            logger.warning("%s Tool calls there can be lost in silence, as on stock TensorRT-LLM.", problem)
 
-    def refusal(self, path: str, raw: bytes) -> BadRequest | None:
-        try:
-            request = load_json(raw)
-        except (ValueError, RecursionError):
-            return None  # the route will refuse it
-        if self.action != "warn" and not path.endswith("/count_tokens") and _carries_tools(request):
-            problem = (
-                f"cannot be served: with speculative decoding on, this route can lose gpt-oss tool calls. {_REMEDY}"
+    def passed_on(self, path: str, raw: bytes) -> bytes:
+        """The body for upstream. Raises BadRequest in its place."""
+        assert self.facts
+        body, write = _read(raw) if any(sign in raw for sign in _SIGNS) else (None, None)
+        if self.rejects_tools and not path.endswith("/count_tokens") and _carries_tools(body):
+            problem = f"cannot be served: this route can lose gpt-oss tool calls in silence. {_REMEDY}"
+            raise BadRequest("tools", problem, code="speculation_fix_missing")
+        if path == RESPONSES and self.facts.responses_route_is_fatal:
+            raise unsupported(
+                None,
+                "TensorRT-LLM's own /v1/responses asks for log probabilities, which under this speculation fails "
+                "every running request. Leave our route in place, or serve without speculation.",
             )
-            return BadRequest("tools", problem, code="speculation_fix_missing")
-        if self.logprobs_are_fatal and isinstance(request, dict):
-            if request.get("logprobs") is not None and request["logprobs"] is not False:  # 0 asks for some too
-                return logprobs_refusal("logprobs")
-            return next(
-                (logprobs_refusal(name) for name in ("top_logprobs", "prompt_logprobs") if request.get(name)), None
-            )
-        return None
+        if not (write and isinstance(body, dict)):
+            return raw
+        asks_for_logprobs = body.get("logprobs") is not None and body["logprobs"] is not False  # 0 asks for some too
+        check_constraints(body | {"logprobs": asks_for_logprobs}, ON_UPSTREAMS_ROUTES, self.facts)
+        if body.get("logit_bias") == {}:  # upstream would build a bias for it all the same
+            return write({name: value for name, value in body.items() if name != "logit_bias"})
+        return raw
 
 
 def stop_if_unfixed(mode: str, routes: Sequence[str]) -> None:
     if routes and mode == "exit":
-        raise SystemExit(f"trtllm-harmony: {_unfixed(routes)} Not starting, as --harmony-unfixed exit asks. {_REMEDY}")
+        raise SystemExit(
+            f"trtllm-harmony: Speculative decoding is on for gpt-oss, and the fix is not in place on "
+            f"{', '.join(routes)}. Not starting, as --harmony-unfixed exit asks."
+        )
 
 
-def _unfixed(routes: Sequence[str]) -> str:
-    return f"Speculative decoding is on for gpt-oss, and the fix is not in place on {', '.join(routes)}."
+def is_msgpack(raw: bytes) -> bool:
+    """As a later release's disaggregated front end sends."""
+    return bool(_NOT_JSON.match(raw))
 
 
-def logprobs_refusal(field: str) -> BadRequest:
-    problem = "cannot be given with this kind of speculative decoding. Leave it out, or serve without speculation."
-    return BadRequest(field, problem, code="unsupported_parameter")
+def _read(raw: bytes) -> tuple[Any, Callable[[Any], bytes] | None]:
+    """The body, and what writes one in the same encoding."""
+    if is_msgpack(raw):
+        try:
+            from msgspec import msgpack  # every release that takes msgpack has it
+
+            return msgpack.decode(raw), msgpack.encode
+        except Exception as error:
+            raise BadRequest(None, f"The body could not be read as msgpack: {error}", code="invalid_json") from error
+    try:
+        return load_json(raw), lambda body: compact(body).encode()
+    except (ValueError, RecursionError):
+        return None, None  # the route will refuse it
 
 
 def _carries_tools(request: Any) -> bool:

@@ -19,7 +19,7 @@ class TurnTimes(NamedTuple):
 class Meter:
     def __init__(self, started: float, prompt_tokens: int, job: Job, turns: Sequence[Turn]) -> None:
         """`started` is when the body had arrived, by `time.monotonic`."""
-        self.prompt_tokens, self.turns = prompt_tokens, turns
+        self.prompt_tokens, self.turns, self.values_in_force = prompt_tokens, turns, job.values_in_force
         self._started, self._job = started, job
         self._first_step: dict[int, float] = {}  # by choice
         self._last_step: dict[int, float] = {}

@@ -5,10 +5,10 @@ import contextlib
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -23,7 +23,8 @@ from ..turn.result import TurnError
 from . import asgi
 from .access import owner_of
 from .asgi import CHAT, MESSAGES, RESPONSES
-from .guard import Guard
+from .guard import Guard, is_msgpack
+from .health import EngineHealth
 from .metrics import Metrics, accepted_drafts
 from .models import is_about_models, models_response
 from .other_models import Watch
@@ -43,6 +44,7 @@ class Setup:
     routes: Collection[str] = ()  # that the service answers
     store: Store | None = None
     guard: Guard = Guard()  # noqa: RUF009 (it is frozen)
+    health: EngineHealth = field(default_factory=EngineHealth)
     watch: Watch | None = None
     joins_prometheus: bool = False
     at_start: Sequence[Callable[[ASGIApp], Awaitable[None]]] = ()  # once the model has loaded, before any request
@@ -98,24 +100,19 @@ class HarmonyMiddleware:
             return await with_our_metrics(self._app, self._status, scope, receive, send)
         if method == "POST" and setup.service and _ROUTE_OF_COUNT.get(path, path) in setup.routes:
             return await self._serve(setup.service, path, scope, receive, send)
-        if method in ("POST", "PUT", "PATCH") and setup.guard.is_at_risk:
-            raw = await asgi.read_body(receive, limit=None)
-            if refusal := await asyncio.to_thread(setup.guard.refusal, path, raw):
-                setup.metrics.totals["guard_rejections"] += refusal.param == "tools"
-                raise refusal
-            receive = asgi.replaying(raw, receive)
+        if method in ("POST", "PUT", "PATCH") and setup.guard.facts and asgi.is_worth_reading(scope):
+            return await self._pass_on(path, await asgi.read_body(receive), scope, receive, send)
         if method == "POST" and setup.watch and path in (CHAT, RESPONSES):
             return await setup.watch(self._app, scope, receive, send)
         return await self._app(scope, receive, send)
 
     async def _serve(self, service: Service, path: str, scope: Scope, receive: Receive, send: Send) -> None:
-        is_msgpack = "x-trtllm-msgpack" in Headers(scope=scope)  # from a later release's disaggregated front end
         raw = await asgi.read_body(receive)
-        if is_msgpack and not raw[:1].isascii():
+        if "x-trtllm-msgpack" in Headers(scope=scope) and is_msgpack(raw) and self._setup.guard.facts:
             if not self._setup.metrics.totals["passed_to_upstream"]:
                 logger.warning("Bodies in msgpack go to TensorRT-LLM's own handler, where tool calls can be lost.")
             self._setup.metrics.totals["passed_to_upstream"] += 1
-            return await self._app(scope, asgi.replaying(raw, receive), send)
+            return await self._pass_on(path, raw, scope, receive, send)
         try:
             parse = self._parser(path, scope)
             answer = functools.partial(_count, service) if path in _ROUTE_OF_COUNT else service.answer
@@ -126,6 +123,16 @@ class HarmonyMiddleware:
             logger.exception("A request to %s failed unexpectedly", path)
             raise TurnError.internal() from error
 
+    async def _pass_on(self, path: str, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
+        self._setup.health.check()
+        try:
+            raw = await asyncio.to_thread(self._setup.guard.passed_on, path, raw)
+        except BadRequest as refusal:
+            self._setup.metrics.totals["guard_rejections"] += refusal.param == "tools"
+            raise
+        MutableHeaders(scope=scope)["content-length"] = str(len(raw))
+        await self._app(scope, asgi.replaying(raw, receive), send)
+
     def _parser(self, path: str, scope: Scope) -> Parse:
         if path.startswith(RESPONSES):
             return functools.partial(parse_responses, store=self._store(scope))
@@ -135,6 +142,8 @@ class HarmonyMiddleware:
         return self._setup.store and self._setup.store.of(owner_of(scope))
 
     def _at_once(self, method: str, path: str, scope: Scope) -> Response | None:
+        if path in ("/health", "/health_generate") and self._setup.health.has_ended:
+            return Response("The engine is not running. See the server's log.", 503)
         if method == "GET" and path == "/harmony/status":
             return asgi.json_response(compact(self._status()))
         if method == "GET" and path == "/harmony/metrics":

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from fastapi import FastAPI, Response
@@ -24,6 +24,8 @@ class _CapturedJob:
     def __init__(self, capture: Capture, request: Request) -> None:
         self.options, self.vocabulary = _overriding(capture.options, request), capture.vocabulary()
         self.given_prompt: list[int] = []
+        self.ignored: Collection[str] = ()
+        self.values_in_force: Mapping[str, Any] = {}
         self._capture, self._choices = capture, request.choices
 
     def engines(self, prompt: list[int]) -> Sequence[RecordedEngine]:

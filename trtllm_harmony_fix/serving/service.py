@@ -26,7 +26,8 @@ from ..turn.result import TurnResult
 from ..turn.runner import Turn
 from ..turn.schemas import SchemaChecker
 from .access import owner_of
-from .asgi import REQUEST_ID, json_response, path_of
+from .admission import CONSTRAINTS, IGNORED_HEADER
+from .asgi import REQUEST_ID, json_response, path_of, with_header
 from .backend import Backend, Job, PromptLimit
 from .meter import Meter
 from .metrics import Metrics, RequestLabel
@@ -42,6 +43,7 @@ Parse = Callable[[dict[str, Any], str], Parsed]
 OBSERVER = "trtllm_harmony.observer"  # in the scope of a request of our own: it takes the turn in place of the metrics
 _SMALL_BODY = 8 << 10  # bytes; even the worst text of this size cannot hold up other streams
 _NAMES_LOGGED = 256
+_ASK_FOR_TRUNCATION = ("truncation", "truncate_prompt_tokens")
 
 
 @dataclass(frozen=True)
@@ -68,18 +70,17 @@ class Service:
         self._memory = ReasoningMemory() if settings.remembers_reasoning else None
         # One thread, because each further one would make the event loop wait longer for the interpreter.
         self._thread = ThreadPoolExecutor(1, "harmony-prompt")
+        self._known_fields = {*backend.known_fields, *CONSTRAINTS, *_ASK_FOR_TRUNCATION}
         self._logged: set[str] = set()
 
     async def answer(self, parse: Parse, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         """Raises a Failure if nothing has been sent."""
         started = time.monotonic()
         (request, new_writer), job = await self._compute(size := _reading_size(raw), self._read, parse, raw, scope)
-        owner, limit, given = owner_of(scope), self._backend.prompt_limit(request), job.given_prompt
-        prompt = (
-            Prompt(given, len(given)) if given else await self._prompt(self._prompts.write, request, owner, size, limit)
-        )
-        if limit and prompt.length > limit.longest:
-            raise PromptTooLong(prompt.length, limit.tokens, limit.setting)
+        owner, given = owner_of(scope), job.given_prompt
+        prompt = await self._fitting_prompt(request, owner, size, given)
+        if job.ignored:
+            send = with_header(send, IGNORED_HEADER, ",".join(job.ignored))
         if request.choices * prompt.length > MAX_TOKENS_OF_CHOICES:
             raise too_large("n", f"times the prompt's tokens is more than {MAX_TOKENS_OF_CHOICES}.")
         await self._check_schemas(request)
@@ -121,12 +122,11 @@ class Service:
     def _read(self, parse: Parse, raw: bytes, scope: Scope) -> tuple[Parsed, Job]:
         settings = self._settings
         request, writer = parse(parse_object(raw), self._backend.model)
-        unknown = [name for name in request.other_fields if name not in self._backend.known_fields]
+        unknown = [name for name in request.other_fields if name not in self._known_fields]
         self._log_once("The field %a is not known here, and is ignored.", unknown)
         self._log_once("Tools of type %a cannot run here, so the model is not offered them.", request.hosted_tools)
         unknown_types = {entry.unknown_type for entry in request.conversation.entries} - {""}
         self._log_once("The role or type %a is not known here. The model sees its text, if it has any.", unknown_types)
-        self._log_once("%a has no effect: no log probabilities are returned.", filter(None, [request.logprobs_field]))
         options = dataclasses.replace(
             request.options,
             resumes=settings.resumes,
@@ -150,6 +150,19 @@ class Service:
         for tool, defect in zip(strict, await self._checker.defects([t.parameters for t in strict]), strict=True):
             if defect:
                 raise BadRequest("tools", f"has an unusable schema for {tool.name!r}. {defect}")
+
+    async def _fitting_prompt(self, request: Request, owner: str, size: int, given: list[int]) -> Prompt:
+        limit, write = self._backend.prompt_limit(request), self._prompts.write
+        try:
+            prompt = Prompt(given, len(given)) if given else await self._prompt(write, request, owner, size, limit)
+            if limit and prompt.length > limit.longest:
+                raise PromptTooLong(prompt.length, limit.tokens, limit.setting)
+        except PromptTooLong as error:
+            for name in _ASK_FOR_TRUNCATION:
+                if request.other_fields.get(name, "disabled") != "disabled":
+                    error.advice = f"This server never shortens a conversation, so `{name}` is not done."
+            raise
+        return prompt
 
     def _recall(self, request: Request, owner: str, limit: PromptLimit | None) -> Recollection:
         refuse_huge_history(entries := request.conversation.entries, limit)

@@ -40,7 +40,7 @@ class SpeculationField:
 def _may_hold_it(scope: Scope) -> bool:
     if scope["type"] != "http" or scope["method"] != "POST" or not asgi.path_of(scope).startswith("/v1/"):
         return False
-    return not Headers(scope=scope).get("content-type", "").startswith("multipart/")
+    return asgi.is_worth_reading(scope) and not Headers(scope=scope).get("content-type", "").startswith("multipart/")
 
 
 def _take(raw: bytes) -> tuple[bool, bytes] | None:

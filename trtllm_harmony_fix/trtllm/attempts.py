@@ -9,7 +9,9 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..harmony.faults import Fault
 from ..harmony.prompt import JsonFormat
+from ..harmony.tokens import CALL, CHANNEL
 from ..serving.backend import PromptLimit
 from ..serving.health import EngineHealth
 from ..turn.engine import Attempt, Step, Submission
@@ -20,6 +22,7 @@ from .steps import StepOutput, take_step
 
 logger = logging.getLogger(__name__)
 _MOST_TOKENS = 2**31 - 1
+_FINAL = 17196  # the word "final"
 
 
 @dataclass
@@ -41,6 +44,7 @@ class EngineCall:
     arguments: dict[str, Any] = field(default_factory=dict)
     health: EngineHealth = field(default_factory=EngineHealth)
     answer_format: JsonFormat | None = None
+    has_own_grammar: bool = False  # the client's, which nothing but the engine checks
     call_grammar: Callable[[Mapping[str, Any]], Any] | None = None  # from a tool's schema, if there is a backend
     prompt_limit: PromptLimit | None = None
     max_seq_len: int | None = None
@@ -158,7 +162,31 @@ class OwnRequests:
             params.seed = (params.seed + self._choice) % 2**64  # or the choices would all be the same
         if submission.after_damage and self._call.salts_after_damage:
             self._changes["cache_salt"] = uuid.uuid4().hex
-        return self._call.submit(self._choice, submission, params, **self._changes)
+        is_awaited = self._call.has_own_grammar and grammar.starts_at_the_answer(params.guided_decoding)
+        if self._call.has_own_grammar and submission.answer == "begun":
+            raise TurnError(Fault.TOKEN_LOOP, "Under a grammar it cannot be resumed. Try again.", retry_may_help=True)
+        request = self._call.submit(self._choice, submission, params, **self._changes)
+        return _UnderGrammar(request) if is_awaited and submission.answer == "ahead" else request
+
+
+class _UnderGrammar:
+    """The grammar begins at the header of the final answer. An answer anywhere else has escaped it."""
+
+    def __init__(self, request: EngineRequest) -> None:
+        self._request = request
+
+    def abort(self) -> None:
+        self._request.abort()
+
+    async def __aiter__(self) -> AsyncIterator[Step]:
+        has_begun, last = False, CHANNEL  # the prompt may end in that token
+        async for step in self._request:
+            for token in step.tokens:
+                has_begun, last = has_begun or (last, token) == (CHANNEL, _FINAL), token
+            if step.finish == "stop" and last != CALL and not has_begun:
+                advice = "What it wrote was outside the grammar's reach. Try again."
+                raise TurnError(Fault.NO_ANSWER, advice, retry_may_help=True)
+            yield step
 
 
 class SharedRequest:

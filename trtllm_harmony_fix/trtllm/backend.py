@@ -1,5 +1,7 @@
 """TensorRT-LLM as the service's backend: its limits, and a Request in the terms of its own request class."""
 
+import array
+import base64
 import dataclasses
 import functools
 import inspect
@@ -12,13 +14,14 @@ from starlette.types import Scope
 
 from ..api.body import validated
 from ..api.chat_request import MAX_CHOICES
+from ..api.constraints import is_neutral
 from ..api.errors import BadRequest
 from ..api.request import Request
 from ..harmony.tokens import CALL, RETURN, VOCABULARY_SIZE
 from ..serving.access import CURRENT_OWNER, owner_of
+from ..serving.admission import CONSTRAINTS, PREFERENCES, admit, values_in_force
 from ..serving.backend import PromptLimit
 from ..serving.facts import EngineFacts
-from ..serving.guard import logprobs_refusal
 from ..serving.health import EngineHealth
 from . import draftless, grammar
 from .attempts import EngineCall
@@ -51,6 +54,7 @@ class EngineBackend:
         self._draft_length = facts.speculation.draft_length if facts.speculation and facts.is_one_model else None
         backend = upstream.grammar_class and facts.grammar_backend
         self._call_grammar = functools.partial(grammar.for_call, upstream.grammar_class, backend) if backend else None
+        self._values_in_force = values_in_force(facts)
         self._size = tokenizer_size(upstream)
         options = {"vocab_size": self._size, "reasoning_parser": "gpt_oss"}
         accepted = inspect.signature(upstream.request_class.to_sampling_params).parameters
@@ -60,8 +64,7 @@ class EngineBackend:
         return self._facts.prompt_limit(is_prefilled=_role(request.other_fields) == "generation_only")
 
     def job(self, request: Request, scope: Scope) -> EngineJob:
-        if request.logprobs_field and self._facts.is_one_model:
-            raise logprobs_refusal(request.logprobs_field)  # in the engine, it would fail every running request
+        ignored = admit(request, self._facts)
         is_draftless = not request.speculation and self._needs_salt()
         speculates = bool(self._facts.speculation) and not is_draftless
         http, theirs = HttpRequest(scope), self._their_request(request)
@@ -74,10 +77,11 @@ class EngineBackend:
         params.detokenize = False
         call = EngineCall(
             functools.partial(self._generate, owner_of(scope), is_draftless),
-            getattr(theirs, "prompt_token_ids", None) or [],
+            _given_prompt(theirs),
             params,
             arguments,
             health=self._health,
+            has_own_grammar=request.grammar is not None,
             answer_format=request.options.answer_format,
             call_grammar=self._call_grammar,
             prompt_limit=self.prompt_limit(request),
@@ -90,7 +94,7 @@ class EngineBackend:
         )
         options = dataclasses.replace(request.options, has_grammar=self._call_grammar is not None)
         request = dataclasses.replace(request, options=options)
-        return EngineJob(self._upstream, call, request, http, self.vocabulary)
+        return EngineJob(self._upstream, call, request, http, self.vocabulary, ignored, self._values_in_force)
 
     def _generate(self, owner: str, is_draftless: bool, **arguments: Any) -> Any:
         CURRENT_OWNER.set(owner)
@@ -100,16 +104,21 @@ class EngineBackend:
     def _their_request(self, request: Request) -> Any:
         """It gets the sampling fields alone, so those that a later release adds keep working."""
         fields = {name: value for name, value in request.other_fields.items() if name in self.known_fields}
+        fields = {name: value for name, value in fields.items() if name not in CONSTRAINTS or not is_neutral(value)}
         if not self._upstream.trusts_kv_hints:
             fields.pop("kv_hints", None)
         fields |= {**request.sampling, "n": request.choices, "model": self.model}
         if wanted := request.options.answer_format:
             fields["response_format"] = {"type": "json", "schema": wanted.schema}
+        elif request.grammar:
+            fields["response_format"] = request.grammar
         theirs = validated(self._upstream.request_class, fields | {"messages": [{"role": "user", "content": ""}]})
         for name in fields:
             if problem := self._problem_with(name, getattr(theirs, name, None)):
                 raise BadRequest(name, problem)
-        return theirs
+        # The first would run on past the turn's end, and the others would fail a request that can do without them.
+        left_out = ({"ignore_eos"} | self._facts.sampling.refused) & fields.keys()
+        return theirs.model_copy(update={name: PREFERENCES[name] for name in left_out}) if left_out else theirs
 
     def _problem_with(self, name: str, value: Any) -> str | None:
         """What upstream's class lets through. With postprocess workers, a refusal by the worker can hang others."""
@@ -144,6 +153,19 @@ class EngineBackend:
         if upstream.trace_headers:
             arguments["trace_headers"] = upstream.trace_headers(http.headers) or None
         return {name: value for name, value in arguments.items() if value is not None and name in self._takes}
+
+
+def _given_prompt(theirs: Any) -> list[int]:
+    """A disaggregated front end sends the tokens that were prefilled, and may leave the conversation out."""
+    if not (packed := getattr(theirs, "prompt_token_ids_b64", None)):
+        return getattr(theirs, "prompt_token_ids", None) or []
+    try:
+        tokens = array.array("i", base64.b64decode(packed, validate=True)).tolist()
+    except ValueError:
+        tokens = []
+    if not (tokens and min(tokens) >= 0 and max(tokens) < VOCABULARY_SIZE):
+        raise BadRequest("prompt_token_ids_b64", "must be token ids, as 32-bit integers in base64.")
+    return tokens
 
 
 def _role(fields: Mapping[str, Any]) -> Any:

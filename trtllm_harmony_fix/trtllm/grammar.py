@@ -38,6 +38,10 @@ def fitted(guided: Any, answer_format: JsonFormat | None, submission: Submission
     return guided
 
 
+def starts_at_the_answer(guided: Any) -> bool:
+    return _constraint_on_answer(guided) is not None
+
+
 def _constraint_on_answer(guided: Any) -> Any:
     """What upstream wrapped to start at the final channel. None for any other grammar, which is left as it is."""
     tag = json.loads(getattr(guided, "structural_tag", None) or "{}").get("format") or {}

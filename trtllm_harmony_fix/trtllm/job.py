@@ -4,7 +4,7 @@ import asyncio
 import copy
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from starlette.requests import Request as HttpRequest
@@ -26,8 +26,16 @@ _ABORT_SECONDS = 2.0  # an aborted request ends at its next step, and only then 
 
 class EngineJob:
     def __init__(
-        self, upstream: Upstream, call: EngineCall, request: Request, http: HttpRequest, vocabulary: Vocabulary
+        self,
+        upstream: Upstream,
+        call: EngineCall,
+        request: Request,
+        http: HttpRequest,
+        vocabulary: Vocabulary,
+        ignored: Collection[str],
+        values_in_force: Mapping[str, Any],
     ) -> None:
+        self.ignored, self.values_in_force = ignored, values_in_force
         self.options, self.vocabulary = request.options, vocabulary
         self._upstream, self._call, self._request, self._http = upstream, call, request, http
         self.given_prompt = call.prompt

@@ -37,6 +37,7 @@ class PromptTooLong(Exception):
     limit: int
     setting: str  # the server's, which sets the limit
     is_estimate: bool = False  # `tokens` is a lower bound
+    advice: str = ""
 
 
 class Attempt(Protocol):

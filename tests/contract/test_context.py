@@ -1,0 +1,65 @@
+"""The context that the engine really has, and the memory that it is given."""
+
+import ctypes
+import json
+import mmap
+import os
+import shutil
+
+import pytest
+
+from support import hosts
+
+pytestmark = pytest.mark.slow
+CHUNKED = "enable_chunked_prefill: true\n"
+
+
+@pytest.mark.parametrize("host", ["A", "B", "D", hosts.REAL])
+@pytest.mark.parametrize(("speculation", "context"), [(True, 3200 - 15), (False, 3200 - 1)])
+def test_a_small_cache_sets_the_context(host, speculation, context):
+    with hosts.serve(host, speculation=speculation, yaml=CHUNKED + "kv_cache_config: {max_tokens: 3200}\n") as server:
+        assert hosts.status(server)["context"] == {"tokens": context, "set_by": "KV cache"}
+        assert server.http.get("/v1/models").json()["data"][0]["max_model_len"] == context
+        assert "holds 3200 tokens: 1 full conversation at a time" in server.log()
+        length = server.chat(marker := server.script()).usage["prompt_tokens"]
+        assert server.engine_requests(marker)[0]["max_tokens"] == context - length
+        reply = server.chat((marker := server.script()) + "word" + " word" * (context - length))
+        assert f"is {context} tokens" in json.loads(reply.error)["error"]["message"]
+        assert server.engine_requests(marker) == []
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_a_large_cache_leaves_the_models_context(host):
+    with hosts.serve(host, yaml=CHUNKED + "kv_cache_config: {max_tokens: 400000}\n") as server:
+        assert hosts.status(server)["context"] == {"tokens": 131072, "set_by": "max_seq_len"}
+        assert "3 full conversations at a time" in server.log()
+
+
+def resident_share(path):
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
+        pages = (ctypes.c_ubyte * (len(mapped) // mmap.PAGESIZE))()
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(mapped)))
+        assert ctypes.CDLL(None).mincore(start, ctypes.c_size_t(len(mapped)), pages) == 0
+    return sum(page & 1 for page in pages) / len(pages)
+
+
+def checkpoint(folder):
+    """As a download leaves it: a link to a file that may not have reached the disk yet."""
+    shutil.copytree(hosts.TESTS / "rig" / "model", folder)
+    (blob := folder / "blob").write_bytes(os.urandom(16 << 20))
+    (folder / "model.safetensors").symlink_to(blob)
+    return blob
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.parametrize(("flags", "share"), [([], 0), (["--harmony-skip", "release-weights"], 1)])
+def test_the_weights_leave_the_page_cache(host, flags, share, tmp_path):
+    with (probe := checkpoint(tmp_path / "probe")).open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if resident_share(probe):
+        pytest.skip("this file system keeps its files in memory")
+    files = [checkpoint(tmp_path / name) for name in ("model", "draft")]
+    yaml = f"speculative_config: {{decoding_type: Eagle, max_draft_len: 3, speculative_model_dir: {tmp_path}/draft}}\n"
+    with hosts.serve(host, *flags, model=tmp_path / "model", speculation=False, yaml=yaml):
+        assert [resident_share(file) for file in files] == pytest.approx([share, share], abs=0.05)

@@ -1,0 +1,93 @@
+"""The server ends with its engine, starts again at once, and breaks no connection on its way out."""
+
+import json
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import hosts
+from support.harmony import THINK
+from trtllm_harmony_fix.hooks.port import _Listener
+
+pytestmark = pytest.mark.slow
+ENDLESS = {"first": THINK + " ".join(map(str, range(3000))), "step_seconds": 0.05, "accepted": [0]}
+HASTY = """
+from trtllm_harmony_fix.app import watchdog
+watchdog.FINISHING_SECONDS = 3
+from trtllm_harmony_fix.cli.serve import main; main()
+"""
+
+
+def code_of(reply):
+    error = json.loads(reply.error)
+    return error.get("error", error)["code"]
+
+
+def await_running(server, count):
+    hosts.eventually(lambda: f"trtllm_harmony_requests_running {count}\n" in server.http.get("/harmony/metrics").text)
+
+
+@pytest.mark.parametrize("host", hosts.ALL_HOSTS)
+def test_a_dead_engine_fails_every_open_turn_and_ends_the_server(host):
+    with hosts.serve(host, speculation=host != "B") as server, ThreadPoolExecutor() as pool:
+        others = [pool.submit(server.chat, server.script(**ENDLESS), stream=stream) for stream in (False, True)]
+        await_running(server, 2)
+        replies = [server.chat(server.script(dies=2)), *(other.result() for other in others), server.chat("Hi")]
+        assert [code_of(reply) for reply in replies] == ["engine_error"] * 4
+        assert server.http.get("/health").status_code == 503
+        assert server.process.wait(30) == 1 and "The engine is dead: the loop of rank 0 has ended" in server.log()
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_a_busy_engine_is_not_a_stalled_one(host):
+    with hosts.serve(host, "--harmony-stall-seconds", "2") as server, ThreadPoolExecutor() as pool:
+        assert server.chat(server.script(prefill_steps=30, step_seconds=0.1)).content == "Done."
+        waiting = pool.submit(server.chat, server.script(step_seconds=600))
+        body = {"model": "m", "prompt": server.script(**ENDLESS), "max_tokens": 80}
+        assert server.http.post("/v1/completions", json=body).status_code == 200 and not waiting.done()
+        assert code_of(waiting.result()) == "engine_error"
+        assert server.process.wait(30) == 1 and "--harmony-stall-seconds" in server.log()
+
+
+def test_an_idle_engine_is_not_stalled_and_the_limit_can_be_off():
+    with hosts.serve("B", "--harmony-stall-seconds", "1") as idle, hosts.serve("B", "--harmony-stall-seconds=0") as off:
+        assert off.chat(off.script(first="<|channel|>final<|message|>Hi<|return|>", step_seconds=2.5)).content == "Hi"
+        assert idle.chat("Hi").content == "Done."
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.parametrize("script", [{"dies": True}, {"refuse": "SM version 121 is not supported"}])
+def test_an_engine_that_fails_the_self_test_stops_the_start(host, script):
+    program = f"from cpu_rig import model; model._default_script = lambda _: dict({script}, name=None)\n{HASTY}"
+    stopped = pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)failed the self-test")
+    with stopped, hosts.serve(host, command=[sys.executable, "-c", program]):
+        pass
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_sigterm_lets_a_short_turn_finish_and_gives_a_long_one_an_error(host):
+    with hosts.serve(host, command=[sys.executable, "-c", HASTY]) as server, ThreadPoolExecutor() as pool:
+        long = [pool.submit(server.chat, server.script(**ENDLESS), stream=stream) for stream in (False, True)]
+        short = pool.submit(server.chat, server.script(step_seconds=0.3))
+        await_running(server, 3)
+        server.process.terminate()
+        assert short.result().content == "Done." and [code_of(one.result()) for one in long] == ["server_stopping"] * 2
+        assert server.process.wait(20) != 1 and "engine is dead" not in server.log()
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_a_restart_binds_its_port_at_once(host):
+    with hosts.serve(host) as server:
+        port = server.http.base_url.port
+        assert server.http.get("/health", headers={"connection": "close"}).is_success  # the server's end lingers
+    with hosts.serve(host, port=port) as again:
+        assert again.chat("Hi").content == "Done."
+
+
+def test_a_port_is_still_taken_while_the_weights_load():
+    with _Listener() as loading:
+        loading.bind(("127.0.0.1", 0))
+        with pytest.raises(OSError, match="in use"):
+            socket.create_server(loading.getsockname()).close()  # as the check before a start does

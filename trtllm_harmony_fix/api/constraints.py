@@ -1,0 +1,85 @@
+"""What the answer must look like, in the spellings of vLLM, SGLang, llama.cpp and Ollama.
+
+Each becomes the `response_format` that means the same.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .body import load_json
+from .errors import BadRequest
+
+Format = dict[str, Any]
+
+
+def is_neutral(value: Any) -> bool:
+    return value in (None, False, 0, "", {}, [])
+
+
+def _schema(field: str, given: Any) -> Format:
+    try:
+        schema = load_json(given.encode()) if isinstance(given, str) else given
+    except (ValueError, RecursionError):
+        schema = None
+    if not isinstance(schema, dict):
+        raise BadRequest(field, "must be a JSON schema.")
+    return {"type": "json_schema", "schema": schema, "strict": True}  # those servers always enforce it
+
+
+def _any_object(field: str, given: Any) -> Format:
+    return {"type": "json_object"}
+
+
+def _json_or_schema(field: str, given: Any) -> Format:
+    return _any_object(field, given) if given == "json" else _schema(field, given)
+
+
+def _text(field: str, given: Any) -> str:
+    if not isinstance(given, str):
+        raise BadRequest(field, "must be a string.")
+    return given
+
+
+def _regex(field: str, given: Any) -> Format:
+    return {"type": "regex", "regex": _text(field, given)}
+
+
+def _grammar(field: str, given: Any) -> Format:
+    return {"type": "ebnf", "ebnf": _text(field, given)}
+
+
+def _choice(field: str, given: Any) -> Format:
+    if not (isinstance(given, list) and all(isinstance(choice, str) for choice in given)):
+        raise BadRequest(field, "must be an array of strings.")
+    return _grammar(field, "root ::= " + " | ".join(json.dumps(choice, ensure_ascii=False) for choice in given))
+
+
+def _structural_tag(field: str, given: Any) -> Format:
+    return _schema(field, given)["schema"] | {"type": "structural_tag"}  # type: ignore[no-any-return]
+
+
+_KINDS: dict[str, Callable[[str, Any], Format]] = {
+    "json": _schema,
+    "json_object": _any_object,
+    "regex": _regex,
+    "choice": _choice,
+    "grammar": _grammar,
+    "structural_tag": _structural_tag,
+}
+_SPELLINGS = {
+    **{f"{prefix}{kind}": read for kind, read in _KINDS.items() for prefix in ("guided_", "structured_outputs.")},
+    **{"json_schema": _schema, "regex": _regex, "ebnf": _grammar, "grammar": _grammar, "format": _json_or_schema},
+    "structural_tag": _structural_tag,
+}
+CONSTRAINT_FIELDS = frozenset(name.partition(".")[0] for name in _SPELLINGS)
+
+
+def formats_in(fields: Mapping[str, Any]) -> dict[str, Format]:
+    """By the field that asks for each."""
+    if not isinstance(nested := fields.get("structured_outputs") or {}, dict):
+        raise BadRequest("structured_outputs", "must be an object.")
+    given = {**fields, **{f"structured_outputs.{kind}": nested.get(kind) for kind in _KINDS}}
+    if not isinstance(given.get("format"), dict) and given.get("format") != "json":
+        given["format"] = None  # it is not Ollama's field of that name
+    return {name: read(name, given[name]) for name, read in _SPELLINGS.items() if not is_neutral(given.get(name))}
