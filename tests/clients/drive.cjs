@@ -10,7 +10,11 @@ const CLIENTS = {
   "ai-sdk-stateless": { model: openai("gpt-oss"), providerOptions: { openai: stateless } },
   "ai-sdk-chat": { model: openai.chat("gpt-oss") },
   "ai-sdk-compatible": {
-    model: createOpenAICompatible({ name: "trtllm", baseURL: process.env.OPENAI_BASE_URL })("gpt-oss"),
+    model: createOpenAICompatible({
+      name: "trtllm",
+      baseURL: process.env.OPENAI_BASE_URL,
+      apiKey: process.env.OPENAI_API_KEY,
+    })("gpt-oss"),
   },
 };
 

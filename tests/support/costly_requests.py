@@ -54,6 +54,16 @@ def references(server, count):
     return responses(input=[{"type": "item_reference", "id": stored["id"]}] * count)
 
 
+def long_chain(server):
+    """Each link is full of reasoning that the prompt leaves out."""
+    items, last = [{"type": "reasoning", "text": "a"}] * 15_000, None
+    for _ in range(8):
+        last = send(
+            server, *responses(input=[*items, HI | {"role": "assistant"}, HI], previous_response_id=last)
+        ).json()["id"]
+    return responses(previous_response_id=last)
+
+
 def many_tools(count, **fields):
     named = [{"type": "function", "function": {"name": f"t{number}"}} for number in range(count)]
     return chat(tools=named, tool_choice={"type": "allowed_tools", "allowed_tools": {"tools": named}}, **fields)
@@ -99,6 +109,7 @@ COSTLY = {
     ),
     "a model's name of 30 MB, for every chunk": (lambda _: chat(model="a" * 30 * MEGABYTE, stream=True), TOO_LARGE),
     "30 MB of empty arrays": (lambda _: chat(user=[[]] * 10 * MEGABYTE), TOO_LARGE),
+    "1 MB of arrays within arrays": (lambda _: chat(user=[[[[[[]]]]]] * 95_000), TOO_LARGE),
     "30 MB of empty strings": (lambda _: chat(user=[""] * 10 * MEGABYTE), TOO_LARGE),
     "30 MB of long numbers": (lambda _: chat(user=[10**4000] * 7_500), TOO_LARGE),
     "30 MB of escaped quotes and commas": (lambda _: chat(messages=saying('",' * 10 * MEGABYTE)), TOO_LONG),
@@ -135,6 +146,20 @@ COSTLY = {
         ),
         TOO_LONG,
     ),
+    "390,000 texts under 95 levels of an unknown item": (
+        lambda _: responses(input=[{"type": "new", "content": nested(["a"] * 390_000, 95, lambda inner: [inner])}]),
+        TOO_LONG,
+    ),
+    "390,000 strings of half a character": (lambda _: chat(user=["\ud800"] * 390_000), SERVED),
+    "20,000 changes of settings": (
+        lambda _: responses(input=[{"type": "configuration_update", "text": {}}] * 20_000),
+        SERVED,
+    ),
+    "a long chain of stored responses": (long_chain, SERVED),
+    "128 choices with a large schema": (
+        lambda _: chat(tools=[tool({"$defs": {"a": {"enum": list(range(300_000))}}})], tool_choice="required", n=128),
+        SERVED,
+    ),
     "390,000 properties": (lambda _: chat(tools=[tool(properties(390_000))]), TOO_LARGE),
     "100,000 properties under 45 allOf": (
         lambda _: chat(tools=[tool(nested(properties(100_000), 45, lambda inner: {"allOf": [inner]}))]),
@@ -144,14 +169,14 @@ COSTLY = {
         lambda _: chat(tools=[tool(nested({"enum": list(range(100_000))}, 45, lambda one: {"anyOf": [one, {}]}))]),
         TOO_LARGE,
     ),
-    "5,000 tools whose references multiply": (
+    "3,000 tools whose references multiply": (
         lambda _: chat(
             tools=[
                 tool(
                     {"items": [{"$ref": "#/a"}] * 3, "a": {"items": [{"$ref": "#/b"}] * 2}, "b": properties(50)},
                     f"t{n}",
                 )
-                for n in range(4_900)
+                for n in range(3_000)
             ]
         ),
         TOO_LARGE,

@@ -38,9 +38,10 @@ def test_only_what_is_outside_strings_counts_as_values(before, encoding):
     def encoded(value):
         return json.dumps([before, value], ensure_ascii=False).encode(encoding)
 
-    assert load_json(encoded(text := before + "[{," * limits.MAX_VALUES)) == [before, text]
+    text = before + "[{," * 4 * limits.MAX_VALUES
+    assert load_json(encoded(text)) == [before, text]
     with pytest.raises(BadRequest, match="more than 400000 values"):
-        load_json(encoded([0] * limits.MAX_VALUES))
+        load_json(encoded([10**10] * limits.MAX_VALUES))
 
 
 def test_half_a_character_is_replaced_whether_escaped_or_not():

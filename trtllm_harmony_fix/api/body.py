@@ -13,7 +13,7 @@ M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 Array = Annotated[list[T], Field(fail_fast=True)]  # pydantic would otherwise build an error for each bad item
 _ERRORS_LISTED = 10_000
-_QUICK_TO_MEND = 4 << 20  # bytes
+_QUICK_TO_PARSE, _QUICK_TO_DECODE = 1 << 20, 4 << 20  # bytes, whatever they hold
 _HALF_OF_A_PAIR = re.compile("[\ud800-\udfff]")
 _EXPECTED = {
     "bool": "true or false",
@@ -60,15 +60,19 @@ def validated(model: type[M], given: Any, within: str = "") -> M:
 def load_json(raw: bytes) -> Any:
     """Raises ValueError or RecursionError if it is not JSON, and BadRequest if it would cost too much to read."""
     text = _decoded(raw)
-    if len(text) > MAX_CONTAINERS and (excess := _excess(text) and _excess(_outside_strings(text))):
-        raise too_large(None, f"The body has more than {excess}. Send a shorter conversation, or fewer tools.")
+    if (
+        len(raw) > _QUICK_TO_PARSE
+        and _excess(*_most_in(text))
+        and (excess := _excess(*_most_in(_outside_strings(text))))
+    ):
+        raise excess
     # The object hook changes nothing. Calling it lets other threads run while a large body is parsed.
     return json.loads(text, object_hook=lambda parsed: parsed, parse_int=_integer)
 
 
 def _decoded(raw: bytes) -> str:
     """As `json.loads` would, which takes half a surrogate pair too. But each of those is slow to read."""
-    is_small = len(raw) <= _QUICK_TO_MEND
+    is_small = len(raw) <= _QUICK_TO_DECODE
     try:
         return raw.decode(json.detect_encoding(raw), "surrogatepass" if is_small else "strict")
     except UnicodeDecodeError as error:
@@ -77,11 +81,17 @@ def _decoded(raw: bytes) -> str:
         raise BadRequest(None, f"The body is not JSON: {error}", code="invalid_json") from None
 
 
-def _excess(text: str) -> str | None:
+def _excess(containers: int, values: int) -> BadRequest | None:
+    if containers <= MAX_CONTAINERS and values <= MAX_VALUES:
+        return None
+    what = f"{MAX_VALUES} values" if values > MAX_VALUES else f"{MAX_CONTAINERS} objects and arrays"
+    return too_large(None, f"The body has more than {what}. Send a shorter conversation, or fewer tools.")
+
+
+def _most_in(text: str) -> tuple[int, int]:
+    """The most containers and values that this JSON can hold."""
     containers = text.count("{") + text.count("[")
-    if containers > MAX_CONTAINERS:
-        return f"{MAX_CONTAINERS} objects and arrays"
-    return f"{MAX_VALUES} values" if containers + text.count(",") > MAX_VALUES else None
+    return containers, containers + text.count(",")
 
 
 def _outside_strings(text: str) -> str:
@@ -109,7 +119,11 @@ def parse_object(raw: bytes) -> dict[str, Any]:
     if len(body) > MAX_FIELDS:
         raise too_large(None, f"The body has more than {MAX_FIELDS} fields.")
     level: list[Any] = [body]
+    containers = values = 0
     for _ in range(MAX_DEPTH):
+        containers, values = containers + len(level), values + sum(map(len, level))
+        if excess := _excess(containers, values):
+            raise excess
         if not (level := [child for node in level for child in _mend_and_list_containers(node)]):
             return body
     raise too_deep

@@ -29,8 +29,8 @@ def _part_text(part: Any) -> str | None:
     if not isinstance(part, dict):
         return part if isinstance(part, str) else None
     kind, text = part.get("type"), part.get("text", part.get("refusal"))
-    if kind == "encrypted_content":  # Codex's agents write to each other in such parts, and not in cipher
-        return text_of(part.get("encrypted_content"))
+    if kind == "encrypted_content" and isinstance(written := part.get(kind, ""), str):
+        return written  # Codex's agents write to each other in such parts, and not in cipher
     if isinstance(text, str) and (kind in _TEXT_TYPES or len(part) == 1):
         return text
     is_media = kind in _MEDIA_TYPES or (kind in _FILE_TYPES and not _PAYLOADS.isdisjoint(part))

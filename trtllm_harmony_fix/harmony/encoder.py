@@ -46,7 +46,7 @@ def text_encoder(encoding: Any) -> Callable[[str], list[int]]:
         return array("I", encoding.encode(part, disallowed_special=()))
 
     def encode(text: str) -> list[int]:
-        is_wide = len(text) > _WIDE_WINDOW and size_in_bytes(text) > 1.5 * len(text)
+        is_wide = not text.isascii() and size_in_bytes(text) > 1.5 * len(text)
         window = _WIDE_WINDOW if is_wide else _WINDOW
         split = functools.lru_cache(256)(_leading_parts) if len(text) > 64 * _WINDOW else _leading_parts
         tokens, start = array("I"), 0

@@ -33,8 +33,8 @@ class Work:
     def __init__(self, most: float = _MOST_WORK) -> None:
         self._done, self._most = 0, most
 
-    def add(self, characters: int = 0, *, schemas: int = 0, members: int = 0) -> None:
-        self._done += characters + _PER_SCHEMA * schemas + _PER_MEMBER * members
+    def add(self, characters: int = 0, *, members: int = 0) -> None:
+        self._done += characters + _PER_MEMBER * members
         if self._done > self._most:
             raise TooMuchWork
 
@@ -62,7 +62,7 @@ class References:
 
     def flatten(self, schema: Any, trail: Trail) -> tuple[Schema, Trail]:
         """The schema as one object, in which `$ref` is a type's name and `allOf` is what would not merge."""
-        self._work.add(schemas=1, members=len(schema) if isinstance(schema, dict) else 0)
+        self._work.add(_PER_SCHEMA + (_PER_MEMBER * len(schema) if isinstance(schema, dict) else 0))
         if not isinstance(schema, dict):
             return ({"$ref": "never"} if schema is False else {}), trail
         if trail.depth and not self._hops and id(schema) in self._targets:

@@ -120,7 +120,8 @@ class _TypePrinter:
                 notes.append(f"also: {value}")
         if schema.get("nullable") is True and "null" not in printed.members:
             printed.members.append("null")
-        self._work.add(sum(map(len, printed.members + notes)), members=len(printed.members) + len(notes))
+        if notes or len(printed.members) > 1 or printed.members[0] not in _SCALARS:
+            self._work.add(sum(map(len, printed.members + notes)), members=len(printed.members) + len(notes))
         return printed
 
     def _comment(self, text: str, indent: str) -> str:
