@@ -12,7 +12,6 @@ from support import hosts
 from support.loopback import free_port
 from trtllm_harmony_fix.launch.recipes import bundled_names
 
-HOSTS = [hosts.REAL]
 MODEL = str(hosts.TESTS / "rig" / "model")
 DOCTOR = [Path(hosts.OURS[0]).with_name("trtllm-harmony"), "doctor"]
 EAGLE = f"speculative_config:\n  decoding_type: Eagle\n  max_draft_len: 3\n  speculative_model_dir: {MODEL}\n"
@@ -82,7 +81,7 @@ def answers(host):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", hosts.ALL_HOSTS)
 @pytest.mark.parametrize("case", range(len(CASES)))
 def test_upstream_judges_and_the_mistake_is_placed(host, case):
     found, (_, _, expected) = answers(host)[case], CASES[case]
@@ -90,7 +89,7 @@ def test_upstream_judges_and_the_mistake_is_placed(host, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 @pytest.mark.parametrize(
     ("command", "env"),
     [(DOCTOR, {}), ([*hosts.OURS, "--harmony-dry-run"], {}), (hosts.OURS, {}), (hosts.STOCK, {"TRTLLM_HARMONY": "1"})],
@@ -105,7 +104,7 @@ def test_every_way_in_names_the_mistake_and_loads_nothing(host, command, env, tm
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 def test_options_from_a_pipe_are_judged_while_a_server_holds_the_port(host):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         arguments = [MODEL, "--host", "127.0.0.1", "--port", taken.getsockname()[1], "--config", "/dev/stdin"]

@@ -6,6 +6,7 @@ from tensorrt_llm.executor import admission, proxy
 from tensorrt_llm.executor.scripted import ScriptedExecutor
 from tensorrt_llm.executor.utils import RequestError
 from tensorrt_llm.llmapi import ConversationParams, DisaggregatedParams, SchedulingParams
+from tensorrt_llm.llmapi.llm_args import TorchLlmArgs
 
 from cpu_rig import journal
 
@@ -40,6 +41,7 @@ if not IS_LATE:  # later, the engine gets the salt itself
 
 class BaseLLM:
     def __init__(self, model, **kwargs):
+        TorchLlmArgs(**kwargs)
         self.args = SimpleNamespace(model=model, **DEFAULTS | kwargs)
         self.args.kv_cache_config = SimpleNamespace(**KV_CACHE_DEFAULTS | (kwargs.get("kv_cache_config") or {}))
         self.args.speculative_config = self.args.speculative_config and _speculation(self.args.speculative_config)
