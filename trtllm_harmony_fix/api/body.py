@@ -14,6 +14,7 @@ T = TypeVar("T")
 Array = Annotated[list[T], Field(fail_fast=True)]  # pydantic would otherwise build an error for each bad item
 _ERRORS_LISTED = 10_000
 _QUICK_TO_PARSE, _QUICK_TO_DECODE = 1 << 20, 4 << 20  # bytes, whatever they hold
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b"{[,"))  # each value but the outermost follows one of these, or a key
 _HALF_OF_A_PAIR = re.compile("[\ud800-\udfff]")
 _EXPECTED = {
     "bool": "true or false",
@@ -62,7 +63,7 @@ def load_json(raw: bytes) -> Any:
     text = _decoded(raw)
     if (
         len(raw) > _QUICK_TO_PARSE
-        and _excess(*_most_in(text))
+        and _excess(*_most_in(raw))
         and (excess := _excess(*_most_in(_outside_strings(text))))
     ):
         raise excess
@@ -88,16 +89,16 @@ def _excess(containers: int, values: int) -> BadRequest | None:
     return too_large(None, f"The body has more than {what}. Send a shorter conversation, or fewer tools.")
 
 
-def _most_in(text: str) -> tuple[int, int]:
+def _most_in(raw: bytes) -> tuple[int, int]:
     """The most containers and values that this JSON can hold."""
-    containers = text.count("{") + text.count("[")
-    return containers, containers + text.count(",")
+    marks = raw.translate(None, _ALL_BUT_MARKS)
+    return len(marks) - marks.count(b","), len(marks)
 
 
-def _outside_strings(text: str) -> str:
+def _outside_strings(text: str) -> bytes:
     """Past the most strings that a body may have, the rest is left in."""
-    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
-    return b"".join(unescaped.split(b'"', 4 * MAX_VALUES)[::2]).decode()
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    return b"".join(unescaped.split(b'"', 4 * MAX_VALUES)[::2])
 
 
 def _integer(digits: str) -> int:
