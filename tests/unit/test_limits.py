@@ -86,7 +86,10 @@ def test_a_body_that_was_peeked_at_reaches_the_route_whole(chunks):
             return sent.pop()
 
         raw, again = await asgi.peek_body(receive)
-        return raw, len(sent), await asgi.read_body(again, limit=None)
+        unread, parts = len(sent), [await again()]
+        while parts[-1]["more_body"]:
+            parts.append(await again())
+        return raw, unread, b"".join(part["body"] for part in parts)
 
     raw, unread, whole = asyncio.run(peek())
     assert len(whole) == chunks << 20 and (raw, unread) == ((None, 7) if chunks == 40 else (whole, 0))
@@ -95,7 +98,7 @@ def test_a_body_that_was_peeked_at_reaches_the_route_whole(chunks):
 def test_a_count_stops_when_its_client_has_gone():
     encoded, may_go_on = [], threading.Event()
     vocabulary = SimpleNamespace(encode=lambda text: encoded.append(text) or VOCABULARY.encode(text))
-    backend = SimpleNamespace(model="m", vocabulary=vocabulary, prompt_limit=lambda _: None)
+    backend = SimpleNamespace(model="m", known_fields=(), vocabulary=vocabulary, prompt_limit=lambda _: None)
     service = Service(backend, ServiceSettings(), Metrics())
     service._thread.submit(may_go_on.wait)  # another request is being read
 
