@@ -24,6 +24,10 @@ def messages(path=MESSAGES, **fields):
     return path, {"model": "m", "messages": [HI], "max_tokens": 1, **fields}
 
 
+def completions(**fields):
+    return "/v1/completions", {"model": "m", "max_tokens": 1, **fields}
+
+
 def saying(text):
     return [{"role": "user", "content": text}]
 
@@ -193,6 +197,12 @@ COSTLY = {
         ),
         SERVED,
     ),
+    "10 MB of punctuation to complete": (lambda _: completions(prompt=jumble("!#$%&", 10 * MEGABYTE)), TOO_LONG),
+    "two million bad prompts": (lambda _: completions(prompt=[None] * 2_000_000), TOO_LARGE),
+    "390,000 bad tokens to complete": (lambda _: completions(prompt=[[None] * 390_000]), INVALID),
+    "100,000 prompts": (lambda _: completions(prompt=["a"] * 100_000), TOO_LARGE),
+    "100,000 stop strings on a completion": (lambda _: completions(prompt="a", stop=["a"] * 100_000), TOO_LARGE),
+    "a full context of tokens to complete": (lambda _: completions(prompt=[64] * 130_000), SERVED),
     "15 choices of a full context": (lambda _: chat(messages=saying("a " * 130_000), n=15), SERVED),
     "128 choices of a full context": (lambda _: chat(messages=saying("a " * 130_000), n=128), TOO_LARGE),
 }

@@ -10,6 +10,7 @@ from ..api.body import compact, load_json
 from ..api.errors import BadRequest
 from .admission import ON_UPSTREAMS_ROUTES, check_constraints, unsupported
 from .asgi import RESPONSES
+from .completions import COMPLETIONS, check_limits
 from .facts import EngineFacts
 
 logger = logging.getLogger(__name__)
@@ -55,6 +56,8 @@ class Guard:
     def passed_on(self, path: str, raw: bytes) -> bytes:
         """The body for upstream. Raises BadRequest in its place."""
         assert self.facts
+        if path == COMPLETIONS and not is_msgpack(raw):
+            check_limits(raw)
         body, write = _read(raw) if any(sign in raw for sign in _SIGNS) else (None, None)
         if self.rejects_tools and not path.endswith("/count_tokens") and _carries_tools(body):
             problem = f"cannot be served: this route can lose gpt-oss tool calls in silence. {_REMEDY}"

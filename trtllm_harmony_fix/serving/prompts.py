@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 _QUICK_TO_ENCODE = 1 << 18  # characters
 _BYTES_A_TOKEN = 16  # the most that a long prompt may average; English has 4, and Hindi 10
 _TOKENS_A_MESSAGE = 5  # at the least
-_FULL_CONTEXT = PromptLimit(131_072, "max_seq_len", 131_071)  # the model's own
+FULL_CONTEXT = PromptLimit(131_072, "max_seq_len", 131_071)  # the model's own
 _CHARACTERS_EXAMINED = 4 << 20  # for the estimate of a prompt that is too long
 _SHARE_FOR_THE_REPLY = 16  # remembered reasoning never takes the last sixteenth of the context
 _ANY_MESSAGE = Entry(Role.USER, "?")
@@ -77,7 +77,7 @@ class PromptWriter:
         prefill = (*render.HEADERS[Kind.ANSWER], request.options.prefill) if request.options.prefill else ()
         texts = [part for part in (*parts, *prefill) if isinstance(part, str)]
         framing = len(parts) + len(prefill) - len(texts)
-        _refuse_too_much_text(texts, limit or _FULL_CONTEXT)
+        refuse_too_much_text(texts, limit or FULL_CONTEXT)
         if limit and not only_counts:
             _refuse_if_far_too_long(texts, framing, limit)
         tokens = self._tokens(parts)
@@ -96,16 +96,16 @@ class PromptWriter:
 
 def refuse_huge_history(entries: Sequence[Entry], limit: PromptLimit | None) -> None:
     """Before any other work on it. Reasoning does not count yet, since most of it may be left out."""
-    limit = limit or _FULL_CONTEXT
+    limit = limit or FULL_CONTEXT
     texts = [entry.text for entry in entries if entry.text and entry.role is not Role.REASONING]
-    _refuse_too_much_text(texts, limit)
-    if (least := _TOKENS_A_MESSAGE * len(texts)) > max(limit.tokens, _FULL_CONTEXT.tokens):
+    refuse_too_much_text(texts, limit)
+    if (least := _TOKENS_A_MESSAGE * len(texts)) > max(limit.tokens, FULL_CONTEXT.tokens):
         raise PromptTooLong(least, limit.tokens, limit.setting, is_estimate=True)
 
 
-def _refuse_too_much_text(texts: Sequence[str], limit: PromptLimit) -> None:
+def refuse_too_much_text(texts: Sequence[str], limit: PromptLimit) -> None:
     """Long runs of one character make few tokens, but are the slowest text to encode."""
-    most = _BYTES_A_TOKEN * max(limit.tokens, _FULL_CONTEXT.tokens)
+    most = _BYTES_A_TOKEN * max(limit.tokens, FULL_CONTEXT.tokens)
     size = sum(map(len, texts))
     if most // 4 < size <= most:
         size = sum(map(size_in_bytes, texts))
