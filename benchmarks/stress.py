@@ -1,4 +1,7 @@
-"""Many streams at once, a third damaged, a seventh with a long call, a tenth disconnected. Exits 1 on any fault."""
+"""Many streams at once, a third damaged, a seventh with a long call, a tenth disconnected. Exits 1 on any fault.
+
+Each conversation is a call and then an answer, from a client that does not send its reasoning back.
+"""
 
 import argparse
 import json
@@ -9,73 +12,78 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from support import hosts
-from support.harmony import NEXT, THINK, TOOLS, header
-from trtllm_harmony_fix.check.client import Client
-from trtllm_harmony_fix.check.messages_replies import read_messages
-from trtllm_harmony_fix.check.replies import read_chat
-from trtllm_harmony_fix.check.responses_replies import read_responses
+from support.conversations import LIKE_A_RECIPE, Chat, Messages, Responses
+from support.harmony import NEXT, THINK, header
 
 DAMAGE = [("json<|message|>", "json"), ("get_weather", "!!!"), ("<|start|>assistant", ""), ("<|constrain|>", "!" * 99)]
-ROUNDS = 10
+KEYS = ("the-first-key-of-two", "the-second-key-of-two")
+ROUNDS, WHOLE_RUN = 10, 20_000
 FLAT_MEGABYTES = 10
+# Few tokens but over 4 kB in memory, so that the memory of reasoning is full after a third of a whole run.
+BALLAST = "🌦" + "".join(sign * 128 for sign in "-=*_#./~")
+FORECAST = " ".join(map(str, range(50)))  # long enough to be read ahead
 
 
-def one_turn(server, number):
-    """Returns what was wrong, if anything."""
-    chance = random.Random(number)
-    reasoning, arguments = f"Turn {number} needs the weather.", f'{{"city":"City {number}"}}'
-    damage = DAMAGE
-    if number % 7 == 0:
+def call_and_answer(server, number):
+    """Raises AssertionError for a wrong reply."""
+    chance, leaves, changes_key = random.Random(number), number % 5 == 0, number % 5 == 1
+    answer = " ".join(map(str, range(2000))) if leaves else f"Remembered {number}."
+    arguments, damage = f'{{"city":"City {number}"}}', DAMAGE
+    if number % 7 < 2:
         arguments = arguments[:-1] + "".join(f',"day_{day}":true' for day in range(25)) + "}"
         damage = [*DAMAGE, ('20":true', '20":]'), ('20":true', '20":' + "!" * 99)]
-    output = f"{THINK}{reasoning}{NEXT}{header()}{arguments}<|call|>"
-    output = output.replace(*chance.choice(damage)) if number % 3 == 0 else output
-    leaves = number % 10 == 0
-    if leaves:
-        output = THINK + " ".join(map(str, range(2000)))
     call = {"name": "get_weather", "arguments": json.loads(arguments)}
-    marker = server.script(first=output, reasoning=reasoning, call=call, step_seconds=0.2 if leaves else 0.002)
-    said, functions = [{"role": "user", "content": marker}], [tool["function"] for tool in TOOLS]
-    as_anthropics = [{"name": function["name"], "input_schema": function["parameters"]} for function in functions]
-    path, read, body = chance.choice(
-        [
-            *[("/v1/chat/completions", read_chat, {"messages": said, "tools": TOOLS})] * 2,
-            ("/v1/responses", read_responses, {"input": marker, "tools": functions, "store": False}),
-            ("/v1/messages", read_messages, {"messages": said, "tools": as_anthropics, "max_tokens": 9000}),
-        ]
-    )
-    body |= {"model": "m", "stream": True}
+    # The model follows the last marker that it sees, so its answer shows whose reasoning was put back.
+    later_turns = [{"call": call}, {"answer": answer, "step_seconds": 0.2 if leaves else 0.002}]
+    reasoning = server.script(turns=later_turns) + BALLAST
+    output = f"{THINK}{reasoning}{NEXT}{header()}{arguments}<|call|>"
+    output = output.replace(*chance.choice(damage)) if number % 3 else output
+    first = {"first": output, "step_seconds": 0.002}
+    client = chance.choice([Chat, Chat, Responses, Messages])(server, key=KEYS[number % 2], stream=True)
+    client.history.append({"role": "user", "content": server.script(turns=[first, {"answer": "Forgotten."}])})
+    reply = client.step(lambda call: FORECAST)
+    got = (reply.reasoning, reply.content, [made["arguments"] for made in reply.calls])
+    assert got == ("" if isinstance(client, Messages) else reasoning, "", [arguments]), got
     if leaves:
-        with server.http.stream("POST", path, json=body) as response:
-            next(line for line in response.iter_lines() if "delta" in line)
-        return None
-    reply = read(Client(server.url, timeout=120).post(path, body))
-    got = (reply.error, reply.breaches, reply.reasoning, reply.content, [made["arguments"] for made in reply.calls])
-    return None if got == (None, [], reasoning, "", [arguments]) else f"turn {number}: {got}"
+        with server.http.stream("POST", client.path, json=client.body(), headers={"x-api-key": KEYS[number % 2]}) as r:
+            next(line for line in r.iter_lines() if "delta" in line)
+        return
+    client.client.api_key = KEYS[(number + changes_key) % 2]
+    assert (content := client.step().content) == ("Forgotten." if changes_key else answer), content
+
+
+def problem_in(server, number):
+    try:
+        return call_and_answer(server, number)
+    except AssertionError as error:
+        return f"conversation {number}: {error}"
 
 
 def main(streams, turns):
     host, wrong, memory, started = "real" if os.environ.get("TRTLLM_SRC") else "B", [], [], time.monotonic()
-    with hosts.serve(host, "--harmony-skip", "self-test") as server, ThreadPoolExecutor(streams) as pool:
-        for numbers in (range(turns * i // ROUNDS, turns * (i + 1) // ROUNDS) for i in range(ROUNDS)):
-            wrong += filter(None, pool.map(lambda number: one_turn(server, number), numbers))
+    flags, count = ["--harmony-skip", "self-test", "--harmony-api-key", ",".join(KEYS)], turns // 2
+    with hosts.serve(host, *flags, yaml=LIKE_A_RECIPE) as server, ThreadPoolExecutor(streams) as pool:
+        server.http.headers["x-api-key"] = KEYS[0]
+        for numbers in (range(count * i // ROUNDS, count * (i + 1) // ROUNDS) for i in range(ROUNDS)):
+            wrong += filter(None, pool.map(lambda number: problem_in(server, number), numbers))
+            time.sleep(1)  # the server reads ahead, and an aborted request ends at its next step
             memory.append(hosts.resident_bytes(server.process.pid) / 1e6)
-        counters = hosts.eventually(
-            lambda: (c := hosts.status(server)["counters"]) and sum(c["turns"].values()) == turns and c
-        )
-        time.sleep(1)  # an aborted request ends at its next step
+        counters = hosts.status(server)["counters"]
         running = counters["engine_requests"] - len((server.folder / "engine.jsonl").read_text().splitlines())
         tracebacks = server.log().count("Traceback")
-    growth = memory[-1] - memory[ROUNDS // 3]  # after the first rounds have filled the allocator's pools
-    print(f"{turns} turns, {streams} at once, on {'the rig' if host == 'real' else 'the stand-in'}", end="")
+    # Memory is judged once the caches and the allocator's pools are full, which in a shorter run they never are.
+    growth = memory[-1] - memory[ROUNDS // 3] if turns >= WHOLE_RUN else 0
+    print(f"{2 * count} turns, {streams} at once, on {'the rig' if host == 'real' else 'the stand-in'}", end="")
     print(f", in {time.monotonic() - started:.0f} s: {counters['turns']}", *wrong[:5], sep="\n")
     print(f"Wrong replies: {len(wrong)}. Engine requests left running: {running}. Tracebacks: {tracebacks}.")
+    print(f"Reasoning put back: {counters['reasoning_restored']}. Tokens read ahead: {counters['read_ahead_tokens']}.")
     print("Resident MB after each tenth:", *(f"{size:.0f}" for size in memory))
-    return bool(wrong or running or tracebacks or growth > FLAT_MEGABYTES)
+    is_miscounted = sum(counters["turns"].values()) != 2 * count or not counters["read_ahead_tokens"]
+    return bool(wrong or running or tracebacks or is_miscounted or growth > FLAT_MEGABYTES)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", type=int, default=256)
-    parser.add_argument("--turns", type=int, default=20_000)
+    parser.add_argument("--turns", type=int, default=WHOLE_RUN)
     sys.exit(main(**vars(parser.parse_args())))

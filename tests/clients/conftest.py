@@ -2,12 +2,12 @@ import pytest
 
 from support import hosts
 from support.agents import KEY, Desk, dead_end_proxy
+from support.conversations import LIKE_A_RECIPE
 
 
 @pytest.fixture(scope="session", params=hosts.MAIN_HOSTS)
 def server(request):
-    flags, yaml = ("--harmony-api-key", f"another,{KEY}"), "enable_chunked_prefill: true\n"  # agents' prompts are long
-    with hosts.serve(request.param, *flags, yaml=yaml) as running:
+    with hosts.serve(request.param, "--harmony-api-key", f"another,{KEY}", yaml=LIKE_A_RECIPE) as running:
         running.http.headers["x-api-key"] = KEY
         yield running
 

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from cpu_rig import model
 from support.agents import (
     ANSWER,
     LONG_TEXT,
@@ -14,6 +15,7 @@ from support.agents import (
     damaged_loop,
     step_prompts,
 )
+from support.conversations import tokens_waited_for, wait_until_read_ahead
 from support.harmony import header
 
 pytestmark = [pytest.mark.slow, NEEDS_CLIENTS]
@@ -62,6 +64,24 @@ def test_claude_code(server, desk, claude, note):
     assert (result["result"], result["modelUsage"]["model"]["contextWindow"]) == (ANSWER, 131_072)
     assert json.dumps(printed).count("input_json_delta") > 20
     assert_the_work_is_done(server, marker, note)
+
+
+def test_claude_codes_follow_up_waits_only_for_its_own_tokens(server, desk, claude):
+    turns = []
+    for number in range(3):
+        (path := desk.work / f"{number}.txt").write_text(LONG_TEXT * 4)
+        turns.append(
+            {"reasoning": f"Read file {number}.", "call": {"name": "Read", "arguments": {"file_path": str(path)}}}
+        )
+    marker, thanks = server.script(turns=[*turns, {"answer": ANSWER}]), server.script(answer="Welcome.")
+    assert events(desk.run(*claude, input=marker))[-1]["result"] == ANSWER
+    assert sum(map(tokens_waited_for, wait_until_read_ahead(server, marker))) > 6000
+    assert events(desk.run(*claude, "--continue", input=thanks))[-1]["result"] == "Welcome."
+    (follow_up,) = [
+        request for request in server.engine_requests(thanks) if "namespace functions {" in request["prompt"]
+    ]
+    its_own = follow_up["prompt"].rpartition(f"{ANSWER}<|end|>")[2]
+    assert ANSWER in follow_up["prompt"] and tokens_waited_for(follow_up) <= len(model.encode(its_own))
 
 
 def test_claude_code_sees_a_full_context(server, desk, claude):

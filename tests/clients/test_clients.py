@@ -1,5 +1,6 @@
 """Real SDKs, set up by `connect`, finish a tool loop while the scripted model damages its calls."""
 
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from support.agents import (
     damaged_loop,
     step_prompts,
 )
+from support.conversations import loop_script, plan
 from support.harmony import header
 
 HERE = Path(__file__).parent
@@ -54,3 +56,21 @@ def test_sdk(server, desk, command, client):
         assert history.index('"Rome"') < history.index("Forecast 1") < history.index('"Oslo"')
         assert not ending or "in_words: string" in history
         assert_each_extends_the_last(prompts)
+
+
+@pytest.mark.slow
+@NEEDS_CLIENTS
+def test_langchain_keeps_its_plan_through_fifteen_steps(server, desk):
+    """On chat it sends no reasoning back, and writes the arguments again with other spacing."""
+    desk.connect("langchain")
+    desk.env |= QUIET
+    runs = [("langchain-chat", loop_script(server, 15), streamed) for streamed in (False, True)]
+    ends = [json.loads(line) for line in desk.run(*PYTHON, json.dumps(runs)).splitlines()]
+    assert ends == [{"answer": ANSWER, "calls": [f"City {step}" for step in range(15)]}] * 2
+    for _, marker, _ in runs:
+        requests = server.engine_requests(marker)
+        assert len(requests) == 16
+        for steps, (earlier, later) in enumerate(itertools.pairwise(requests), 1):
+            assert later["prompt"].startswith(earlier["prompt"])
+            assert all(plan(step) in later["prompt"] for step in range(steps))
+            assert later["cached_tokens"] == len(earlier["prompt_tokens"]) + earlier["generated"] - 1
