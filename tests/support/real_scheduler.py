@@ -52,7 +52,7 @@ def _executor(requests, drafts=0):
 
 
 def tokens_in_a_step(running, drafts):
-    """Beside a long prompt, as the model counts them: with the overlap scheduler, each running request has its drafts."""
+    """Beside a long prompt. With the overlap scheduler, the model gives each running request its drafts."""
     just_read = [Request(number, 10, State.GENERATION_IN_PROGRESS) for number in range(running)]
     batch, *_ = _executor([*just_read, Request(running, 50_000)], drafts)._schedule()
     return len(batch.generation_requests) * (1 + drafts) + sum(r.context_chunk_size for r in batch.context_requests)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..base.checkpoint import is_gpt_oss, is_served_with_harmony
-from ..base.speculation import Speculation
+from ..base.speculation import Speculation, setting
 from ..hooks import kernel_repair
 from ..kernel.diagnosis import Diagnosis, diagnose_installed
 from ..kernel.edits import DEFECTIVE
@@ -48,14 +48,19 @@ def prepare_engine(process: Process, engine_settings: dict[str, Any]) -> bool:
         process.diagnosis, process.kernel_action = _judge_kernel(process, engine_settings)
     if process.kernel_action is KernelAction.NO_SPECULATION or settings.engine == "no-speculation":
         engine_settings.pop("speculative_config", None)
-    speculates = bool(Speculation.of(engine_settings))
+    speculation = Speculation.of(engine_settings)
+    speculates = bool(speculation)
     is_changed = is_ours and speculates and settings.engine != "stock"
     if is_changed:
         engine_settings["speculative_config"] = told_to_sample(engine_settings)
+    is_chunked = is_ours and settings.engine != "stock" and bool(engine_settings.get("enable_chunked_prefill"))
+    reuses_blocks = setting(engine_settings.get("kv_cache_config"), "enable_block_reuse") is not False
     is_wanted = {
         "kernel-repair": process.kernel_action is KernelAction.REPAIR,
         "sampler-audit": is_changed,
         "per-request": speculates and settings.per_request,
+        "finish-prefill": is_chunked and reuses_blocks,
+        "draft-budget": is_chunked and bool(speculation and speculation.is_one_model),
         "release-weights": is_ours and shares_memory(first_gpu()),
     }
     hooks = [name for name, wanted in is_wanted.items() if wanted and name not in settings.skip]

@@ -24,7 +24,7 @@ def separate_caches(server: Upstream, process: Process) -> None:
 
 
 def our_store(server: Upstream, process: Process) -> Store | None:
-    if os.environ.get(_NO_STORE) or server.has_several_front_ends:
+    if os.environ.get(_NO_STORE) or (server.front_ends or 1) > 1:
         return None
     # Upstream's own store is also off with postprocess workers, which are no obstacle to ours.
     if server.stores_responses is False and not server.llm.args.num_postprocess_workers:

@@ -59,6 +59,7 @@ def add_middleware(server: Upstream, process: Process) -> None:
         return {
             "hooks": process.report(),
             **facts.to_json(),
+            "front_ends": server.front_ends or 1,
             "workers": workers.reports,
             "silent_ranks": workers.silent_ranks,
             "per_request": per_request.to_json(),
@@ -158,7 +159,7 @@ def _service_settings(process: Process) -> ServiceSettings:
 
 def _can_read_ahead(server: Upstream, process: Process, facts: EngineFacts) -> bool:
     """One of several front ends cannot know that no request is running."""
-    is_alone = not (facts.is_disaggregated or server.has_several_front_ends)
+    is_alone = not facts.is_disaggregated and (server.front_ends or 1) == 1
     return bool(process.is_on("read-ahead") and facts.reuses_blocks and is_alone)
 
 

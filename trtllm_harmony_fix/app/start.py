@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib.util
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -22,12 +21,14 @@ from ..launch.settings import Settings
 from ..launch.vocabulary import needs_weights_first
 from ..serving.guard import stop_if_unfixed
 from ..trtllm.lookup import Upstream
+from ..trtllm.options import came_after_acceptance
 from . import worker
 from .engine import confirm_kernel, load_vocabulary, prepare_engine
 from .examination import NOT_INSTALLED, described, examine
 from .process import Process
 from .server import add_middleware
 from .validation import NOT_STARTING, stop_on_mistakes
+from .workers import is_further_front_end
 
 logger = logging.getLogger(__name__)
 _LEVELS = {"ok": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
@@ -71,8 +72,8 @@ def start(arguments: Sequence[str] | None = None) -> Process:
             stop_if_unfixed(plan.settings.unfixed, process.unfixed_routes)
         try:
             yield
-        except Exception:
-            if process.kernel_action is KernelAction.REPAIR:
+        except Exception as error:
+            if process.kernel_action is KernelAction.REPAIR and came_after_acceptance(error):
                 logger.error("The engine failed to start with its kernel edited. %s", UNVERIFIED)
             raise
         process.workers.hear()
@@ -136,7 +137,7 @@ def _check(plan: Plan) -> None:
         examination = examine(plan)
         print(*examination.findings, "", described(plan), sep="\n", end="")
         sys.exit(int(examination.would_fail))
-    if "TLLM_EXECUTOR_FRONTEND_ID" in os.environ:  # a further front end shares the first one's port
+    if is_further_front_end():  # it shares the first one's port
         return
     findings = check_start(plan)
     for finding in findings:

@@ -12,10 +12,15 @@ import psutil
 
 from ..hooks.kernel_repair import UNVERIFIED
 from . import worker
-from .reports import Inbox
+from .reports import Inbox, send
 
 logger = logging.getLogger(__name__)
 _GRACE_SECONDS = 3.0
+
+
+def is_further_front_end() -> bool:
+    """Later releases can start more server processes. They share the first one's port and engine."""
+    return "TLLM_EXECUTOR_FRONTEND_ID" in os.environ
 
 
 class Workers:
@@ -27,9 +32,13 @@ class Workers:
     def give_orders(self, ranks: int, hooks: list[str], *, judge_kernel: bool = False) -> None:
         """The workers that start next apply these hooks, and report. With no ranks, they are left alone."""
         self._ranks, self._received, self._without_package = ranks, {}, set()
-        os.environ[worker.ORDERS_VARIABLE] = ""
-        if ranks:
-            inbox = Inbox(functools.partial(_receive, self._received, self._without_package))
+        inherited, os.environ[worker.ORDERS_VARIABLE] = worker.current_orders(), ""
+        if not ranks:
+            return
+        inbox = Inbox(functools.partial(_receive, self._received, self._without_package, []))
+        if inherited and is_further_front_end():  # it starts no workers, so the first one passes their reports on
+            send(inherited["inbox"], {"front_end": inbox.address})
+        else:
             orders = {"hooks": hooks, "judge_kernel": judge_kernel, "ranks": ranks, "inbox": inbox.address}
             os.environ[worker.ORDERS_VARIABLE] = json.dumps(orders)
 
@@ -65,7 +74,19 @@ class Workers:
         return {report["rank"]: psutil.Process(report["pid"]) for report in here if psutil.pid_exists(report["pid"])}
 
 
-def _receive(received: dict[int, dict[str, Any]], without_package: set[int], report: dict[str, Any]) -> None:
+def _receive(
+    received: dict[int, dict[str, Any]],
+    without_package: set[int],
+    front_ends: list[dict[str, str]],
+    report: dict[str, Any],
+) -> None:
+    if "front_end" in report:
+        front_ends.append(report["front_end"])
+        for earlier in received.values():
+            send(report["front_end"], earlier)
+        return
+    for front_end in front_ends:
+        send(front_end, report)
     if "missing" in report:
         without_package.add(report["rank"])
         logger.warning(

@@ -178,7 +178,9 @@ class Checker:
             raise BadInput(f"{self._client.url} cannot turn speculation off for a request: {reason}.")
 
     def _turn_counts(self) -> dict[str, int] | None:
-        turns = field_at(self.status(), "counters", "turns")
+        """None for several front ends: each counts its own turns, and any of them may answer."""
+        status = self.status()
+        turns = field_at(status, "front_ends") in (None, 1) and field_at(status, "counters", "turns")
         return {outcome: turns[outcome] for outcome in ("recovered", "resumed")} if turns else None
 
 

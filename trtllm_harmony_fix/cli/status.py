@@ -70,6 +70,7 @@ class _FullStatus(_Part):
     guard: _Guard
     context: _Context | None = None
     self_test: _SelfTest | None = None
+    front_ends: int = 1
     requests_running: int
     counters: _Counters
     times: _Times
@@ -126,6 +127,8 @@ def _rows(page: _FullStatus) -> Iterator[tuple[str, str]]:
     if off := [f"{hook.name} ({hook.state})" for hook in page.hooks if hook.state != "applied"]:
         yield "Off", ", ".join(off)
     yield "Context", f"{page.context.tokens:,} tokens, set by {page.context.set_by}" if page.context else "not known"
+    if page.front_ends > 1:
+        yield "Front ends", f"{page.front_ends}. The requests and turns below are those of one alone."
     yield "Running", f"{page.requests_running} request{'s' * (page.requests_running != 1)}"
     yield "Speed", _speed(page.times)
     yield "Tokens", f"{counters.prompt_tokens:,} in prompts, {counters.generated_tokens:,} generated"

@@ -77,7 +77,7 @@ PLACES = {
     "check_disaggregated": (f"{_CHAT}._validate_internal_disagg_request", "_validate_internal_disagg_request"),
     "scheduling_params": (f"{_CHAT}._get_scheduling_params",),
     "trusts_kv_hints": ("app.state.trust_kv_hints",),
-    "has_several_front_ends": ("multi_frontend_serving",),
+    "front_ends": tuple(f"{llm}.args.num_serve_frontends" for llm in ("generator", f"{_CHAT}.generator")),
     "stores_responses": ("enable_store",),
     "clock": (f"{_CHAT}._adjusted_steady_clock.now", "serve.responses_utils:get_steady_clock_now_in_seconds"),
 }

@@ -1,0 +1,8 @@
+class PyExecutor:
+    """Only the shapes that hooks look for. The scripted engine has no scheduler."""
+
+    def _schedule(self):
+        raise NotImplementedError
+
+    def _try_cancel_request(self, request):
+        raise NotImplementedError
