@@ -84,6 +84,13 @@ def test_claude_codes_follow_up_waits_only_for_its_own_tokens(server, desk, clau
     assert ANSWER in follow_up["prompt"] and tokens_waited_for(follow_up) <= len(model.encode(its_own))
 
 
+def test_claude_code_is_told_that_its_web_search_cannot_run(server, desk, claude):
+    marker = server.script(turns=[{"first": f'{header("WebSearch")}{{"query":"tides"}}<|call|>'}])
+    desk.run(*claude, "--allowedTools=WebSearch", input=marker)
+    result = server.engine_requests(marker)[-1]["prompt"].rpartition("functions.WebSearch to=assistant")[2]
+    assert "which this server cannot run" in result and "Web search results" not in result
+
+
 def test_claude_code_sees_a_full_context(server, desk, claude):
     result = events(desk.run(*claude, input=TOO_LONG, fails=True))[-1]
     assert result["result"].startswith("Prompt is too long") and "(limit 131072)" in result["result"]
