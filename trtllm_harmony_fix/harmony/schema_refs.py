@@ -13,6 +13,7 @@ _MAX_POINTER = 64  # steps
 _LONGEST_REFERENCE = 2048  # characters
 _MOST_WORK = 32 << 20  # real tools that fill the whole context take a quarter to a half of that
 _PER_SCHEMA, _PER_MEMBER = 400, 40  # what each costs, beside a character that is written or copied
+_PER_MERGE = 4  # merging a member costs as much as printing this many
 _GROWTH, _ALLOWANCE = 3, 8000  # references may add this many times the schema's size, and this many characters
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _TO_FOLLOW = frozenset({*_REFERENCES, "allOf"})
@@ -79,7 +80,7 @@ class References:
         followed = tuple({target for _, part_trail in parts for target in part_trail.followed})[: self._hops]
         merged = _merge([part for part, _ in parts])
         members = sum(len(value) for value in merged.values() if isinstance(value, dict | list))
-        self._work.add(len(str(merged.get("description", ""))), members=len(merged) + members)
+        self._work.add(len(str(merged.get("description", ""))), members=_PER_MERGE * (len(merged) + members))
         return merged, Trail(trail.depth, followed)
 
     def definitions(self) -> Iterator[tuple[str, Schema, Trail]]:
