@@ -1,10 +1,10 @@
 # Plain LLM-API options, which stock trtllm-serve also takes. A comment gives the reason for each difference from
 # NVIDIA's DGX Spark playbook. Nobody has published a run of block reuse and chunked prefill with Eagle3 on a Spark.
 #
-# Left out, because neither is known to be safe with Eagle3:
-# - allow_advanced_sampling, so decoding is greedy. By our reading of 1.3.0rc3, a CUDA graph would freeze its seed.
-# - guided_decoding_backend, which has deadlock reports (TensorRT-LLM issues 15855 and 19455). JSON answers are still
-#   checked and resumed.
+# Left out:
+# - allow_advanced_sampling, which trtllm-harmony-serve sets by itself on releases where it is sound.
+# - guided_decoding_backend, which has deadlock reports with Eagle3 (TensorRT-LLM issues 15855 and 19455). JSON answers
+#   are still checked and resumed.
 enable_attention_dp: false
 disable_overlap_scheduler: false
 enable_autotuner: false

@@ -1,5 +1,5 @@
 # Plain LLM-API options, which stock trtllm-serve also takes: the settings of NVIDIA's DGX Spark playbook.
-# Draft length 5 may be slower than no speculation. Decoding is greedy, whatever temperature a request gives.
+# Draft length 5 may be slower than no speculation.
 enable_attention_dp: false
 disable_overlap_scheduler: false
 enable_autotuner: false

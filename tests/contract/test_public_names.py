@@ -11,20 +11,20 @@ from trtllm_harmony_fix.cli.main import main
 from trtllm_harmony_fix.harmony.faults import Fault
 from trtllm_harmony_fix.launch.settings import OPTIONS, Settings
 
-COMMANDS = "demo decode replay doctor recipe report check compare kernel-check connect status"
+COMMANDS = "demo decode replay doctor recipe report check compare kernel-check connect status tune"
 FLAGS = """unfixed skip engine resumes reasoning-effort capture recipe dry-run hold-arguments keep-loops per-request
-    api-key allow-origin"""
+    api-key allow-origin stall-seconds"""
 SERVER_HOOKS = """chat responses other-models prometheus stream-adapter output-adapter self-test
     worker-entry messages remember-reasoning read-ahead"""
-OTHER_HOOKS = "kernel-repair sampler-audit download per-request"
+OTHER_HOOKS = "kernel-repair sampler-audit download per-request release-weights port"
 FAULTS = """missing_start missing_end missing_message_token irregular_header unusable_channel wrong_channel
     wrong_terminator stray_tokens empty_message foreign_role invalid_utf8 empty_arguments trailing_brackets
     call_after_stop text_after_stop extra_call budget_not_enforced budget_reached call_required missing_recipient
     ambiguous_recipient unknown_tool call_not_allowed missing_arguments invalid_arguments arguments_break_schema
     no_answer token_loop reasoning_loop invalid_answer resume_too_long schema_check_failed engine_error internal_error
-    call_left_as_text quoted_token request_refused"""
+    call_left_as_text quoted_token request_refused server_stopping"""
 STATUS = {
-    "": "version hooks kernel workers silent_ranks self_test guard captures counters context drafts reads_ahead",
+    "": "version hooks kernel workers silent_ranks self_test guard captures counters context drafts reads_ahead engine",
     "guard": "mode speculation unfixed_routes rejects_tools",
     "self_test": "result detail faults",
     "counters": "turns faults engine_requests resumes discarded_tokens guard_rejections",

@@ -69,14 +69,17 @@ def test_a_resumed_reply_looks_like_any_other(server):
     assert abs(resumed.usage["prompt_tokens"] - sound.usage["prompt_tokens"]) <= 1  # the markers may differ by a token
 
 
-def test_a_fresh_salt_follows_damage_but_never_steering(server):
-    server.chat(damaged := server.script(first=NAMELESS_CALL, **WANTS_ROME), tools=TOOLS)
-    server.chat(steered := server.script(first=THOUGHT + FINAL, **WANTS_ROME), tools=TOOLS, tool_choice="required")
-    assert {(bool(e["prefix"]), e["salt"] is not None) for e in ended(server, damaged, 2)} == {
-        (False, False),
-        (True, True),
-    }
-    assert [entry["salt"] for entry in ended(server, steered, 2)] == [None, None]
+@pytest.mark.slow
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_on_a_defective_kernel_a_fresh_salt_follows_damage_but_never_steering(host):
+    with hosts.serve(host, "--harmony-engine", "stock") as server:
+        server.chat(damaged := server.script(first=NAMELESS_CALL, **WANTS_ROME), tools=TOOLS)
+        server.chat(steered := server.script(first=THOUGHT + FINAL, **WANTS_ROME), tools=TOOLS, tool_choice="required")
+        assert {(bool(e["prefix"]), e["salt"] is not None) for e in ended(server, damaged, 2)} == {
+            (False, False),
+            (True, True),
+        }
+        assert [entry["salt"] for entry in ended(server, steered, 2)] == [None, None]
 
 
 def test_a_disconnect_aborts_the_resumed_attempt(server):
