@@ -114,3 +114,11 @@ def test_the_least_recently_used_goes_and_the_bound_is_true(reasoning):
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert len(texts(memory, unused)) == 1 and 100_000 < held < 240_000
+
+
+def test_a_busy_key_never_pushes_out_a_quiet_ones_reasoning():
+    memory = ReasoningMemory(50_000)
+    (quiet,) = played(memory, thinks("Plan."), ROME, owner="quiet")
+    for _ in range(500):
+        played(memory, thinks("More."), OSLO, owner="busy")
+    assert texts(memory, quiet, owner="quiet")[0] == "Plan." and memory.size <= 50_000

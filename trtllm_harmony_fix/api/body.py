@@ -1,5 +1,6 @@
 """Reads a request's body, within limits, into a pydantic model. A bad value is a BadRequest that names the field."""
 
+import contextlib
 import json
 import re
 from typing import Annotated, Any, TypeVar
@@ -66,6 +67,8 @@ def load_json(raw: bytes) -> Any:
         and _excess(*_most_in(raw))
         and (excess := _excess(*_most_in(_outside_strings(text))))
     ):
+        with contextlib.suppress(ValueError):
+            json.loads(text[:MAX_CONTAINERS])  # raises RecursionError if its depth is the cause
         raise excess
     # The object hook changes nothing. Calling it lets other threads run while a large body is parsed.
     return json.loads(text, object_hook=lambda parsed: parsed, parse_int=_integer)

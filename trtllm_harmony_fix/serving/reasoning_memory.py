@@ -58,14 +58,18 @@ class Recollection(NamedTuple):
 
 
 class ReasoningMemory:
-    """When it is full, the least recently used turn goes first. Requests are read on a thread, hence the lock."""
+    """When it is full, the owner who has the most loses their least recently used turn."""
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
-        self.size = 0
         self._max_bytes = max_bytes
-        self._sizes: collections.OrderedDict[_PastTurn, int] = collections.OrderedDict()
+        self._sizes: dict[str, collections.OrderedDict[_PastTurn, int]] = {}  # by owner
+        self._totals: collections.Counter[str] = collections.Counter()
         self._by_start_of_code: dict[str, list[tuple[_PastTurn, int]]] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # requests are read on a thread
+
+    @property
+    def size(self) -> int:
+        return self._totals.total()
 
     def remember(self, owner: str, events: Sequence[Event], codes: Sequence[str]) -> None:
         """`codes` are those of the turn's calls, in order."""
@@ -73,8 +77,8 @@ class ReasoningMemory:
         if not 0 < (size := sum(past.size for past in turn.calls)) <= self._max_bytes:
             return
         with self._lock:
-            self._sizes[turn] = size
-            self.size += size
+            self._sizes.setdefault(owner, collections.OrderedDict())[turn] = size
+            self._totals[owner] += size
             for position, past in enumerate(turn.calls):
                 self._by_start_of_code.setdefault(past.code[:SHORTEST_CODE], []).append((turn, position))
             while self.size > self._max_bytes:
@@ -116,13 +120,14 @@ class ReasoningMemory:
                     and (len(code) == CODE_LENGTH or _is_same_call(entry, turn.calls[position].call))
                 ]
                 if len(found) == 1:
-                    self._sizes.move_to_end(found[0][0])
+                    self._sizes[owner].move_to_end(found[0][0])
                     return found[0]
         return None
 
     def _forget_oldest(self) -> None:
-        turn, size = self._sizes.popitem(last=False)
-        self.size -= size
+        ((owner, _),) = self._totals.most_common(1)
+        turn, size = self._sizes[owner].popitem(last=False)
+        self._totals[owner] -= size
         for position, past in enumerate(turn.calls):
             self._by_start_of_code[start := past.code[:SHORTEST_CODE]].remove((turn, position))
             if not self._by_start_of_code[start]:
