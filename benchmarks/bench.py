@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import costly
 import long_conversation
 import request_side
 from openai_harmony import Role, StreamableParser
@@ -210,6 +211,7 @@ def main():
         gc.freeze()
         speed_table("Tokens to SSE text, against stock", our_sse, stock_sse, [*main_kinds, "Chinese", *UNDER_OPTIONS])
     request_side.report(host)
+    costly.report(host)
     long_conversation.report(host)
     added = resident_megabytes(hosts.OURS, host) - resident_megabytes(hosts.STOCK, host)
     print(f"\nMemory added to the server ({'the rig' if host == 'real' else 'the stand-in'}): {added:.0f} MB")

@@ -18,6 +18,7 @@ from support.harmony import NEXT, THINK, header
 DAMAGE = [("json<|message|>", "json"), ("get_weather", "!!!"), ("<|start|>assistant", ""), ("<|constrain|>", "!" * 99)]
 KEYS = ("the-first-key-of-two", "the-second-key-of-two")
 ROUNDS, WHOLE_RUN = 10, 20_000
+STORES_EVERY = 10  # conversations; each of those takes one more turn first
 FLAT_MEGABYTES = 10
 # Few tokens but over 4 kB in memory, so that the memory of reasoning is full after a third of a whole run.
 BALLAST = "🌦" + "".join(sign * 128 for sign in "-=*_#./~")
@@ -52,8 +53,23 @@ def call_and_answer(server, number):
     assert (content := client.step().content) == ("Forgotten." if changes_key else answer), content
 
 
+def store_and_pry(server, number):
+    """One key stores a response, which the other can neither read, go on from, nor delete."""
+    own, other = ({"x-api-key": KEYS[(number // STORES_EVERY + turn) % 2]} for turn in range(2))
+    body = {"model": "m", "input": server.script(answer=f"Stored {number}.")}
+    response_id = server.http.post("/v1/responses", json=body, headers=own).json()["id"]
+    path, going_on = f"/v1/responses/{response_id}", body | {"previous_response_id": response_id}
+    tries = [server.http.request(method, path, headers=other) for method in ("GET", "DELETE")]
+    tries.append(server.http.post("/v1/responses", json=going_on, headers=other))
+    assert [one.status_code for one in tries] == [404] * 3, "another key found a stored response"
+    assert f"Stored {number}." in server.http.get(path, headers=own).text, "a stored response was lost"
+    server.http.delete(path, headers=own)
+
+
 def problem_in(server, number):
     try:
+        if number % STORES_EVERY == 0:
+            store_and_pry(server, number)
         return call_and_answer(server, number)
     except AssertionError as error:
         return f"conversation {number}: {error}"
@@ -73,12 +89,13 @@ def main(streams, turns):
         tracebacks = server.log().count("Traceback")
     # Memory is judged once the caches and the allocator's pools are full, which in a shorter run they never are.
     growth = memory[-1] - memory[ROUNDS // 3] if turns >= WHOLE_RUN else 0
-    print(f"{2 * count} turns, {streams} at once, on {'the rig' if host == 'real' else 'the stand-in'}", end="")
+    made = 2 * count + len(range(0, count, STORES_EVERY))
+    print(f"{made} turns, {streams} at once, on {'the rig' if host == 'real' else 'the stand-in'}", end="")
     print(f", in {time.monotonic() - started:.0f} s: {counters['turns']}", *wrong[:5], sep="\n")
     print(f"Wrong replies: {len(wrong)}. Engine requests left running: {running}. Tracebacks: {tracebacks}.")
     print(f"Reasoning put back: {counters['reasoning_restored']}. Tokens read ahead: {counters['read_ahead_tokens']}.")
     print("Resident MB after each tenth:", *(f"{size:.0f}" for size in memory))
-    is_miscounted = sum(counters["turns"].values()) != 2 * count or not counters["read_ahead_tokens"]
+    is_miscounted = sum(counters["turns"].values()) != made or not counters["read_ahead_tokens"]
     return bool(wrong or running or tracebacks or is_miscounted or growth > FLAT_MEGABYTES)
 
 
