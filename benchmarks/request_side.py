@@ -58,7 +58,8 @@ def to_the_engine(server, build):
     started = time.monotonic()
     response = server.http.post(CHAT, content=raw, headers={"content-type": "application/json"})
     assert response.status_code == 200, response.text
-    return server.engine_requests(marker)[0]["received_at"] - started, response.json()["usage"]["prompt_tokens"]
+    asked = server.engine_requests(marker)[0]
+    return asked["received_at"] - started, len(asked["prompt_tokens"])
 
 
 def longest_gap(server, messages):
