@@ -18,6 +18,7 @@ from trtllm_harmony_fix.tune.record import Tuning
 
 pytestmark = pytest.mark.slow
 MODEL = hosts.TESTS / "rig" / "model"
+BEST_HOST = "real" if os.environ.get("TRTLLM_SRC") else "B"  # the worlds take minutes, so they run on one
 KEY = "sesame-opens-it"
 
 
@@ -62,7 +63,7 @@ class Bench:
         return load_recipe(str(self.out)).option_values.get("speculative_config", {}).get("max_draft_len", 0)
 
 
-@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+@pytest.mark.parametrize("host", [BEST_HOST])
 @pytest.mark.parametrize(
     ("world", "lengths", "winner", "says"),
     [
