@@ -1,6 +1,7 @@
 """What the engine refuses. The messages keep the phrases by which a caller can tell them from its failures."""
 
 import json
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +17,8 @@ ADVICE = "Leave it out, or disable speculative decoding."
 def model_limit(args):
     config = Path(args.model, "config.json")  # a model given by name has none
     most = (json.loads(config.read_text()) if config.exists() else {}).get("max_position_embeddings", 131072)
+    if os.environ.get("TLLM_ALLOW_LONG_MAX_MODEL_LEN") == "1":
+        most = args.max_seq_len or most
     return min(most, args.max_seq_len or most, args.kv_cache_config.max_tokens or most)
 
 
