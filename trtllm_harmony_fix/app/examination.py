@@ -56,8 +56,8 @@ class Examination:
         return {"kernel": self.kernel.to_json(), "findings": [finding._asdict() for finding in self.findings]}
 
 
-def examine(plan: Plan) -> Examination:
-    """With no model in the plan, it examines the machine for gpt-oss with Eagle3."""
+def examine(plan: Plan, *, is_running: bool = False) -> Examination:
+    """With no model, it examines the machine for gpt-oss with Eagle3. A running server's options need no judging."""
     model = plan.line.model if plan.line else None
     kernel = diagnose_installed(plan.engine_settings if model else None)
     findings = list(check_hooks(plan.settings))
@@ -68,7 +68,7 @@ def examine(plan: Plan) -> Examination:
         findings += _check_sampling(plan)
     if not model:
         findings.append(check_vocabulary(None))
-    elif installed.package_folder() and all(finding.level != "error" for finding in plan.findings):
+    elif installed.package_folder() and not is_running and all(finding.level != "error" for finding in plan.findings):
         findings += validate(plan)
     return Examination(findings, kernel)
 

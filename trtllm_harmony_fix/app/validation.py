@@ -53,8 +53,10 @@ def validate(plan: Plan) -> list[Finding]:
 
 def answer(folder: str) -> None:
     """The child's side."""
-    findings = _rehearse(pickle.loads(Path(folder, "plan").read_bytes()))
-    Path(folder, "findings").write_bytes(pickle.dumps(findings))
+    plan = pickle.loads(Path(folder, "plan").read_bytes())
+    if "report_addr" in plan.line.flags:  # that file may be a running server's
+        plan.arguments.append(f"--report_addr={folder}/address")
+    Path(folder, "findings").write_bytes(pickle.dumps(_rehearse(plan)))
 
 
 def stop_on_mistakes(plan: Plan, refusal: Exception) -> None:

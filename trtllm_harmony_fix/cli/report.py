@@ -49,7 +49,8 @@ def report(
     running = None if arguments else running_server(url)
     started = running or Running(list(arguments), dict(os.environ))
     redactor, plan = Redactor(started.environment), plan_of(started.arguments, started.environment)
-    facts = machine_facts() | redactor.value(_start(plan, started, redactor)) | examine(plan).to_json()
+    facts = machine_facts() | redactor.value(_start(plan, started, redactor))
+    facts |= examine(plan, is_running=bool(running)).to_json()
     if running:
         facts["findings"] = [finding for finding in facts["findings"] if finding["check"] not in ("port", "memory")]
     facts["kernel_check"] = installed_kernel_check()
