@@ -106,7 +106,7 @@ def test_counters_appear_on_upstreams_prometheus_route(host):
 def test_a_report_keeps_our_own_names_counts_and_words(tmp_path, monkeypatch):
     status = {"counters": {"faults": {"token_loop": 3, "stray_token": 0}}, "self_test": {"detail": "token_loop: 1"}}
     quoting = status | {"guard": {"reason": "it quotes hunter2222"}}
-    monkeypatch.setattr("trtllm_harmony_fix.cli.report._status", lambda url: quoting)
+    monkeypatch.setattr("trtllm_harmony_fix.cli.report._status", lambda *_: quoting)
     (tmp_path / "o.yml").write_text("just text")
     result = harmony("report", "--json", "/m", "--port", "0", "--config", tmp_path / "o.yml", "--x=api_key=hunter2222")
     content = json.loads(result.stdout)

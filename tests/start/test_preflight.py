@@ -34,7 +34,7 @@ def findings(tmp_path, content, *flags, **environment):
 
 @pytest.mark.parametrize("saved", [EAGLE, "\ufeff" + EAGLE.replace("\n", "\r\n"), "---\n" + EAGLE + "\n\n# \tend"])
 def test_yaml_as_people_save_it(tmp_path, saved):
-    assert [finding.split()[1] for finding in findings(tmp_path, saved)] == ["sampling:", "prompt-limit:"]
+    assert [finding.split()[1] for finding in findings(tmp_path, saved)] == ["prompt-limit:"]
 
 
 @pytest.mark.parametrize(
@@ -110,9 +110,7 @@ def test_dry_run_and_doctor_agree_and_start_nothing(host, tmp_path):
     assert dry.returncode == 0 and "max_draft_len: 3" in dry.stdout and "hunter2222" not in dry.stdout
     doctor = hosts.run(host, [Path(hosts.OURS[0]).with_name("trtllm-harmony"), "doctor", "--json", *arguments])
     found = json.loads(doctor.stdout)["findings"]
-    assert {"hooks", "kernel", "yaml", "options", "draft", "vocabulary", "sampling"} <= {
-        finding["check"] for finding in found
-    }
+    assert {"hooks", "kernel", "yaml", "options", "draft", "vocabulary"} <= {finding["check"] for finding in found}
     assert all(f["message"] in dry.stdout and (f["advice"] or f["level"] == "ok") for f in found)
     assert (found[0]["check"], found[0]["level"], doctor.returncode) == ("hooks", "ok", 0)
 
