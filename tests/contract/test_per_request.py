@@ -120,7 +120,7 @@ def test_another_model_under_mtp_on_upstreams_own_routes(host, other_model):
         for route in (CHAT, RESPONSES, COMPLETIONS):
             # 1.3.0rc3's own Responses asks for log probabilities, which its MTP sampler fails on. Told not to, it runs
             # the request, and then cannot build the reply.
-            more = {"top_logprobs": None, "status": 400} if (host, route) == ("real", RESPONSES) else {}
+            more = {"top_logprobs": None, "status": 400 if host == "real" else 200} if route == RESPONSES else {}
             markers = [ask(server, route, **fields, **more) for fields in ({}, OFF, {"speculation": True})]
             assert [took_drafts(server, marker) for marker in markers] == [[True], [False], [True]]
         markers = [ask(server, CHAT, cache_salt=salt, **fields) for salt in "aab" for fields in ({}, OFF)]

@@ -20,8 +20,8 @@ FINE_TUNE = """
 from tensorrt_llm.llmapi import llm
 from trtllm_harmony_fix.base.checkpoint import local_folder
 build = llm.BaseLLM.__init__
-def __init__(self, model, **settings):
-    build(self, str(local_folder(model)), **settings)
+def __init__(self, model, *more, **settings):
+    build(self, str(local_folder(model)), *more, **settings)
 llm.BaseLLM.__init__ = __init__
 import trtllm_harmony_fix
 trtllm_harmony_fix.apply()

@@ -12,7 +12,6 @@ from .patcher import Function, Patcher
 def install(patcher: Patcher, around_loading: Callable[[dict[str, Any]], AbstractContextManager[None]]) -> None:
     @patcher.wrap(*locate("build_llm"))
     def __init__(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
-        _, *positional = inspect.signature(original).parameters
-        engine_settings = dict(zip(positional, args, strict=False)) | kwargs
-        with around_loading(engine_settings):
-            original(self, **engine_settings)
+        by_position = dict(zip(inspect.getfullargspec(inspect.unwrap(original)).args[1:], args, strict=False))
+        with around_loading(engine_settings := by_position | kwargs):
+            original(self, *args, **{name: value for name, value in engine_settings.items() if name not in by_position})

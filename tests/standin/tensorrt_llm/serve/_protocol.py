@@ -150,14 +150,13 @@ class ResponsesRequest(Closed):
     temperature: float | None = None
     text: dict | None = None
     tool_choice: str | dict = "auto"
+    top_logprobs: int | None = None if IS_LATE else 0
     tools: list[dict] = []
     request_id: str = Field(default_factory=lambda: f"resp_{uuid.uuid4().hex}")
 
     def to_sampling_params(self):
         guided = grammar((self.text or {}).get("format"), "gpt_oss")
-        return SamplingParams(
-            max_tokens=self.max_output_tokens, guided_decoding=guided, logprobs=None if IS_LATE else 0
-        )
+        return SamplingParams(max_tokens=self.max_output_tokens, guided_decoding=guided, logprobs=self.top_logprobs)
 
 
 def grammar(response_format, reasoning_parser):
