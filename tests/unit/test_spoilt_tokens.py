@@ -108,6 +108,10 @@ def test_prose_that_mentions_a_recipient_is_no_call(channel):
         "<|channel|>{}ary to=<|return|>",
         "<|channel|>commentary blah<|return|>",
         "{comment<|return|>",
+        f"<|channel|>commentary to<|start|>functions.drop_rows <|constrain|><|start|><|message|>{TABLE}",
+        f"<|channel|>commentary to<|message|>=functions<|end|>_rows <|constrain|>json<|message|>{TABLE}",
+        f"{SAY}={{functions.drop_rows <|constrain|>json<|message|>{TABLE}<|call|>",
+        f"{SAY}={{functions.drop_rows <|constrain|>json<|message|>{TABLE}<|return|>",
     ],
 )
 def test_what_has_no_one_reading_is_resumed(output):

@@ -347,7 +347,7 @@ class Parser:
             self._return_to_header()
         elif header.has_recipient:
             self._begin_call(header)
-        elif header.channel == COMMENTARY and (body.lstrip()[0] == "{" or debris.is_debris(body, self._turn.tools)):
+        elif header.channel == COMMENTARY and ("{" in body or debris.is_debris(body, self._turn.tools)):
             message.kind = None
         elif message.kind and not self._transcript.would_hold(message.kind):
             self.streaming_as = message.kind
@@ -445,6 +445,7 @@ class Parser:
             bad_call = segment if verdict.is_finished_call else None
             self._note(fault, tool=tool, had_begun=verdict.began_call, bad_call=bad_call, detail=verdict.unknown_tool)
         self._has_read_past_opening |= bool(self._transcript.opening and message.has_framing)
+        self._turn.has_dropped_message |= not (kind or message.is_between_messages)
         if kind:
             self._kept_until = self.position
             self._turn.called |= kind is _CALL

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from . import debris, json_text
 from .events import Kind
 from .faults import Fault
-from .header import ANALYSIS, COMMENTARY, FINAL, Author, Header
+from .header import ANALYSIS, COMMENTARY, FINAL, Author, Header, has_part_of_address
 from .message import OpenMessage
 from .quoting import FILLER
 from .tokens import CALL, END, RETURN, START, STOP_TOKENS
@@ -22,6 +22,7 @@ class TurnState:
     kinds: Mapping[str, Kind]  # by channel
     called: bool
     answered: bool
+    has_dropped_message: bool = False
     stopped: bool = False  # a stop token has been read
 
     @property
@@ -106,6 +107,8 @@ def _is_garbled(message: OpenMessage) -> bool:
 def _is_debris(message: OpenMessage, header: Header, body: str, turn: TurnState) -> bool:
     if header.channel in (ANALYSIS, FINAL):
         return False
+    if message.garbled and has_part_of_address(body, turn.tools):  # with a header's special tokens among its words
+        return True
     may_be_junk = not (message.header or '{"' in body or (not header.channel and json_text.is_json(body)))
     is_junk = may_be_junk and debris.is_junk(body, is_any_word=header.channel == COMMENTARY)
     return is_junk or debris.is_debris(body, turn.tools)
@@ -159,6 +162,8 @@ def _prose(message: OpenMessage, header: Header, body: str, ending: int, turn: T
     is_loose_json = _may_be_nameless_call(header, body, turn.tools) and json_text.resembles_json(body)
     if is_loose_json and (header.has_content_type or ending != RETURN):
         return Verdict([Fault.MISSING_RECIPIENT], began_call=header.has_content_type)
+    if turn.tools and turn.has_dropped_message and not header.channel and body.lstrip().startswith("{"):
+        return Verdict([Fault.MISSING_RECIPIENT], began_call=False)  # what was dropped may have been its header
     ends_as_answer = ending == RETURN if header.channel == COMMENTARY else ending in STOP_TOKENS and not header.channel
     kind = Kind.ANSWER if ends_as_answer else turn.kinds[header.channel or ANALYSIS]
     of_channel = {Fault.UNUSABLE_CHANNEL: not header.channel, Fault.WRONG_CHANNEL: ends_as_answer and header.channel}
