@@ -5,12 +5,16 @@ import random
 import sysconfig
 import threading
 import time
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from support import hosts
 from support.harmony import SOUND_CALL, tool
+from trtllm_harmony_fix.api.chat_request import parse_chat
+from trtllm_harmony_fix.serving.admission import PREFERENCES, admit
+from trtllm_harmony_fix.serving.facts import EngineFacts, SamplingFacts
 
 CHAT = "/v1/chat/completions"
 LONG_PROMPTS = {
@@ -62,6 +66,13 @@ def to_the_engine(server, build):
     return asked["received_at"] - started, len(asked["prompt_tokens"])
 
 
+def admission_seconds():
+    """For a request that sets every preference, none of which this engine reads."""
+    fields = {**dict.fromkeys(PREFERENCES, 1), "temperature": 0.7, "logit_bias": {}, "tools": tools(40)}
+    request = parse_chat({"messages": conversation("Hi", 200, 0), **fields}, "m").request
+    return min(timeit.repeat(partial(admit, request, EngineFacts(None, SamplingFacts())), number=100)) / 100
+
+
 def longest_gap(server, messages):
     """The slowest of the /health requests that are made while the body is read and its prompt counted."""
     raw, waits = json.dumps({"model": "m", "messages": messages}).encode(), []
@@ -101,6 +112,7 @@ def report(host):
             for name, runs in (("never seen before", new), ("one step longer than the last", known)):
                 (mine, tokens), (theirs, _) = map(min, zip(*runs, strict=True))
                 print(f"  {tokens} tokens, {name}: {1e3 * mine:.0f}, {1e3 * theirs:.0f}; {theirs / mine:.1f}")
+            print(f"  Admission's share of that: {admission_seconds() / mine:.3%}")
         print("A large request (seconds, and the longest wait of another request in ms; the best of three)")
         for name, runs in LARGE.items():
             seconds, gap = map(min, zip(*(longest_gap(ours, runs(n)) for n in range(3)), strict=True))

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import time
 
 import httpx
@@ -19,6 +20,7 @@ OPEN_WEBUI = os.environ.get("OPEN_WEBUI")
 
 
 @needs(paths=[AIDER])
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="aider does not install on this Python")
 def test_aider_edits_a_file_at_the_effort_that_it_was_given(server, desk):
     desk.connect("aider")
     desk.env |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
