@@ -34,7 +34,7 @@ class ClientSettings(NamedTuple):
 
 
 class ClientKind(NamedTuple):
-    hook: str  # that answers its route
+    switch: str  # of the route that it uses
     settings: Callable[[Served], ClientSettings]
     advice: str
     has_long_prompt: bool = False

@@ -3,30 +3,15 @@
 import json
 
 import click
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import BaseModel, Field
 
 from ..base.files import BadInput
 from ..base.terminal import printable
 from ..check.client import KEY_VARIABLE, Client, server_url
 from .client_settings import CLIENTS, Served
-from .server_pages import SECONDS, get_page, read_page
+from .server_pages import SECONDS, StatusPage, get_page, read_page
 
 _ROOM_FOR_AN_AGENT = 65_536  # tokens; its instructions and tools alone can take a third of that
-
-
-class _Context(BaseModel):
-    tokens: PositiveInt
-    set_by: str
-
-
-class _Hook(BaseModel):
-    name: str
-    state: str
-
-
-class _Status(BaseModel):
-    hooks: list[_Hook]
-    context: _Context | None = None
 
 
 class _Model(BaseModel):
@@ -50,15 +35,15 @@ def connect(client: str, url: str, as_json: bool) -> None:
     """
     kind, server = CLIENTS[client], Client(url := server_url(url), timeout=SECONDS)
     status = read_page(
-        server, "/harmony/status", _Status, "Only a server that trtllm-harmony-serve started has that page."
+        server, "/harmony/status", StatusPage, "Only a server that trtllm-harmony-serve started has that page."
     )
     if not (context := status.context):
         raise BadInput(
             f"{url} gives no context length. It must serve gpt-oss, with this release of trtllm-harmony-fix."
         )
-    if _Hook(name=kind.hook, state="applied") not in status.hooks:
+    if not any(hook.name == kind.switch and hook.state == "applied" for hook in status.hooks):
         raise BadInput(
-            f"{client} needs the `{kind.hook}` hook, which is not in place. See {url}/harmony/status for why."
+            f"{client} needs the `{kind.switch}` hook, which is not in place. See {url}/harmony/status for why."
         )
     model = read_page(server, "/v1/models", _Models, "It should list the model.").data[0].id
     needs_key = bool(server.api_key) and get_page(Client(url, None, SECONDS), "/v1/models").status in (401, 403)

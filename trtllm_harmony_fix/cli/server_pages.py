@@ -2,13 +2,34 @@
 
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from ..base.files import BadInput
 from ..check.client import Client, Exchange, Unreachable
 
 M = TypeVar("M", bound=BaseModel)
 SECONDS = 10.0
+
+
+class StatusPart(BaseModel, extra="allow"):
+    """Keys that it does not name are kept, for `status --json`."""
+
+
+class StatusContext(StatusPart):
+    tokens: PositiveInt
+    set_by: str
+
+
+class StatusHook(StatusPart):
+    name: str
+    state: str
+
+
+class StatusPage(StatusPart):
+    """What every reader of /harmony/status needs."""
+
+    hooks: list[StatusHook]
+    context: StatusContext | None = None
 
 
 def get_page(server: Client, path: str) -> Exchange:

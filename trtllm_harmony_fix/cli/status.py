@@ -7,36 +7,21 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 import click
-from pydantic import BaseModel, ConfigDict
 
 from ..base.files import BadInput
 from ..base.terminal import clipped, wrapped
 from ..check.client import Client, server_url
-from .server_pages import SECONDS, get_page, read_page
+from .server_pages import SECONDS, StatusPage, StatusPart, get_page, read_page
 
 _REFRESH_SECONDS = 2.0
 _FAULTS_SHOWN = 3
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(extra="allow")  # for --json
-
-
-class _Context(_Part):
-    tokens: int
-    set_by: str
-
-
-class _Hook(_Part):
-    name: str
-    state: str
-
-
-class _SelfTest(_Part):
+class _SelfTestResult(StatusPart):
     result: str
 
 
-class _Counters(_Part):
+class _Counters(StatusPart):
     turns: dict[str, int]
     faults: dict[str, int]
     prompt_tokens: int
@@ -46,35 +31,33 @@ class _Counters(_Part):
     reasoning_restored: int
 
 
-class _Time(_Part):
+class _Time(StatusPart):
     recent_median: float | None
 
 
-class _Times(_Part):
+class _Times(StatusPart):
     time_to_first_token_seconds: _Time
     time_per_output_token_seconds: _Time
 
 
-class _Drafts(_Part):
+class _DraftCounts(StatusPart):
     steps: int
     accepted: dict[int, int]
 
 
-class _Guard(_Part):
+class _GuardState(StatusPart):
     speculation: bool
 
 
-class _FullStatus(_Part):
+class _FullStatus(StatusPage):
     version: str
-    hooks: list[_Hook]
-    guard: _Guard
-    context: _Context | None = None
-    self_test: _SelfTest | None = None
+    guard: _GuardState
+    self_test: _SelfTestResult | None = None
     front_ends: int = 1
     requests_running: int
     counters: _Counters
     times: _Times
-    drafts: _Drafts | None
+    drafts: _DraftCounts | None
 
 
 @click.command()
