@@ -8,7 +8,7 @@ from typing import Any
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.routing import Match
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api.body import compact
 from ..api.errors import Failure, anthropic_error, openai_error, status_of
@@ -50,20 +50,30 @@ async def peek_body(receive: Receive) -> tuple[bytes | None, Receive]:
         raw = b"".join(message.get("body", b"") for message in unread)
         return raw, replaying(raw, receive)
 
-    async def receive_again() -> Message:
-        return unread.popleft() if unread else await receive()
-
-    return None, receive_again
+    return None, _unread_first(unread, receive)
 
 
 def replaying(raw: bytes, receive: Receive) -> Receive:
     """Give the route a body that was already read, and then the client's disconnect."""
-    unread: list[Message] = [{"type": "http.request", "body": raw, "more_body": False}]
+    return _unread_first(collections.deque([{"type": "http.request", "body": raw, "more_body": False}]), receive)
 
+
+def _unread_first(unread: collections.deque[Message], receive: Receive) -> Receive:
     async def receive_again() -> Message:
-        return unread.pop() if unread else await receive()
+        return unread.popleft() if unread else await receive()
 
     return receive_again
+
+
+async def whole_reply(app: ASGIApp, scope: Scope, receive: Receive) -> tuple[int, bytes]:
+    """The status and the body that the app gives a request of our own."""
+    sent: list[Message] = []
+
+    async def keep(message: Message) -> None:
+        sent.append(message)
+
+    await app(scope, receive, keep)
+    return sent[0]["status"], b"".join(message.get("body", b"") for message in sent)
 
 
 def echoing_request_id(scope: Scope, send: Send) -> Send:

@@ -5,11 +5,11 @@ import json
 from typing import Any
 
 from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope
+from starlette.types import ASGIApp, Receive, Scope
 
 from ..api.body import compact
 from ..api.errors import BadRequest
-from .asgi import json_response, path_of
+from .asgi import json_response, path_of, whole_reply
 from .codex import CODEX_MODELS, codex_entry
 
 MODELS = "/v1/models"
@@ -20,7 +20,9 @@ def is_about_models(path: str) -> bool:
 
 
 async def models_response(app: ASGIApp, context: int | None, scope: Scope, receive: Receive) -> Response:
-    status, raw = await _upstreams_list(app, scope, receive)
+    listing = scope.get("root_path", "") + MODELS
+    for_listing = {**scope, "path": listing, "raw_path": listing.encode(), "query_string": b""}
+    status, raw = await whole_reply(app, for_listing, receive)
     if status != 200:
         return Response(raw, status, media_type="application/json")
     listed, path = json.loads(raw), path_of(scope)
@@ -35,17 +37,6 @@ async def models_response(app: ASGIApp, context: int | None, scope: Scope, recei
         return json_response(compact(model))
     message = f"The model {wanted[:200]!r} is not listed. This server has {', '.join(map(repr, models))}."
     raise BadRequest("model", message, code="model_not_found", status=404)
-
-
-async def _upstreams_list(app: ASGIApp, scope: Scope, receive: Receive) -> tuple[int, bytes]:
-    sent: list[Message] = []
-
-    async def keep(message: Message) -> None:
-        sent.append(message)
-
-    path = scope.get("root_path", "") + MODELS
-    await app({**scope, "path": path, "raw_path": path.encode(), "query_string": b""}, receive, keep)
-    return sent[0]["status"], b"".join(message.get("body", b"") for message in sent)
 
 
 def _described(model: dict[str, Any], context: int | None) -> dict[str, Any]:

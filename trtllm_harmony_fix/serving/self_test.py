@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message
 
 from ..harmony.faults import Fault
 from ..turn.runner import Turn
-from .asgi import CHAT, replaying
+from .asgi import CHAT, replaying, whole_reply
 from .rome import ROME_REQUEST
 from .service import OBSERVER
 
@@ -45,16 +45,11 @@ class SelfTest:
 
 async def _ask(app: ASGIApp) -> dict[str, Any]:
     turns: list[Turn] = []
-    sent: list[Message] = []
-
-    async def send(message: Message) -> None:
-        sent.append(message)
-
     scope: dict[str, Any] = {"type": "http", "method": "POST", "path": CHAT, "query_string": b"", "state": {}}
     scope |= {"headers": [(b"content-type", b"application/json")], OBSERVER: lambda _, turn: turns.append(turn)}
     body = json.dumps(_REQUEST | {"model": "self-test"}).encode()
-    await app(scope, replaying(body, asyncio.Queue[Message]().get), send)
-    reply = json.loads(b"".join(message.get("body", b"") for message in sent))
+    _, raw = await whole_reply(app, scope, replaying(body, asyncio.Queue[Message]().get))
+    reply = json.loads(raw)
     faults = [fault.code for turn in turns for fault in turn.history.faults if fault.is_damage]
     if faults:
         result = "failed" if {"engine_error", "internal_error"} & set(faults) else "damaged"
