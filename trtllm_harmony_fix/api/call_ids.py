@@ -23,17 +23,9 @@ class CallIds:
         self.codes: collections.defaultdict[int, list[str]] = collections.defaultdict(list)  # by choice
 
     def new(self, choice: int = 0) -> str:
-        self.codes[choice].append(code := _new_code())
+        code = base64.b64encode(os.urandom(CODE_LENGTH * 3 // 4), altchars=b"Aa").decode()
+        self.codes[choice].append(code)
         return self._prefix + code
-
-
-def new_call_id() -> str:
-    """For a call that is not remembered."""
-    return f"call_{_new_code()}"
-
-
-def _new_code() -> str:
-    return base64.b64encode(os.urandom(CODE_LENGTH * 3 // 4), altchars=b"Aa").decode()
 
 
 def possible_codes(call_id: str) -> list[str]:

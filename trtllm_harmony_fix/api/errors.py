@@ -68,3 +68,7 @@ def anthropic_error(error: Failure) -> dict[str, Any]:
 def id_in_use() -> BadRequest:
     problem = "is the id of a stored response, which is never overwritten. Choose another, or delete that one first."
     return BadRequest("request_id", problem, code="response_id_in_use")
+
+
+def unsupported(field: str | None, problem: str) -> BadRequest:
+    return BadRequest(field, problem, code="unsupported_parameter")

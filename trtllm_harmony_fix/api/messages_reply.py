@@ -105,7 +105,7 @@ class MessagesWriter(BlockWriter):
         return {"stop_reason": reason, "stop_sequence": result.stop_string if reason == "stop_sequence" else None}
 
     def _totals(self, result: TurnResult | None) -> dict[str, Any]:
-        cached = min(self._usage.cached_tokens, self._usage.prompt_tokens)
+        cached = self._usage.cached_tokens
         return {
             "input_tokens": self._usage.prompt_tokens - cached,  # Anthropic counts the two apart
             "cache_read_input_tokens": cached,

@@ -1,8 +1,6 @@
 """Writes a reply of /v1/responses, and stores it."""
 
-import contextlib
 import itertools
-import json
 import time
 from collections.abc import Mapping, Sequence
 from json.encoder import encode_basestring_ascii as quote
@@ -19,7 +17,7 @@ from .reasoning import ReasoningDisplay, packed
 from .request import Usage, new_id
 from .responses_items import entries_of
 from .store import Link, Store
-from .tools import TOOL_SEARCH, Declared, free_form_input
+from .tools import TOOL_SEARCH, Declared, free_form_input, parsed_arguments
 
 Item = dict[str, Any]
 
@@ -137,7 +135,7 @@ class ResponsesWriter(BlockWriter):
         if self._is_packing:
             return self._finish_item({"encrypted_content": packed(text)} | status)
         if stream is _SEARCH:
-            return self._finish_item({"arguments": _search_arguments(text)} | status)
+            return self._finish_item({"arguments": parsed_arguments(text)} | status)
         done = self._place() | stream.extra | {stream.field: text} | ({"name": item["name"]} if "name" in item else {})
         whole: Item = {stream.field: text}
         if self._kind is Kind.REASONING:
@@ -214,11 +212,3 @@ def _call_item(declared: Declared, call_id: str) -> tuple[Item, _TextEvents]:
     if declared.type == "custom":
         return item | {"id": new_id("ctc_"), "type": "custom_tool_call", "input": ""}, _FREE_FORM
     return item | {"id": new_id("fc_"), "type": "function_call", "arguments": ""}, _ARGUMENTS
-
-
-def _search_arguments(text: str) -> Any:
-    """As an object, or else as they were written."""
-    with contextlib.suppress(ValueError, RecursionError):
-        json.dumps(arguments := json.loads(text), allow_nan=False)
-        return arguments
-    return text

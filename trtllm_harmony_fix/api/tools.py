@@ -11,7 +11,7 @@ from ..harmony import json_text
 from ..harmony.tools import MAX_NAME, Tool, ToolSet
 from .body import Array, BodyPart, M, validated
 from .content import arguments_text
-from .errors import BadRequest
+from .errors import BadRequest, unsupported
 from .limits import MAX_TOOLS, too_large
 
 FREE_FORM_PARAMETER = "input"
@@ -183,7 +183,7 @@ def _cannot_run(hosted: Collection[str], field: str) -> BadRequest:
         f"asks only for {min(hosted)[:60]!r}, which this server cannot run. "
         "Leave it out to get the model's own answer, or offer a function that your client runs."
     )
-    return BadRequest(field, problem, code="unsupported_parameter")
+    return unsupported(field, problem)
 
 
 def _name_in(reference: dict[str, Any], within: str) -> str:
@@ -228,3 +228,12 @@ def free_form_arguments(body: str) -> str:
 
 def is_json_object(text: str) -> bool:
     return json_text.arguments_in(text) == text
+
+
+def parsed_arguments(text: str) -> Any:
+    """Free text and bad JSON stay as they were written."""
+    try:
+        json.dumps(arguments := json.loads(text), allow_nan=False)
+    except (ValueError, RecursionError):
+        return text
+    return arguments

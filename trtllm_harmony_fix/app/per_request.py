@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.types import ASGIApp
 
-from ..api.errors import BadRequest
+from ..api.errors import unsupported
 from ..base.catalogue import HOOKS
 from ..base.speculation import Speculation
 from ..trtllm.draftless import ignores_salts
@@ -29,7 +29,7 @@ class PerRequest:
     def needs_salt(self) -> bool:
         """For a request that says `"speculation": false`. Raises BadRequest if it could still accept drafts."""
         if obstacle := self._obstacle():
-            raise BadRequest("speculation", f"cannot be false here: {obstacle}.", code="unsupported_parameter")
+            raise unsupported("speculation", f"cannot be false here: {obstacle}.")
         return self._speculates
 
     def to_json(self) -> dict[str, Any]:
@@ -59,8 +59,8 @@ class PerRequest:
                 return f"--harmony-per-request needs the hook {hook}, which --harmony-skip turns off"
         if problem := misfit(HOOKS["cache-salt"].needs):
             return f"--harmony-per-request does not fit this TensorRT-LLM ({problem})"
-        unsupported = _unsupported(self._args)
-        return unsupported and f"--harmony-per-request does not work with {unsupported}"
+        conflict = _conflicting_option(self._args)
+        return conflict and f"--harmony-per-request does not work with {conflict}"
 
     def _obstacle_in_workers(self) -> str | None:
         """All ranks must accept the same tokens, so one without the hook rules it out."""
@@ -79,7 +79,7 @@ class PerRequest:
         return None
 
 
-def _unsupported(args: Any) -> str | None:
+def _conflicting_option(args: Any) -> str | None:
     speculation = Speculation.of(args)
     is_known = speculation and speculation.is_one_model and speculation.kind in ("Eagle", "Eagle3", "MTP")
     if not (is_known and args.backend == "pytorch"):

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 NO_WEIGHTS = "its weights"
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth")
 _INDEX = "model.safetensors.index.json"
 
 
@@ -36,7 +37,7 @@ def missing_weights(folder: Path) -> list[str]:
             return sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()) - here)
         except (ValueError, KeyError, TypeError, AttributeError):
             return [f"a sound {_INDEX}"]
-    weights = [name for name in here if name.endswith((".safetensors", ".bin", ".pth"))]
+    weights = [name for name in here if name.endswith(WEIGHT_SUFFIXES)]
     counts = [int(found[1]) for name in weights if (found := re.search(r"-of-(\d+)\.\w+$", name))]
     if len(counts) < max(counts, default=0):
         return [f"some of its {max(counts)} files of weights"]

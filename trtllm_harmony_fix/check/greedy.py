@@ -1,10 +1,10 @@
 """Raw greedy tokens from /v1/completions, which no parser touches."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 from ..harmony.tokens import CALL, RETURN
+from ..serving.read_ahead import shared_length
 from .client import Client
 
 MAX_TOKENS = 256
@@ -53,6 +53,5 @@ def _request(model: str, question: str) -> dict[str, Any]:
     }
 
 
-def first_difference(one: Sequence[int], other: Sequence[int]) -> int | None:
-    shared = min(len(one), len(other))
-    return next((i for i in range(shared) if one[i] != other[i]), None if len(one) == len(other) else shared)
+def first_difference(one: list[int], other: list[int]) -> int | None:
+    return None if one == other else shared_length(one, other)

@@ -90,7 +90,7 @@ def _local_options(url: str) -> dict[str, Any] | None:
         return None
     redactor = Redactor(running.environment)
     try:
-        return dict(redactor.ours(redactor.value(plan_of(running.arguments, running.environment).engine_settings)))
+        return redactor.options(plan_of(running.arguments, running.environment).engine_settings)
     except BadInput as error:
         click.echo(f"The server's options are left out: {redactor.text(error.message)}", err=True)
         return None

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 
 import click
 
+from ..api.tools import parsed_arguments
 from ..base.terminal import printable
 from ..harmony.events import Kind
 from ..serving.capture import Capture
@@ -38,7 +38,9 @@ class Explanation:
             "outcome": outcome and outcome.value,
             "reasoning": text_in(self.events, Kind.REASONING) or None,
             "content": (result and result.content) or None,
-            "tool_calls": [{"name": c.name, "arguments": _parsed(c.arguments)} for c in result.calls] if result else [],
+            "tool_calls": [{"name": c.name, "arguments": parsed_arguments(c.arguments)} for c in result.calls]
+            if result
+            else [],
             "finish_reason": result and result.finish_reason,
             "faults": [fault.code for fault in self.turn.history.faults],
         }
@@ -86,13 +88,3 @@ def explain(capture: Capture) -> Explanation:
             return Explanation(capture, turn, engine.submissions, events, asyncio.run(turn.run(events.extend)))
         except TurnError as error:
             return Explanation(capture, turn, engine.submissions, events, error)
-
-
-def _parsed(arguments: str) -> Any:
-    """An object where the arguments are one; free text and bad JSON stay as written."""
-    try:
-        value = json.loads(arguments)
-        json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
-        return arguments
-    return value

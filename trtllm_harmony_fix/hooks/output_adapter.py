@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..api.call_ids import new_call_id
+from ..api.call_ids import CallIds
 from ..api.chat_reply import tool_call
 from ..harmony.events import Halt, Kind, Noted
 from ..harmony.faults import Fault
@@ -43,7 +43,7 @@ def _message(parser: Parser, tokens: list[int], metrics: Metrics) -> dict[str, A
     if reasoning := text_in(events, Kind.REASONING):
         message["reasoning"] = reasoning
     if calls := parser.progress.calls:
-        message["tool_calls"] = [tool_call(call, new_call_id()) for call in calls]
+        message["tool_calls"] = [tool_call(call, CallIds().new()) for call in calls]
     if events and isinstance(halt := events[-1], Halt):
         if is_certain or halt.fault is Fault.TOKEN_LOOP:
             fail(halt.fault)

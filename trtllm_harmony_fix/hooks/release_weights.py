@@ -9,12 +9,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..base.checkpoint import local_folder
+from ..base.checkpoint import WEIGHT_SUFFIXES, local_folder
+from ..launch.recipes import DRAFT_KEYS
 from ..trtllm.lookup import locate
 from .patcher import Function, Patcher
 
 logger = logging.getLogger(__name__)
-_WEIGHTS = (".safetensors", ".bin", ".pth")
 
 
 def install(patcher: Patcher) -> None:
@@ -22,7 +22,7 @@ def install(patcher: Patcher) -> None:
     def load(original: Function, self: Any, checkpoint_dir: Any, *args: Any, **kwargs: Any) -> Any:
         loaded = original(self, checkpoint_dir, *args, **kwargs)
         speculation = getattr(self, "spec_config", None)
-        drafts = [getattr(speculation, key, None) for key in ("speculative_model", "speculative_model_dir")]
+        drafts = [getattr(speculation, key, None) for key in DRAFT_KEYS]
         gc.collect()  # a page stays while any tensor still maps it
         for name in filter(None, [checkpoint_dir, *drafts]):
             try:
@@ -34,7 +34,7 @@ def install(patcher: Patcher) -> None:
 
 def _release(folder: Path | None) -> None:
     for path in folder.iterdir() if folder else ():
-        if path.suffix in _WEIGHTS:
+        if path.suffix in WEIGHT_SUFFIXES:
             with path.open("rb") as file:
                 os.fdatasync(file.fileno())  # a page of a fresh download stays until it has been written
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from ..api.call_ids import new_call_id
+from ..api.call_ids import CallIds
 from ..api.chat_reply import tool_call
 from ..harmony.eager import EagerParser
 from ..harmony.events import Halt, Kind, Noted, Segment, Text
@@ -49,7 +49,7 @@ class _AdapterStream:
             if isinstance(event, Text):
                 deltas.append({"reasoning" if event.kind is Kind.REASONING else "content": event.text})
             elif isinstance(event, Segment) and event.kind is Kind.CALL:
-                call = tool_call(Call(event.tool, event.text), new_call_id())
+                call = tool_call(Call(event.tool, event.text), CallIds().new())
                 deltas.append({"tool_calls": [call | {"index": self._calls_sent}]})
                 self._calls_sent += 1
             elif isinstance(event, Noted | Halt) and event.fault not in self._faults:

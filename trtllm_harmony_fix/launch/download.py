@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..base.checkpoint import is_gpt_oss, local_folder, missing_weights
-from ..base.files import write_atomically
+from ..base.files import READABLE_BY_ALL, write_atomically
 from .findings import CannotStart
 from .memory import GIB
 
@@ -114,7 +114,7 @@ def _point_at(snapshot: Path, revision: str | None) -> None:
     ref = snapshot.parent.parent / "refs" / (revision or "main")
     if ref.is_file() and ref.read_text() != snapshot.name:
         try:
-            write_atomically(ref, snapshot.name.encode(), 0o644)
+            write_atomically(ref, snapshot.name.encode(), READABLE_BY_ALL)
         except OSError as error:
             logger.warning("%s could not be updated: %s.", ref, error.strerror)
 

@@ -62,6 +62,10 @@ class Redactor:
             return [self.ours(item) for item in value]
         return value if isinstance(value, int | float | None) else self.without_known_secrets(str(value))
 
+    def options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """In two passes, since one value may quote a secret that a later one names."""
+        return dict(self.ours(self.value(options)))
+
     def command(self, words: Sequence[str]) -> list[str]:
         flags = [word if word.startswith("--") and "=" not in word else "" for word in ("", *words)]
         return [self._word(word, flag) for flag, word in zip(flags, words, strict=False)]

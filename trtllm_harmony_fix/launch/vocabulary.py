@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from ..base.checkpoint import huggingface_home, is_served_with_harmony, local_folder, missing_weights
-from ..base.files import write_atomically
+from ..base.files import READABLE_BY_ALL, write_atomically
 from .findings import Finding
 
 VARIABLE, FILE_NAME = "TIKTOKEN_ENCODINGS_BASE", "o200k_base.tiktoken"
@@ -73,7 +73,7 @@ def _rebuild(checkpoint: Path | None) -> bytes:
 def _store(content: bytes, folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / FILE_NAME, content, mode=0o644)
+        write_atomically(folder / FILE_NAME, content, READABLE_BY_ALL)
     except OSError:  # the cache is mounted read-only
         folder = Path(tempfile.gettempdir(), f"trtllm-harmony-{os.getuid()}")  # one for all starts, as none removes it
         folder.mkdir(mode=0o700, exist_ok=True)

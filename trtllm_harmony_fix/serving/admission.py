@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..api.constraints import is_neutral
-from ..api.errors import BadRequest
+from ..api.errors import unsupported
 from ..api.request import Request
 from .facts import EngineFacts
 
@@ -53,10 +53,6 @@ ON_UPSTREAMS_ROUTES = _ON_EVERY_ROUTE | dict.fromkeys(
     ["logprobs", "top_logprobs", "prompt_logprobs", "return_context_logits", "return_generation_logits"],
     _WITHOUT_ONE_MODEL,
 )
-
-
-def unsupported(field: str | None, problem: str) -> BadRequest:
-    return BadRequest(field, problem, code="unsupported_parameter")
 
 
 def check_constraints(fields: Mapping[str, Any], table: Mapping[str, _Constraint], facts: EngineFacts) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..api.body import compact, load_json
-from ..api.errors import BadRequest
-from .admission import ON_UPSTREAMS_ROUTES, check_constraints, unsupported
+from ..api.errors import BadRequest, unsupported
+from .admission import ON_UPSTREAMS_ROUTES, check_constraints
 from .asgi import RESPONSES
 from .completions import COMPLETIONS, check_limits
 from .facts import EngineFacts

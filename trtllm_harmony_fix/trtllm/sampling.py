@@ -5,7 +5,7 @@ The API takes every field in every release, and the samplers learnt them one by 
 
 import ast
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from ..base import installed
@@ -81,8 +81,5 @@ def _nodes(modules: Iterable[str]) -> list[ast.AST]:
 
 
 def _names(nodes: Iterable[ast.AST]) -> set[str]:
-    def each() -> Iterator[str | None]:
-        for node in nodes:
-            yield getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "name", None)
-
-    return set(filter(None, each()))
+    names = (getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "name", None) for node in nodes)
+    return set(filter(None, names))

@@ -71,10 +71,10 @@ class Start:
         del options[_SPECULATION]["max_draft_len"]
         flags = {flag: value for flag, value in self._keys["flags"].items() if flag not in ("host", "port")}
         facts = self._keys | {"flags": flags, "options": options} | ({"skip": self._skipped} if self._skipped else {})
-        return dict(self.redactor.ours(self.redactor.value(facts)))
+        return self.redactor.options(facts)
 
     def options_to_save(self, draft_length: int) -> dict[str, Any]:
-        return dict(self.redactor.ours(self.redactor.value(self._keys["flags"] | self._options_at(draft_length))))
+        return self.redactor.options(self._keys["flags"] | self._options_at(draft_length))
 
     def write_recipe(self, folder: Path, draft_length: int) -> None:
         """For a start of our own, from a private folder: it holds whatever secrets the user's options do."""
