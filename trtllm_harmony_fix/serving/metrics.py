@@ -1,19 +1,20 @@
 """Counts and logs what happened to each turn. No user's text comes here."""
 
+import asyncio
 import bisect
 import collections
+import contextlib
 import itertools
 import json
 import logging
 import statistics
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..harmony.faults import Fault
 from ..turn.result import Outcome
 from ..turn.runner import Turn
 from .meter import Meter
-from .traffic import Traffic
 
 logger = logging.getLogger(__name__)
 TOTALS = {
@@ -39,6 +40,31 @@ class RequestLabel(NamedTuple):
 
     route: str
     client_id: str | None  # its X-Request-Id
+
+
+class Traffic:
+    """Counts the requests that may be using the engine, on every route."""
+
+    def __init__(self) -> None:
+        self.running = 0
+        self.ended = 0
+        self._is_idle = asyncio.Event()
+        self._is_idle.set()
+
+    @contextlib.contextmanager
+    def request(self) -> Iterator[None]:
+        self.running += 1
+        self._is_idle.clear()
+        try:
+            yield
+        finally:
+            self.running -= 1
+            self.ended += 1
+            if not self.running:
+                self._is_idle.set()
+
+    async def idle(self) -> None:
+        await self._is_idle.wait()
 
 
 class _Histogram:

@@ -16,11 +16,11 @@ from ..serving.backend import Drafts, ReadPrefix
 from ..serving.service import OBSERVER
 from ..turn.engine import Engine, Submission
 from ..turn.result import TurnError
-from .attempts import EngineCall, OwnRequests, SharedChoice, SharedRequest
+from .attempts import EngineCall, EngineRequest, OwnRequests, SharedChoice, SharedRequest
 from .lookup import Upstream
-from .prefix_reader import prefix_reader
 
 logger = logging.getLogger(__name__)
+_DECIDE_WHOSE_CACHE = ("cache_salt", "lora_request", "conversation_params", "scheduling_params")
 _ABORT_SECONDS = 2.0  # an aborted request ends at its next step, and only then has figures
 
 
@@ -97,7 +97,19 @@ class EngineJob:
         }
 
     def prefix_reader(self) -> ReadPrefix:
-        return prefix_reader(self._call)
+        """It asks for one token, with this request's cache but not its grammar or sampling. It keeps no prompt."""
+        call = self._call
+        generate, health, postproc, sampling_params = call.generate, call.health, call.postproc, type(call.params)
+        arguments = {name: value for name, value in call.arguments.items() if name in _DECIDE_WHOSE_CACHE}
+
+        async def read(tokens: list[int]) -> int:
+            health.check()
+            params = sampling_params(max_tokens=1, detokenize=False)
+            more = {"_postproc_params": postproc()} if postproc else {}
+            promise = generate(inputs=tokens, sampling_params=params, streaming=False, **arguments, **more)
+            return (await EngineRequest(promise, health).next_output()).cached_tokens
+
+        return read
 
     async def report(self) -> None:
         """Upstream's handler would feed its per-request metrics."""
