@@ -15,7 +15,7 @@ T = TypeVar("T")
 Array = Annotated[list[T], Field(fail_fast=True)]  # pydantic would otherwise build an error for each bad item
 _ERRORS_LISTED = 10_000
 _QUICK_TO_PARSE, _QUICK_TO_DECODE = 1 << 20, 4 << 20  # bytes, whatever they hold
-_ALL_BUT_MARKS = bytes(set(range(256)) - set(b"{[,"))  # each value but the outermost follows one of these, or a key
+_ALL_OTHER_BYTES = bytes(set(range(256)) - set(b"{[,"))  # each value but the outermost follows one of these, or a key
 _HALF_OF_A_PAIR = re.compile("[\ud800-\udfff]")
 _EXPECTED = {
     "bool": "true or false",
@@ -94,8 +94,8 @@ def _excess(containers: int, values: int) -> BadRequest | None:
 
 def _most_in(raw: bytes) -> tuple[int, int]:
     """The most containers and values that this JSON can hold."""
-    marks = raw.translate(None, _ALL_BUT_MARKS)
-    return len(marks) - marks.count(b","), len(marks)
+    punctuation = raw.translate(None, _ALL_OTHER_BYTES)
+    return len(punctuation) - punctuation.count(b","), len(punctuation)
 
 
 def _outside_strings(text: str) -> bytes:

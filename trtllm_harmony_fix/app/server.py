@@ -17,7 +17,7 @@ from ..serving.facts import EngineFacts
 from ..serving.guard import Guard
 from ..serving.health import EngineHealth
 from ..serving.middleware import ROUTE_OF_SWITCH, HarmonyMiddleware, Setup
-from ..serving.other_models import Watch
+from ..serving.other_models import LostCallWatch
 from ..serving.read_ahead import ReadAhead
 from ..serving.recorder import Recorder
 from ..serving.self_test import SelfTest
@@ -83,7 +83,7 @@ def add_middleware(server: Upstream, process: Process) -> None:
         store=our_store(server, process) if backend else None,
         guard=guard,
         health=health,
-        watch=Watch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
+        watch=LostCallWatch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
         joins_prometheus=process.is_on("prometheus"),
         at_shutdown=[part.stop for part in (watchdog, read_ahead) if part],
         at_start=[*([watchdog.start] if watchdog else []), run_self_test, per_request.announce],

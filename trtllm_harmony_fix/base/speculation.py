@@ -31,5 +31,5 @@ def _is_one_model(config: Any, kind: str) -> bool:
     mode = setting(copy.copy(config), "spec_dec_mode")  # upstream caches it, and must not do so this early
     if hasattr(mode, "use_one_engine"):
         return bool(mode.use_one_engine())
-    switch = "mtp_eagle_one_model" if kind == "MTP" else "eagle3_one_model"
-    return kind not in _WITH_A_SEPARATE_DRAFTER and setting(config, switch) is not False
+    option = "mtp_eagle_one_model" if kind == "MTP" else "eagle3_one_model"
+    return kind not in _WITH_A_SEPARATE_DRAFTER and setting(config, option) is not False

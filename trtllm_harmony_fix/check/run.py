@@ -33,13 +33,13 @@ _QUICK_SECONDS = 10.0
 _ABOUT_THE_ENGINE = ("version", "engine", "kernel", "context", "guard")  # keys of the status
 
 
-class Job(NamedTuple):
+class CheckJob(NamedTuple):
     scenarios: Sequence[Scenario]  # each waits for the one before
     stream: bool
 
 
-def streamed_and_not(scenarios: Sequence[Scenario], repeat: int) -> list[Job]:
-    return [Job([scenario], stream) for _ in range(repeat) for scenario in scenarios for stream in (False, True)]
+def streamed_and_not(scenarios: Sequence[Scenario], repeat: int) -> list[CheckJob]:
+    return [CheckJob([scenario], stream) for _ in range(repeat) for scenario in scenarios for stream in (False, True)]
 
 
 class Checker:
@@ -85,7 +85,7 @@ class Checker:
             return None
         return status if isinstance(status, dict) and "counters" in status else None
 
-    def run(self, jobs: Sequence[Job], *, with_greedy: bool) -> CheckResults:
+    def run(self, jobs: Sequence[CheckJob], *, with_greedy: bool) -> CheckResults:
         """Whatever stops it early, it returns the results so far."""
         try:
             before = self._turn_counts()
@@ -103,7 +103,7 @@ class Checker:
             self.results.stopped_early = self.results.stopped_early or f"the server went away: {error}"
         return self.results
 
-    def _run_jobs(self, jobs: Sequence[Job]) -> None:
+    def _run_jobs(self, jobs: Sequence[CheckJob]) -> None:
         rows: list[JudgedReply] = []  # filled by the threads themselves, so that Ctrl-C cannot catch one in transit
         label = f"Checking {printable(self.results.model)[:30]}"
         try:
@@ -118,7 +118,7 @@ class Checker:
         finally:
             self.results.replies = list(rows)
 
-    def _replies(self, job: Job) -> Iterator[JudgedReply]:
+    def _replies(self, job: CheckJob) -> Iterator[JudgedReply]:
         for scenario in job.scenarios:
             yield from self._converse(scenario, job.stream)
 

@@ -14,7 +14,7 @@ from ..check import comparison
 from ..check.battery import battery
 from ..check.own_requests import read_own_requests
 from ..check.results import CheckResults
-from ..check.run import INTERRUPTED, Checker, Job, streamed_and_not
+from ..check.run import INTERRUPTED, Checker, CheckJob, streamed_and_not
 from ..check.tables import check_table
 from ..launch.redaction import Redactor
 from .running import running_server
@@ -41,7 +41,7 @@ def run_options(command: Command) -> Command:
     return command
 
 
-def jobs_of(requests: Path | None, repeat: int) -> list[Job]:
+def jobs_of(requests: Path | None, repeat: int) -> list[CheckJob]:
     return streamed_and_not(read_own_requests(requests) if requests else list(battery()), repeat)
 
 

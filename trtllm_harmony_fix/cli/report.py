@@ -20,7 +20,7 @@ from ..launch.plan import Plan
 from ..launch.recipes import draft_of
 from ..launch.redaction import Redactor
 from ..serving.capture import Capture
-from .running import Running, running_server
+from .running import RunningServer, running_server
 from .serve_arguments import PASS_THROUGH, plan_of
 from .turn_files import REPORT_FORMAT, read_captures
 
@@ -47,7 +47,7 @@ def report(
     """
     url = url and server_url(url)
     running = None if arguments else running_server(url)
-    started = running or Running(list(arguments), dict(os.environ))
+    started = running or RunningServer(list(arguments), dict(os.environ))
     redactor, plan = Redactor(started.environment), plan_of(started.arguments, started.environment)
     facts = machine_facts() | redactor.value(_start(plan, started, redactor))
     facts |= examine(plan, is_running=bool(running)).to_json()
@@ -66,7 +66,7 @@ def report(
         click.echo(text, nl=False)
 
 
-def _start(plan: Plan, started: Running, redactor: Redactor) -> dict[str, Any]:
+def _start(plan: Plan, started: RunningServer, redactor: Redactor) -> dict[str, Any]:
     names = [name for name in (plan.line and plan.line.model, draft_of(plan.options)) if name]
     return {
         "command": redactor.command(started.arguments),

@@ -20,20 +20,20 @@ class Patcher:
     def __init__(self) -> None:
         self._undo: list[Callable[[], None]] = []
 
-    def replace(self, owner: Any, name: str, replacement: Any) -> None:
-        original = vars(owner).get(name, _INHERITED)
-        setattr(owner, name, replacement)
-        self._undo.append(lambda: delattr(owner, name) if original is _INHERITED else setattr(owner, name, original))
+    def replace(self, holder: Any, name: str, replacement: Any) -> None:
+        original = vars(holder).get(name, _INHERITED)
+        setattr(holder, name, replacement)
+        self._undo.append(lambda: delattr(holder, name) if original is _INHERITED else setattr(holder, name, original))
 
-    def wrap(self, owner: Any, name: str) -> Callable[[Function], None]:
+    def wrap(self, holder: Any, name: str) -> Callable[[Function], None]:
         """A decorator. Its function takes the original, and then the original's arguments."""
 
         def put_in_place(function: Function) -> None:
-            @functools.wraps(original := getattr(owner, name))
+            @functools.wraps(original := getattr(holder, name))
             def wrapper(*args: Any, **kwargs: Any) -> Any:
                 return function(original, *args, **kwargs)
 
-            self.replace(owner, name, wrapper)
+            self.replace(holder, name, wrapper)
 
         return put_in_place
 

@@ -21,7 +21,7 @@ LATER_FIXES = (
     "A release with both fixes of upstream PR 15739 may still lack those of PRs 18141 and 19220 (races, and NaN in "
     "the sink term), which this scan does not look for. 1.3.0rc29 and later should have all of them."
 )
-_JIT_SWITCH = "TRTLLM_ENABLE_XQA_JIT"
+_JIT_VARIABLE = "TRTLLM_ENABLE_XQA_JIT"
 _MAX_DRAFTS = 15  # the kernel looks for a window's start only within 16 keys of the first token's
 
 
@@ -86,8 +86,8 @@ def diagnose_installed(engine_settings: Any) -> Diagnosis:
 
 def _obstacle(sources: Iterable[bytes], settings: Any) -> str | None:
     environment = {**os.environ, **(setting(settings, "env_overrides") or {})}
-    if str(environment.get(_JIT_SWITCH, "")).strip() == "0":
-        return f"{_JIT_SWITCH}=0 selects precompiled kernels, which no edit to the source can reach"
+    if str(environment.get(_JIT_VARIABLE, "")).strip() == "0":
+        return f"{_JIT_VARIABLE}=0 selects precompiled kernels, which no edit to the source can reach"
     speculation = Speculation.of(settings)
     if speculation and (drafts := speculation.draft_length or 0) > _MAX_DRAFTS:
         return f"max_draft_len is {drafts}, and above {_MAX_DRAFTS} even the edited kernel gets the window wrong"

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 
 class Finding(NamedTuple):
-    check: str
+    check: str  # which one found it, such as `port`
     level: Literal["ok", "warning", "error"]  # only what is certain to fail is an error
     message: str
     advice: str = ""

@@ -27,7 +27,7 @@ from .guard import Guard, is_msgpack
 from .health import EngineHealth
 from .metrics import Metrics, accepted_drafts
 from .models import is_about_models, models_response
-from .other_models import Watch
+from .other_models import LostCallWatch
 from .prometheus import prometheus_text, with_our_metrics
 from .service import Parse, Service
 
@@ -45,7 +45,7 @@ class Setup:
     store: Store | None = None
     guard: Guard = Guard()  # noqa: RUF009 (it is frozen)
     health: EngineHealth = field(default_factory=EngineHealth)
-    watch: Watch | None = None
+    watch: LostCallWatch | None = None
     joins_prometheus: bool = False
     at_start: Sequence[Callable[[ASGIApp], Awaitable[None]]] = ()  # once the model has loaded, before any request
     at_shutdown: Sequence[Callable[[], None]] = ()  # before upstream stops its engine

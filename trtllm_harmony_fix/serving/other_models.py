@@ -24,7 +24,7 @@ CALL_MARKUP = re.compile(
 _TEXT_KEYS = ("content", "reasoning_content", "text")
 
 
-class Watch:
+class LostCallWatch:
     def __init__(self, metrics: Metrics, *, has_parser: bool) -> None:
         self._metrics, self._owes_warning = metrics, not has_parser
 

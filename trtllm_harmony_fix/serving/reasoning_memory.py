@@ -23,7 +23,7 @@ _MOST_SPACING = 8  # how many times longer than the client's arguments the model
 _SAID = (Role.REASONING, Role.ASSISTANT)
 
 
-class _PastCall(NamedTuple):
+class _RememberedCall(NamedTuple):
     code: str
     call: Call
     lead: tuple[Entry, ...]  # the reasoning and preambles since the turn's previous call
@@ -35,9 +35,9 @@ class _PastCall(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class _PastTurn:
+class _RememberedTurn:
     owner: str
-    calls: tuple[_PastCall, ...]
+    calls: tuple[_RememberedCall, ...]
 
 
 class Recollection(NamedTuple):
@@ -62,9 +62,9 @@ class ReasoningMemory:
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._max_bytes = max_bytes
-        self._sizes: dict[str, collections.OrderedDict[_PastTurn, int]] = {}  # by owner
+        self._sizes: dict[str, collections.OrderedDict[_RememberedTurn, int]] = {}  # by owner
         self._totals: collections.Counter[str] = collections.Counter()
-        self._by_start_of_code: dict[str, list[tuple[_PastTurn, int]]] = {}
+        self._by_start_of_code: dict[str, list[tuple[_RememberedTurn, int]]] = {}
         self._lock = threading.Lock()  # requests are read on a thread
 
     @property
@@ -73,7 +73,7 @@ class ReasoningMemory:
 
     def remember(self, owner: str, events: Sequence[Event], codes: Sequence[str]) -> None:
         """`codes` are those of the turn's calls, in order."""
-        turn = _PastTurn(owner, tuple(_past_calls(events, codes)))
+        turn = _RememberedTurn(owner, tuple(_past_calls(events, codes)))
         if not 0 < (size := sum(past.size for past in turn.calls)) <= self._max_bytes:
             return
         with self._lock:
@@ -87,7 +87,7 @@ class ReasoningMemory:
     def recall(self, owner: str, given: Sequence[Entry]) -> Recollection:
         entries: list[Entry] = []
         restored: list[list[int]] = []
-        shown: dict[_PastTurn, int] = {}  # how many calls of each turn need no reasoning from here
+        shown: dict[_RememberedTurn, int] = {}  # how many calls of each turn need no reasoning from here
         for entry in given:
             if entry.role in _SAID and not entry.text:
                 continue
@@ -108,7 +108,7 @@ class ReasoningMemory:
         last_answer = end_of_old_reasoning(entries) if restored else -1
         return Recollection(entries, [indexes for indexes in restored if indexes and indexes[0] > last_answer])
 
-    def _find(self, owner: str, entry: Entry) -> tuple[_PastTurn, int] | None:
+    def _find(self, owner: str, entry: Entry) -> tuple[_RememberedTurn, int] | None:
         """Part of a code counts only with the very call that it was given to, and only if nothing else fits."""
         for code in possible_codes(entry.call_id):
             with self._lock:
@@ -134,13 +134,13 @@ class ReasoningMemory:
                 del self._by_start_of_code[start]
 
 
-def _past_calls(events: Sequence[Event], codes: Sequence[str]) -> Iterator[_PastCall]:
+def _past_calls(events: Sequence[Event], codes: Sequence[str]) -> Iterator[_RememberedCall]:
     unused, lead = iter(codes), list[Entry]()
     for message in _messages(events):
         if isinstance(message, Entry):
             lead.append(message)
         else:
-            yield _PastCall(next(unused), message, tuple(lead))
+            yield _RememberedCall(next(unused), message, tuple(lead))
             lead = []
 
 

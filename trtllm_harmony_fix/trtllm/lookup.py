@@ -88,12 +88,12 @@ def _locate(server: object, place: _Place) -> tuple[Any, str]:
         start = importlib.import_module(f"tensorrt_llm.{place.module}") if place.module else server
     except ImportError as error:
         raise place.missing(error) from error
-    owner = functools.reduce(lambda holder, name: getattr(holder, name, None), place.path[:-1], start)
-    if (found := getattr(owner, place.path[-1], None)) is None:
+    holder = functools.reduce(lambda outer, name: getattr(outer, name, None), place.path[:-1], start)
+    if (found := getattr(holder, place.path[-1], None)) is None:
         raise place.missing()
     if inspect.isfunction(found):
         place.require_parameters(inspect.signature(found).parameters)
-    return owner, place.path[-1]
+    return holder, place.path[-1]
 
 
 def _find_in_source(place: _Place) -> None:

@@ -1,6 +1,6 @@
 """Where each thing that we use lives, in every era of TensorRT-LLM. The first place that has it wins.
 
-A place reads `module:Owner.name(parameter, ...)`, with the module named from inside `tensorrt_llm`, and with the
+A place reads `module:Class.name(parameter, ...)`, with the module named from inside `tensorrt_llm`, and with the
 parameters that we rely on. One with no module starts at the OpenAIServer.
 """
 

@@ -13,7 +13,7 @@ from ..base.speculation import Speculation, setting
 from ..serving.facts import SamplingFacts
 from .names import ONE_MODEL_SAMPLER, PLAIN_SAMPLER
 
-_SWITCH = "allow_advanced_sampling"
+_ALLOW_SAMPLING = "allow_advanced_sampling"
 _BASIC = {"temperature", "top_p", "top_k"}
 _PENALTIES = {"presence_penalty", "frequency_penalty", "repetition_penalty"}
 
@@ -39,23 +39,25 @@ def sampling_facts(engine_settings: Any, *, bias_is_sized_rightly: bool = False)
 
 
 def told_to_sample(engine_settings: Any) -> Any:
-    """Its `speculative_config`, with the switch on if this release needs it, can do it soundly, and was not told."""
+    """Its `speculative_config`, with sampling allowed if this release needs that, samples soundly, and was not told."""
     config, speculation = setting(engine_settings, "speculative_config"), Speculation.of(engine_settings)
     given = config if isinstance(config, dict) else getattr(config, "model_fields_set", ())
-    if not (speculation and speculation.is_one_model) or _SWITCH in given:
+    if not (speculation and speculation.is_one_model) or _ALLOW_SAMPLING in given:
         return config
-    if _SWITCH not in _names(nodes := _nodes(ONE_MODEL_SAMPLER)) or not _keeps_its_seed_on_the_device(nodes):
+    if _ALLOW_SAMPLING not in _names(nodes := _nodes(ONE_MODEL_SAMPLER)) or not _keeps_its_seed_on_the_device(nodes):
         return config
     if isinstance(config, dict):
-        return config | {_SWITCH: True}
-    if hasattr(config, _SWITCH):
-        setattr(config := copy.copy(config), _SWITCH, True)
+        return config | {_ALLOW_SAMPLING: True}
+    if hasattr(config, _ALLOW_SAMPLING):
+        setattr(config := copy.copy(config), _ALLOW_SAMPLING, True)
     return config
 
 
 def _under_one_model(config: Any) -> SamplingFacts:
     names, applied = _names(_nodes(ONE_MODEL_SAMPLER)), set()
-    if "temperatures" in names and (_SWITCH not in names or "request_seeds" in names or setting(config, _SWITCH)):
+    if "temperatures" in names and (
+        _ALLOW_SAMPLING not in names or "request_seeds" in names or setting(config, _ALLOW_SAMPLING)
+    ):
         applied |= _BASIC | ({"seed"} if "request_seeds" in names else set())
     if setting(config, "enable_penalty"):
         applied |= _PENALTIES

@@ -12,7 +12,7 @@ _GUESSED_ROUND_SECONDS = 180.0
 _SECONDS_BETWEEN_LINES = 60.0
 
 
-class Progress:
+class TuningProgress:
     def __init__(self, trials: Sequence[Trial], rounds: int) -> None:
         self._trials, self._rounds = trials, rounds
         self._next_line_at = 0.0

@@ -22,7 +22,7 @@ from ..check.results import CheckResults
 from ..check.run import INTERRUPTED, Checker
 from ..kernel.check.on_gpu import installed_kernel_check
 from ..launch.machine import machine_facts
-from .progress import Progress
+from .progress import TuningProgress
 from .record import Round, Trial, Tuning
 from .server import DidNotStart, serving
 from .starts import Start
@@ -60,7 +60,7 @@ class Tuner:
 
     def run(self, trials: Sequence[Trial]) -> None:
         """Ctrl-C stops the server, and loses only the round under way."""
-        progress = Progress(trials, self._workload.rounds)
+        progress = TuningProgress(trials, self._workload.rounds)
         for trial in trials:
             if trial.failure:  # its cause may have been mended since
                 trial.failure, trial.rounds = None, []
@@ -78,7 +78,7 @@ class Tuner:
                 click.echo(f"  {clipped(self._start.redactor.text(last_line), 300)}", err=True)
                 self._save(trial)
 
-    def _serve_and_measure(self, trial: Trial, log: Path, progress: Progress) -> None:
+    def _serve_and_measure(self, trial: Trial, log: Path, progress: TuningProgress) -> None:
         progress.starting(trial, 0)
         with tempfile.TemporaryDirectory() as recipe:
             self._start.write_recipe(Path(recipe), trial.draft_length)
@@ -94,7 +94,7 @@ class Tuner:
                 trial.start_seconds = time.monotonic() - began
                 self._measure(trial, url, progress)
 
-    def _measure(self, trial: Trial, url: str, progress: Progress) -> None:
+    def _measure(self, trial: Trial, url: str, progress: TuningProgress) -> None:
         if trial.draft_length and not field_at(self._checker(url).status(), "guard", "speculation"):
             raise NotMeasured("the server turned speculation off, to be safe")
         progress.warming_up(trial)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..check.battery import Body, Scenario, function_tool
-from ..check.run import Job
+from ..check.run import CheckJob
 
 MAX_TOKENS = 1200
 # The agent reads real code, since a draft model finds repeated filler far too easy. Sizes are in characters.
@@ -29,16 +29,16 @@ _SHOW_CODE = "Stop there. With no tool, show me a 40-line command-line program t
 _EXPLAIN = "Stop there. With no tool and no code, explain in about 300 words how this code works and where it is weak."
 
 
-def jobs_of_round(number: int, own_requests: Sequence[Scenario], concurrency: int) -> list[Job]:
+def jobs_of_round(number: int, own_requests: Sequence[Scenario], concurrency: int) -> list[CheckJob]:
     """Every start gets the same prompts in its round of this number, and no two rounds share a cached prefix."""
     if own_requests:
         return [
-            Job([_tagged(request, f"Session {number}.{copy}.")], stream=True)
+            CheckJob([_tagged(request, f"Session {number}.{copy}.")], stream=True)
             for copy in range(math.ceil(concurrency / len(own_requests)))
             for request in own_requests
         ]
     return [
-        Job([_tagged(request, f"Session {number}.{copy}, {size}.") for request in _tool_loop(size)], stream=True)
+        CheckJob([_tagged(request, f"Session {number}.{copy}, {size}.") for request in _tool_loop(size)], stream=True)
         for copy in range(concurrency)
         for size in _FILES_READ
     ]
