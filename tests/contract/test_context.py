@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 from support import hosts
+from support.harmony import NAMELESS_CALL, TOOLS, WANTS_ROME
 
 pytestmark = pytest.mark.slow
 CHUNKED = "enable_chunked_prefill: true\n"
@@ -26,6 +27,16 @@ def test_a_small_cache_sets_the_context(host, speculation, context):
         reply = server.chat((marker := server.script()) + "word" + " word" * (context - length))
         assert f"is {context} tokens" in json.loads(reply.error)["error"]["message"]
         assert server.engine_requests(marker) == []
+
+
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_no_request_or_resume_asks_for_the_blocks_that_padded_graphs_keep(host):
+    yaml = CHUNKED + "kv_cache_config: {max_tokens: 3200}\ncuda_graph_config: {enable_padding: true}\n"
+    with hosts.serve(host, yaml=yaml) as server:
+        assert server.chat(marker := server.script(first=NAMELESS_CALL, **WANTS_ROME), tools=TOOLS).calls
+        hosts.eventually(lambda: len(server.engine_requests(marker)) == 2)
+        reserved = {len(entry["prompt_tokens"]) + entry["max_tokens"] for entry in server.engine_requests(marker)}
+        assert reserved == {hosts.status(server)["context"]["tokens"]} == {3200 - 6 * 32 - 15}
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)

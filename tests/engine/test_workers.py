@@ -73,6 +73,18 @@ def test_where_it_has_nothing_to_repair_it_is_only_named(tmp_path, change, specu
 
 
 @real_mpi
+@pytest.mark.parametrize(("bare_rank", "hooks"), [("", {"finish-prefill", "draft-budget"}), ("1", set())])
+def test_hooks_that_change_the_batch_are_on_every_rank_or_on_none(tmp_path, bare_rank, hooks):
+    env = kernels.host_with_kernel(tmp_path, kernels.fixed(kernels.mha()), STANDIN_LAUNCH="siblings")
+    yaml = "enable_chunked_prefill: true\nkv_cache_config: {enable_block_reuse: true}\n"
+    serving = hosts.serve("B", "--tp_size", "2", env=env, yaml=yaml)
+    with hosts.siblings(tmp_path, env, STANDIN_BARE_RANK=bare_rank), serving as server:
+        workers = hosts.status(server)["workers"]
+    applied = [worker["hooks"].keys() & {"finish-prefill", "draft-budget"} for worker in workers]
+    assert applied == [hooks] * (1 if bare_rank else 2)
+
+
+@real_mpi
 @pytest.mark.parametrize("own", [str, kernels.fixed], ids=["defective", "fixed"])
 def test_a_rank_whose_own_kernel_cannot_be_repaired_stops_the_start(tmp_path, own):
     env = kernels.host_with_kernel(tmp_path, own(kernels.mha()), STANDIN_LAUNCH="siblings")

@@ -81,7 +81,8 @@ class Watchdog:
         return None
 
     def _progress(self) -> list[int | None]:
-        return [self._health.steps, *(engine["steps"] for engine in self._workers.engines.values())]
+        engines = self._workers.engines.values()
+        return [self._health.steps, *(None if engine["is_blocked"] else engine["steps"] for engine in engines)]
 
     def _can_be_stalled(self) -> bool:
         """Only a worker's count of steps shows a long prefill, or a request on another route."""

@@ -23,22 +23,23 @@ from .reports import keep_reporting, send
 
 logger = logging.getLogger(__name__)
 ORDERS_VARIABLE = "TRTLLM_HARMONY_WORKER_PLAN"  # for workers that inherit the server's environment
+_CHANGE_THE_BATCH = ("finish-prefill", "draft-budget")  # ranks that disagree on a batch wait for each other for ever
 _hooks = Installation()
 
 
 class _Rank:
     """This process, under one start's orders."""
 
-    def __init__(self, orders: dict[str, Any]) -> None:
+    def __init__(self, orders: dict[str, Any], is_on_every_rank: bool) -> None:
         self.orders, self.number = orders, int(find("mpi_rank")())
         self.worker: weakref.ref[Any] | None = None  # upstream's, once its engine is set up
         for name in orders["hooks"]:
-            _hooks.apply(name)
+            if is_on_every_rank or name not in _CHANGE_THE_BATCH:
+                _hooks.apply(name)
         is_judged = orders["judge_kernel"]
         self._kernel_is_right = diagnose_installed(None).is_right_with(kernel_repair.edited) if is_judged else None
 
     def report(self) -> dict[str, Any]:
-        worker = self.worker() if self.worker else None
         return {
             "rank": self.number,
             "host": socket.gethostname(),
@@ -46,7 +47,7 @@ class _Rank:
             "hooks": {hook.name: fit._asdict() for hook in WORKER_HOOKS if (fit := _hooks.fits.get(hook.name))},
             "edited": sorted(kernel_repair.edited),
             "kernel_is_right": self._kernel_is_right,
-            "engine": None if worker is None else worker_figures(worker),
+            "engine": worker_figures(self.worker()) if self.worker else None,
             "audit": sampler_audit.AUDIT.to_json() if _hooks.is_applied("sampler-audit") else None,
             "per_request": per_request.masks[0].to_json() if per_request.masks else None,
         }
@@ -74,13 +75,13 @@ def around_setup(worker: Any) -> Iterator[None]:
             send(_ranks[-1].orders["inbox"], _ranks[-1].report())
 
 
-def follow(orders: dict[str, Any]) -> dict[str, Any] | None:
+def follow(orders: dict[str, Any], is_on_every_rank: bool = True) -> dict[str, Any] | None:
     """Returns this rank's report if the server is on another machine, for the first rank to relay."""
     if any(rank.orders == orders for rank in _ranks):
         return None
     with _never_failing("The worker's hooks could not be set up, so it will not report."):
         show_log()
-        _ranks.append(rank := _Rank(orders))
+        _ranks.append(rank := _Rank(orders, is_on_every_rank))
         if not send(orders["inbox"], rank.report()):
             return rank.report() | {"audit": None, "per_request": None}  # sent once, they would stand still
         keep_reporting(orders["inbox"], rank.report)

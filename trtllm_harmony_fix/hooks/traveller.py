@@ -41,14 +41,15 @@ def follow_orders(orders: dict[str, Any]) -> None:
     except Exception as error:
         print(f"trtllm-harmony: {socket.gethostname()} starts without the worker's hooks: {error}", file=sys.stderr)
         unsent = {"rank": upstream.mpi_rank(), "host": socket.gethostname(), "missing": str(error)}
-    else:
+    # Every rank gets here, and the task itself begins with a barrier on the same communicator.
+    gather = upstream.mpi_comm().allgather if orders["ranks"] > 1 else lambda own: [own]
+    is_on_every_rank = all(gather(worker is not None))
+    if worker:
         worker.await_orders()
-        unsent = worker.follow(orders)
-    if orders["ranks"] > 1:
-        # Every rank gets here, and the task itself begins with a barrier on the same communicator.
-        reports = upstream.mpi_comm().allgather(unsent)
-        if worker and upstream.mpi_rank() == 0:
-            worker.relay(orders, filter(None, reports))
+        unsent = worker.follow(orders, is_on_every_rank)
+    reports = gather(unsent)
+    if worker and upstream.mpi_rank() == 0:
+        worker.relay(orders, filter(None, reports))
 
 
 def download_less() -> None:

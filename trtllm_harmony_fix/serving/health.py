@@ -39,13 +39,14 @@ class EngineHealth:
         assert task
         self._waiting.add(task)
         try:
-            return await step
+            output = await step
         except asyncio.CancelledError:
             self.check()
             raise
         finally:
             self._waiting.discard(task)
-            self.steps += 1
+        self.steps += 1  # a client that gives up is no sign of life
+        return output
 
     def end(self, fault: Fault, advice: str) -> None:
         """Every open turn gets this error, and so does every later one."""

@@ -12,6 +12,7 @@ from .lookup import Upstream
 from .sampling import sampling_facts
 
 logger = logging.getLogger(__name__)
+_BLOCK_TOKENS = 32  # upstream's default
 
 
 def engine_settings_of(server: Upstream) -> Any:
@@ -26,8 +27,12 @@ def tokenizer_size(server: Upstream) -> int:
 
 
 def worker_figures(worker: Any) -> dict[str, Any]:
-    """What only the worker knows, once its engine is set up. It is read from another thread, and changes nothing."""
+    """What only the worker knows, once its engine is set up. It is read from another thread, and changes nothing.
+
+    After an error of its own, a worker drops its engine and is collected (it is then None), while its process lives on.
+    """
     engine = getattr(worker, "engine", None)
+    has_work, has_shut_down = bool(getattr(engine, "active_requests", None)), getattr(worker, "doing_shutdown", False)
     cache = getattr(engine, "kv_cache_manager", None)
     blocks, block_tokens = getattr(cache, "blocks_in_primary_pool", None), getattr(cache, "tokens_per_block", None)
     return {
@@ -35,8 +40,10 @@ def worker_figures(worker: Any) -> dict[str, Any]:
         "cache_tokens": blocks * block_tokens if blocks and block_tokens else None,
         "reuses_blocks": getattr(engine, "enable_kv_cache_reuse", None),
         "steps": getattr(engine, "iter_counter", None),
-        "has_work": bool(getattr(engine, "active_requests", None)),
-        "has_stopped": getattr(engine, "is_shutdown", None) is True,
+        "has_work": has_work,
+        # Its loop goes on counting while no request can be scheduled.
+        "is_blocked": has_work and getattr(engine, "num_scheduled_requests", None) == 0,
+        "has_stopped": worker is None or has_shut_down is True or getattr(engine, "is_shutdown", None) is True,
     }
 
 
@@ -50,7 +57,7 @@ def engine_facts(
     return EngineFacts(
         speculation=speculation,
         sampling=sampling_facts(args, bias_is_sized_rightly=tokenizer_size(server) == logits),
-        context=_context(server, args, figures.get("max_seq_len")),
+        context=_context(server, args, figures),
         prefill=_prefill(args),
         cache_tokens=figures.get("cache_tokens"),
         kernel=kernel,
@@ -64,9 +71,11 @@ def engine_facts(
     )
 
 
-def _context(server: Upstream, args: Any, of_worker: int | None) -> PromptLimit | None:
+def _context(server: Upstream, args: Any, figures: Mapping[str, Any]) -> PromptLimit | None:
     tokens = setting(args, "max_seq_len") or getattr(server.model_config, "max_position_embeddings", None)
-    set_by = "max_seq_len"
+    set_by, of_worker = "max_seq_len", figures.get("max_seq_len")
+    if of_worker and (cache_tokens := figures.get("cache_tokens")):
+        of_worker = min(of_worker, cache_tokens - _held_by_graphs(args))
     if of_worker and (room := of_worker - _padding(args)) < (tokens or of_worker):
         tokens, set_by = room, "KV cache"
     return PromptLimit(tokens, set_by, tokens - 1) if tokens else None  # one token must be left to generate
@@ -81,6 +90,15 @@ def _padding(args: Any) -> int:
     for_overlap = 0 if setting(args, "disable_overlap_scheduler") else 1 + drafts
     for_draft_head = max(length - 1, 0) if speculation and speculation.is_one_model else 0
     return int(drafts + for_overlap + for_draft_head)
+
+
+def _held_by_graphs(args: Any) -> int:
+    """Padded CUDA graphs keep a block of the cache for each draft length. A request that needs those waits for ever."""
+    if not setting(setting(args, "cuda_graph_config"), "enable_padding"):
+        return 0
+    speculation = Speculation.of(args)
+    blocks = 1 + ((speculation.draft_length or 0) if speculation else 0)
+    return blocks * int(setting(setting(args, "kv_cache_config"), "tokens_per_block") or _BLOCK_TOKENS)
 
 
 def _prefill(args: Any) -> PromptLimit | None:
