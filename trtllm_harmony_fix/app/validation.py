@@ -98,8 +98,8 @@ def _without_speculation(engine_settings: dict[str, Any]) -> Iterator[None]:
 
 def _on_a_free_port(plan: Plan) -> list[str]:
     """Upstream binds the port before it reads the options, and the server that they are meant for may hold it."""
-    arguments, port = plan.upstream_arguments(), str(plan.line.flags.get("port", 8000) if plan.line else "")
-    if not (port.isdecimal() and 0 < int(port) < 65536):
+    arguments = plan.upstream_arguments()
+    if not (plan.line and plan.line.port):
         return arguments
     with socket.socket() as probe:
         probe.bind(("localhost", 0))

@@ -57,7 +57,7 @@ def _next_step(examination: Examination, plan: Plan, arguments: Sequence[str]) -
         return f"do what the {error.check} error says, since it would stop a start. Then run doctor again."
     if examination.is_unfit:
         return "upgrade trtllm-harmony-fix, or use a TensorRT-LLM that it fits. Then run doctor again."
-    words = arguments if arguments or plan.recipe_name else ["--harmony-recipe", RECOMMENDED]
+    words = arguments if arguments or plan.recipe else ["--harmony-recipe", RECOMMENDED]
     start = shlex.join(["trtllm-harmony-serve", *Redactor().command(words)])
     port = f" localhost:{plan.line.flags['port']}" if plan.line and "port" in plan.line.flags else ""
     return f"start the server with `{start}`. When it is ready, run `trtllm-harmony check{port}`."

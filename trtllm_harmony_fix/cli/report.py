@@ -67,7 +67,7 @@ def report(
 
 
 def _start(plan: Plan, started: RunningServer, redactor: Redactor) -> dict[str, Any]:
-    names = [name for name in (plan.line and plan.line.model, draft_of(plan.options)) if name]
+    names = [name for name in (plan.model, draft_of(plan.options)) if name]
     return {
         "command": redactor.command(started.arguments),
         "options": plan.options,

@@ -12,12 +12,11 @@ _VARIABLE = "TRTLLM_HARMONY_API_KEY"
 
 
 def check_access(plan: Plan) -> Iterator[Finding]:
-    host = str(plan.line.flags.get("host", "localhost")) if plan.line else "localhost"
     if refusal := unenforceable_keys(plan):
         yield refusal
     elif count := len(plan.settings.api_key):
         yield Finding("keys", "ok", f"Every route but /health needs a key. The server has {count}.")
-    elif _VARIABLE in os.environ or not is_loopback(host):
+    elif _VARIABLE in os.environ or (plan.line and not is_loopback(plan.line.host)):
         cause = f"{_VARIABLE} is empty" if _VARIABLE in os.environ else "No key is set"
         message = f"{cause}, so whoever can reach the port can use the server."
         yield Finding("keys", "warning" if _VARIABLE in os.environ else "ok", message, f"To share it, set {_VARIABLE}.")

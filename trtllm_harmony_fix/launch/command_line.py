@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 OPTIONS_FILE = "extra_llm_api_options"
 _OTHER_SUBCOMMANDS = re.compile(r"disaggregated\w*|mm_embedding_serve|embeddings|mooncake_\w+")
-_SWITCH = re.compile(r"trust_remote_code|grpc|help|telemetry|(enable|disable|allow|fail_fast|no)[_-].*")
+_TAKES_NO_VALUE = re.compile(r"trust_remote_code|grpc|help|telemetry|(enable|disable|allow|fail_fast|no)[_-].*")
 _ALIASES = {
     "config": OPTIONS_FILE,
     "tp_size": "tensor_parallel_size",
@@ -27,6 +27,16 @@ class CommandLine:
     flags: dict[str, str | bool] = field(default_factory=dict)  # by canonical name
     without_options_file: list[str] = field(default_factory=list)  # the arguments, less that flag and `serve`
 
+    @property
+    def host(self) -> str:
+        return str(self.flags.get("host", "localhost"))
+
+    @property
+    def port(self) -> int | None:
+        """None for a value that only upstream can judge."""
+        text = str(self.flags.get("port", 8000))
+        return int(text) if text.isascii() and text.isdigit() and 0 < int(text) < 65536 else None
+
     @classmethod
     def read(cls, arguments: Sequence[str]) -> "CommandLine | None":
         """None unless the command is to serve a model."""
@@ -38,7 +48,12 @@ class CommandLine:
             flag, has_value, value = words[0].removeprefix("--").partition("=")
             if not words[0].startswith("-"):
                 line.model = line.model or words[0]
-            elif has_value or not (flag and remaining) or _SWITCH.fullmatch(flag) or remaining[0].startswith("--"):
+            elif (
+                has_value
+                or not (flag and remaining)
+                or _TAKES_NO_VALUE.fullmatch(flag)
+                or remaining[0].startswith("--")
+            ):
                 line.flags[canonical(flag)] = value if has_value else True
             else:
                 words.append(remaining.pop(0))

@@ -25,9 +25,12 @@ class Plan:
     line: CommandLine | None  # None if the command is not to serve a model
     options: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
-    recipe_name: str | None = None
+    recipe: Recipe | None = None
     option_files: list[YamlFile] = field(default_factory=list)  # the one that wins comes first
-    recipe_file: YamlFile | None = None
+
+    @property
+    def model(self) -> str | None:
+        return self.line.model if self.line else None
 
     def place_of(self, option: tuple[str, ...]) -> str:
         """A key that came by way of an anchor, or was renamed to fit the release, has its section's line."""
@@ -36,7 +39,7 @@ class Plan:
 
     def place_of_flag(self, flag: str) -> str | None:
         """None unless the recipe has it."""
-        file, spellings = self.recipe_file, (flag, flag.lstrip("-"))
+        file, spellings = self.recipe and self.recipe.file, (flag, flag.lstrip("-"))
         return next((file.place("flags", key) for key in spellings if file and file.line("flags", key)), None)
 
     @property
@@ -49,14 +52,12 @@ class Plan:
     @property
     def downloads_gpt_oss(self) -> bool:
         """Whether it, or its draft head, is given by name."""
-        model = self.line.model if self.line else None
-        return bool(model and is_gpt_oss(model)) and not all(
-            map(os.path.isdir, filter(None, [model, draft_of(self.options)]))
-        )
+        names = filter(None, [self.model, draft_of(self.options)])
+        return bool(self.model and is_gpt_oss(self.model)) and not all(map(os.path.isdir, names))
 
     def upstream_arguments(self) -> list[str]:
         """With a recipe, the merged options go in a file with no name, so that no way of ending leaves it behind."""
-        if not (self.recipe_name and self.options):
+        if not (self.recipe and self.options):
             return self.arguments
         with tempfile.TemporaryFile("w") as file:
             yaml.safe_dump(self.options, file, sort_keys=False)
@@ -85,6 +86,10 @@ def make_plan(arguments: Sequence[str] | None, environment: Mapping[str, str] = 
     return plan
 
 
+def is_under_mpirun(environment: Mapping[str, str]) -> bool:
+    return bool(environment.keys() & {"TLLM_SPAWN_PROXY_PROCESS", "OMPI_COMM_WORLD_SIZE"})
+
+
 def _read_options(plan: Plan, line: CommandLine) -> None:
     if not isinstance(path := line.flags.get(OPTIONS_FILE), str):
         return
@@ -100,13 +105,12 @@ def _read_options(plan: Plan, line: CommandLine) -> None:
 def _apply_recipe(plan: Plan, line: CommandLine, recipe: Recipe, environment: Mapping[str, str]) -> None:
     if recipe.options and not recipe.is_bundled:
         plan.findings += check_options(recipe.options)
-    plan.recipe_file = recipe.file
     plan.option_files += filter(None, [recipe.options])
     model = [] if line.model else [recipe.model]
     flags = merge.recipe_flags(recipe, line.flags, plan.options)
     plan.arguments = ["serve", *model, *flags, *line.without_options_file]
-    on_one_machine = not environment.keys() & {"TLLM_SPAWN_PROXY_PROCESS", "OMPI_COMM_WORLD_SIZE"}
+    on_one_machine = not is_under_mpirun(environment)
     plan.options, fitted = merge.merged_options(recipe, line.flags, plan.options, on_one_machine=on_one_machine)
-    plan.line, plan.recipe_name = CommandLine.read(plan.arguments), recipe.name
+    plan.line, plan.recipe = CommandLine.read(plan.arguments), recipe
     ran = "" if recipe.ran_on_gpu else " It has not been run on a GPU."
     plan.findings += [Finding("recipe", "ok", f"{recipe.name}.{ran}"), *fitted]

@@ -6,7 +6,6 @@ import os
 import socket
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from ..base.checkpoint import NO_WEIGHTS, is_served_with_harmony, local_folder, missing_weights
 from ..kernel.diagnosis import Diagnosis
@@ -28,12 +27,12 @@ AGENT_PROMPT_TOKENS = 32768
 def check_start(plan: Plan) -> list[Finding]:
     """All but hook fit and the kernel, which a real start reports as it applies them."""
     findings = [*plan.findings, *check_access(plan)]
-    if plan.line and plan.line.model:
+    if plan.model:
         checks: list[Callable[[Plan, str], Iterable[Finding]]] = [_port, _files, _memory, _gpt_oss]
         checks += [check_moe_backend, check_cuda_graphs]
         for check in checks:
             try:
-                findings += check(plan, plan.line.model)
+                findings += check(plan, plan.model)
             except Exception as error:  # a check that breaks proves nothing about the start
                 name = check.__name__.removeprefix("check").strip("_")
                 findings.append(
@@ -61,12 +60,11 @@ def check_vocabulary(model: str | None) -> Finding:
 
 
 def _port(plan: Plan, model: str) -> Iterator[Finding]:
-    assert plan.line
-    host, port = str(plan.line.flags.get("host", "localhost")), str(plan.line.flags.get("port", 8000))
-    if not (port.isascii() and port.isdigit() and 0 < int(port) < 65536):
-        return  # upstream judges it
+    if not (plan.line and (port := plan.line.port)):
+        return
+    host = plan.line.host
     try:
-        socket.create_server((host, int(port)), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             yield Finding("port", "error", f"{host}:{port} is in use.", "Stop what holds it, or give another --port.")
@@ -76,13 +74,8 @@ def _port(plan: Plan, model: str) -> Iterator[Finding]:
         yield Finding("port", "ok", f"{host}:{port} is free.")
 
 
-def _speculation(plan: Plan) -> dict[str, Any]:
-    speculation = plan.options.get("speculative_config")
-    return speculation if isinstance(speculation, dict) and plan.settings.engine != "no-speculation" else {}
-
-
 def _draft(plan: Plan) -> str | None:
-    return draft_of({"speculative_config": _speculation(plan)})
+    return None if plan.settings.engine == "no-speculation" else draft_of(plan.options)
 
 
 def _files(plan: Plan, model: str) -> Iterator[Finding]:

@@ -17,12 +17,10 @@ class SettingError(ValueError):
     pass
 
 
-def nearest(word: str, known: Collection[str], *, listing: bool = True) -> str:
+def nearest(word: str, known: Collection[str]) -> str:
     """A sentence to follow the complaint about an unknown word."""
     close = difflib.get_close_matches(word, known, n=1)
-    if close:
-        return f"Did you mean {close[0]}?"
-    return f"Choose from: {', '.join(known)}." if listing else "Remove it."
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
 
 
 @dataclass(frozen=True)

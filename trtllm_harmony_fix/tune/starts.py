@@ -14,19 +14,18 @@ from ..base.checkpoint import local_folder
 from ..base.files import READABLE_BY_ALL, BadInput, write_file
 from ..base.speculation import Speculation
 from ..launch.command_line import CommandLine, canonical
-from ..launch.plan import Plan
-from ..launch.recipes import DRAFT_KEYS, RECOMMENDED, RecipeFile, draft_of, load_recipe
+from ..launch.plan import Plan, is_under_mpirun
+from ..launch.recipes import DRAFT_KEYS, RECOMMENDED, RecipeFile, draft_of
 from ..launch.redaction import REMOVED, Redactor
 from ..launch.settings import OPTIONS
 
 _SPECULATION = "speculative_config"
-_LAUNCHED_ON_RANKS = ("TLLM_SPAWN_PROXY_PROCESS", "OMPI_COMM_WORLD_SIZE")
 
 
 class Start:
     def __init__(self, plan: Plan, environment: Mapping[str, str]) -> None:
         """`environment` has our flags in it, as variables. Raises BadInput for a start that cannot be tuned."""
-        recipe = load_recipe(plan.settings.recipe) if plan.settings.recipe else None
+        recipe = plan.recipe
         if not (plan.line and plan.line.model):
             raise BadInput(f"Give a model and its options, or --harmony-recipe {RECOMMENDED}-eagle3-agents.")
         if not (draft := draft_of(plan.options)) or plan.settings.engine == "no-speculation":
@@ -34,7 +33,7 @@ class Start:
                 "These arguments use no draft model, so there is no draft length to tune. "
                 f"Try --harmony-recipe {RECOMMENDED}-eagle3-agents."
             )
-        if (recipe and recipe.nodes > 1) or environment.keys() & _LAUNCHED_ON_RANKS:
+        if (recipe and recipe.nodes > 1) or is_under_mpirun(environment):
             raise BadInput(
                 "tune starts and stops the server itself, which it can do only on one machine, without mpirun."
             )
