@@ -18,7 +18,7 @@ def apply() -> dict[str, str]:
     process = start()
     process.apply("front-ends")  # the program may go on to run trtllm-serve
     if process.settings.api_key:
-        watch_the_command(process, with_enforceable_keys)
+        watch_the_command(process, lambda arguments: with_enforceable_keys(process.settings, arguments))
     return {hook["name"]: hook["state"] for hook in process.report()}
 
 

@@ -38,7 +38,7 @@ from .watchdog import Watchdog, exit_with_failure
 logger = logging.getLogger(__name__)
 
 
-def add_middleware(server: Upstream, process: Process) -> None:
+def add_middleware(process: Process, server: Upstream) -> None:
     if problem := server.misfit("middleware"):
         raise SystemExit(f"trtllm-harmony: the guard cannot be installed, because {problem}.")
     settings, workers, metrics = process.settings, process.workers, process.metrics

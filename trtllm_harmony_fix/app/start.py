@@ -1,11 +1,11 @@
 """The one start-up. The launcher, TRTLLM_HARMONY=1 and `apply()` all run it."""
 
 import contextlib
-import functools
 import importlib.util
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from ..base.checkpoint import is_gpt_oss
@@ -40,10 +40,7 @@ class CannotProtect(RuntimeError):
 
 
 def start(arguments: Sequence[str] | None = None) -> Process:
-    """`arguments` are those of trtllm-serve. A program that builds the LLM and the server itself gives none.
-
-    TensorRT-LLM stays in charge of the process, so steps 4 and 5 run when it comes to them.
-    """
+    """`arguments` are those of trtllm-serve. A program that builds the LLM and the server itself gives none."""
     if _patched and arguments is None:
         return _patched[0]
     stop()
@@ -57,74 +54,12 @@ def start(arguments: Sequence[str] | None = None) -> Process:
         _check(plan)
     _require_tensorrt_llm()
 
-    # 3. Patch. What TensorRT-LLM calls back is defined first.
-    process = Process(plan)
-
-    @contextlib.contextmanager
-    def around_loading(engine_settings: dict[str, Any]) -> Iterator[None]:
-        # 4. Judge the kernel and give the workers their orders. Then the weights load, and the workers report.
-        process.announce()
-        model, revision = engine_settings["model"], engine_settings.get("revision")
-        fetch_config(model, revision)
-        if not (must_wait := needs_weights_first(model)):
-            load_vocabulary(process, model)
-        if prepare_engine(process, engine_settings):
-            stop_if_unfixed(plan.settings.unfixed, process.unfixed_routes)
-        try:
-            yield
-        except Exception as error:
-            if process.kernel_action is KernelAction.REPAIR and came_after_acceptance(error):
-                logger.error("The engine failed to start with its kernel edited. %s", UNVERIFIED)
-            raise
-        process.workers.hear()
-        if is_gpt_oss(model, revision):
-            confirm_kernel(process, engine_settings)
-        if must_wait:
-            load_vocabulary(process, model)
-
-    def once_built(server: Upstream) -> None:
-        # 5. Build the service and the guard. The watchdog and the self-test start before the server listens.
-        add_middleware(server, process)
-
-    _patched.append(process)  # first, since importing TensorRT-LLM can bring us back here
-    if (guard := process.hooks.apply("server", once_built)).state == "unfit":
-        stop()
-        raise CannotProtect(
-            f"Not even the guard fits this TensorRT-LLM: {guard.detail}. Tool calls could be lost in silence, so this "
-            "will not start. Use a newer trtllm-harmony-fix, or stock trtllm-serve with no speculation."
-        )
-    if (loading := process.hooks.apply("llm", around_loading)).state == "unfit":
-        process.announce()
-        if plan.settings.engine == "no-speculation":
-            stop()
-            raise CannotProtect(f"Speculation cannot be turned off: {loading.detail}. Remove it from the YAML.")
-        logger.warning("The kernel cannot be checked or repaired: %s.", loading.detail)
-    process.apply("stream-adapter", process.metrics)
-    process.apply("output-adapter", process.metrics)
-    process.apply("worker-entry", worker.current_orders)
-    process.apply("worker-setup", worker.around_setup)
-    if plan.line:
-        process.apply("front-ends")
-        process.apply("port")
-        process.apply("option-errors", functools.partial(stop_on_mistakes, plan))
-    if plan.line and plan.line.model:
-        fetch_config(plan.line.model, str(plan.line.flags.get("revision") or "") or None)
-    if plan.downloads_gpt_oss:
-        process.apply("download")
+    # 3. Patch. TensorRT-LLM stays in charge of the process, and calls back for
+    # 4. `_around_loading`, as the weights load, and
+    # 5. `add_middleware`, once its server is built.
+    _patch(process := Process(plan))
     _require_enforceable_keys(plan)
     return process
-
-
-def watch_the_command(process: Process, revise: Callable[[Sequence[str]], list[str]]) -> None:
-    """For a start that had no arguments. The program may still go on to run trtllm-serve."""
-    if (command := process.hooks.apply("command", revise)).state == "unfit" and process.settings.api_key:
-        raise CannotProtect(f"Keys cannot be enforced here: {command.detail}. Start with trtllm-harmony-serve.")
-
-
-def with_enforceable_keys(arguments: Sequence[str]) -> list[str]:
-    """The arguments as they came. Raises CannotProtect if they would start a server that takes no notice of keys."""
-    _require_enforceable_keys(Plan(Settings.load(), list(arguments), CommandLine.read(arguments)))
-    return list(arguments)
 
 
 def stop() -> None:
@@ -145,6 +80,70 @@ def _check(plan: Plan) -> None:
     _require_tensorrt_llm()
     if any(finding.level == "error" for finding in findings):
         sys.exit(NOT_STARTING)
+
+
+def _patch(process: Process) -> None:
+    plan = process.plan
+    _patched.append(process)  # first, since importing TensorRT-LLM can bring us back to `start`
+    if (guard := process.hooks.apply("server", partial(add_middleware, process))).state == "unfit":
+        stop()
+        raise CannotProtect(
+            f"Not even the guard fits this TensorRT-LLM: {guard.detail}. Tool calls could be lost in silence, so this "
+            "will not start. Use a newer trtllm-harmony-fix, or stock trtllm-serve with no speculation."
+        )
+    if (loading := process.hooks.apply("llm", partial(_around_loading, process))).state == "unfit":
+        process.announce()
+        if plan.settings.engine == "no-speculation":
+            stop()
+            raise CannotProtect(f"Speculation cannot be turned off: {loading.detail}. Remove it from the YAML.")
+        logger.warning("The kernel cannot be checked or repaired: %s.", loading.detail)
+    process.apply("stream-adapter", process.metrics)
+    process.apply("output-adapter", process.metrics)
+    process.apply("worker-entry", worker.current_orders)
+    process.apply("worker-setup", worker.around_setup)
+    if plan.line:
+        process.apply("front-ends")
+        process.apply("port")
+        process.apply("option-errors", partial(stop_on_mistakes, plan))
+        if plan.model:
+            fetch_config(plan.model, str(plan.line.flags.get("revision") or "") or None)
+    if plan.downloads_gpt_oss:
+        process.apply("download")
+
+
+@contextlib.contextmanager
+def _around_loading(process: Process, engine_settings: dict[str, Any]) -> Iterator[None]:
+    """Judge the kernel and give the workers their orders. Then the weights load, and the workers report."""
+    process.announce()
+    model, revision = engine_settings["model"], engine_settings.get("revision")
+    fetch_config(model, revision)
+    if not (must_wait := needs_weights_first(model)):
+        load_vocabulary(process, model)
+    if prepare_engine(process, engine_settings):
+        stop_if_unfixed(process.settings.unfixed, process.unfixed_routes)
+    try:
+        yield
+    except Exception as error:
+        if process.kernel_action is KernelAction.REPAIR and came_after_acceptance(error):
+            logger.error("The engine failed to start with its kernel edited. %s", UNVERIFIED)
+        raise
+    process.workers.hear()
+    if is_gpt_oss(model, revision):
+        confirm_kernel(process, engine_settings)
+    if must_wait:
+        load_vocabulary(process, model)
+
+
+def watch_the_command(process: Process, revise: Callable[[Sequence[str]], list[str]]) -> None:
+    """For a start that had no arguments. The program may still go on to run trtllm-serve."""
+    if (command := process.hooks.apply("command", revise)).state == "unfit" and process.settings.api_key:
+        raise CannotProtect(f"Keys cannot be enforced here: {command.detail}. Start with trtllm-harmony-serve.")
+
+
+def with_enforceable_keys(settings: Settings, arguments: Sequence[str]) -> list[str]:
+    """The arguments as they came. Raises CannotProtect if they would start a server that takes no notice of keys."""
+    _require_enforceable_keys(Plan(settings, list(arguments), CommandLine.read(arguments)))
+    return list(arguments)
 
 
 def _require_enforceable_keys(plan: Plan) -> None:

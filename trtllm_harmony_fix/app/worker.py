@@ -22,7 +22,7 @@ from ..trtllm.lookup import find
 from .reports import keep_reporting, send
 
 logger = logging.getLogger(__name__)
-ORDERS_VARIABLE = "TRTLLM_HARMONY_WORKER_PLAN"  # for workers that inherit the server's environment
+ORDERS_VARIABLE = "TRTLLM_HARMONY_WORKER_ORDERS"  # for workers that inherit the server's environment
 _CHANGE_THE_BATCH = ("finish-prefill", "draft-budget")  # ranks that disagree on a batch wait for each other for ever
 _hooks = Installation()
 
