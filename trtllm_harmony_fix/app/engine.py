@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..base.checkpoint import is_gpt_oss, is_served_with_harmony
-from ..base.speculation import Speculation, setting
+from ..base.speculation import Speculation
 from ..hooks import kernel_repair
 from ..kernel.diagnosis import Diagnosis, diagnose_installed
 from ..kernel.edits import DEFECTIVE
@@ -15,6 +15,7 @@ from ..launch.kernel_decision import KernelAction, decide
 from ..launch.memory import shares_memory
 from ..launch.vocabulary import SET_IT, provide_vocabulary
 from ..serving.middleware import ROUTE_OF_SWITCH
+from ..trtllm.draftless import may_reuse_blocks
 from ..trtllm.sampling import told_to_sample
 from ..trtllm.vocabulary import upstream_vocabulary
 from .process import Process
@@ -54,12 +55,11 @@ def prepare_engine(process: Process, engine_settings: dict[str, Any]) -> bool:
     if is_changed:
         engine_settings["speculative_config"] = told_to_sample(engine_settings)
     is_chunked = is_ours and settings.engine != "stock" and bool(engine_settings.get("enable_chunked_prefill"))
-    reuses_blocks = setting(engine_settings.get("kv_cache_config"), "enable_block_reuse") is not False
     is_wanted = {
         "kernel-repair": process.kernel_action is KernelAction.REPAIR,
         "sampler-audit": is_changed,
         "per-request": speculates and settings.per_request,
-        "finish-prefill": is_chunked and reuses_blocks,
+        "finish-prefill": is_chunked and may_reuse_blocks(engine_settings),
         "draft-budget": is_chunked and bool(speculation and speculation.is_one_model),
         "release-weights": is_ours and shares_memory(first_gpu()),
     }

@@ -4,7 +4,9 @@ import os
 from typing import NoReturn
 
 from ..api.store import MAX_BYTES, Store
-from ..trtllm.draftless import ignores_salts
+from ..serving.facts import EngineFacts
+from ..trtllm.draftless import ignores_salts, may_reuse_blocks
+from ..trtllm.facts import engine_settings_of
 from ..trtllm.lookup import Upstream
 from .process import Process
 
@@ -13,18 +15,17 @@ _BYTES_OF_ALL_STORES = 8 * MAX_BYTES
 
 
 def separate_caches(server: Upstream, process: Process) -> None:
-    args = getattr(server.llm, "args", None)
-    reuses_blocks = getattr(getattr(args, "kv_cache_config", None), "enable_block_reuse", True)
-    if len(process.settings.api_key) < 2 or not (reuses_blocks or ignores_salts(args)):
+    if len(process.settings.api_key) < 2:
         return
+    args = engine_settings_of(server)
     if setting := ignores_salts(args):
         _stop("cached prompts", f"the cache takes no notice of keys with {setting}", "Remove that setting")
-    if (hook := process.hooks.apply("cache-salt")).state == "unfit":
+    if may_reuse_blocks(args) and (hook := process.hooks.apply("cache-salt")).state == "unfit":
         _stop("cached prompts", hook.detail, "Set kv_cache_config.enable_block_reuse to false")
 
 
-def our_store(server: Upstream, process: Process) -> Store | None:
-    if os.environ.get(_NO_STORE) or (server.front_ends or 1) > 1:
+def our_store(server: Upstream, process: Process, facts: EngineFacts) -> Store | None:
+    if os.environ.get(_NO_STORE) or facts.front_ends > 1:
         return None
     # Upstream's own store is also off with postprocess workers, which are no obstacle to ours.
     if server.stores_responses is False and not server.llm.args.num_postprocess_workers:

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp
 
 from ..api.errors import unsupported
 from ..base.catalogue import HOOKS
-from ..base.speculation import Speculation
+from ..base.speculation import Speculation, setting
 from ..trtllm.draftless import ignores_salts
 from ..trtllm.lookup import misfit
 from .process import Process
@@ -20,17 +20,16 @@ _REPORT_SECONDS = 3.0
 
 
 class PerRequest:
-    def __init__(self, llm_args: Any, process: Process) -> None:
-        self._args, self._process = llm_args, process
-        self._speculates = llm_args is None or bool(Speculation.of(llm_args))
-        self.is_wanted = self._speculates and process.settings.per_request
-        self._lasting_obstacle = self._obstacle_in_settings() if self._speculates else None
+    def __init__(self, llm_args: Any, speculation: Speculation | None, process: Process) -> None:
+        self._args, self._speculation, self._process = llm_args, speculation, process
+        self.is_wanted = bool(speculation) and process.settings.per_request
+        self._lasting_obstacle = self._obstacle_in_settings() if self._speculation else None
 
     def needs_salt(self) -> bool:
         """For a request that says `"speculation": false`. Raises BadRequest if it could still accept drafts."""
         if obstacle := self._obstacle():
             raise unsupported("speculation", f"cannot be false here: {obstacle}.")
-        return self._speculates
+        return bool(self._speculation)
 
     def to_json(self) -> dict[str, Any]:
         obstacle = self._obstacle()
@@ -48,7 +47,7 @@ class PerRequest:
             logger.info('Requests with "speculation": false accept no drafted token.')
 
     def _obstacle(self) -> str | None:
-        return (self._lasting_obstacle or self._obstacle_in_workers()) if self._speculates else None
+        return (self._lasting_obstacle or self._obstacle_in_workers()) if self._speculation else None
 
     def _obstacle_in_settings(self) -> str | None:
         settings = self._process.settings
@@ -59,7 +58,7 @@ class PerRequest:
                 return f"--harmony-per-request needs the hook {hook}, which --harmony-skip turns off"
         if problem := misfit(HOOKS["cache-salt"].needs):
             return f"--harmony-per-request does not fit this TensorRT-LLM ({problem})"
-        conflict = _conflicting_option(self._args)
+        conflict = _conflicting_option(self._args, self._speculation)
         return conflict and f"--harmony-per-request does not work with {conflict}"
 
     def _obstacle_in_workers(self) -> str | None:
@@ -73,16 +72,15 @@ class PerRequest:
                 return f"the hook {HOOK} is not in place on engine rank {report['rank']} ({cause})"
         # Only ranks on this machine go on reporting, and in a pipeline only the last one accepts tokens.
         first = reports[0].get("per_request") or {}
-        is_pipeline = (getattr(self._args, "pipeline_parallel_size", None) or 1) > 1
+        is_pipeline = (setting(self._args, "pipeline_parallel_size") or 1) > 1
         if not first.get("has_filled") or not (first["has_clamped"] or is_pipeline):
             return f"no step of the engine has gone through the hook {HOOK} yet"
         return None
 
 
-def _conflicting_option(args: Any) -> str | None:
-    speculation = Speculation.of(args)
+def _conflicting_option(args: Any, speculation: Speculation | None) -> str | None:
     is_known = speculation and speculation.is_one_model and speculation.kind in ("Eagle", "Eagle3", "MTP")
-    if not (is_known and args.backend == "pytorch"):
+    if not (is_known and setting(args, "backend") == "pytorch"):
         return "any speculation but one-model Eagle3 or MTP on the pytorch backend"
     # With these, the first token of a step can itself be a draft, or the count is not all that is kept of a step.
     for name in ("use_relaxed_acceptance_for_thinking", "eagle_choices", "use_dynamic_tree"):

@@ -1,6 +1,5 @@
 """Builds the service and the guard for an OpenAIServer, and installs the middleware."""
 
-import dataclasses
 import logging
 from pathlib import Path
 from typing import Any
@@ -42,24 +41,22 @@ def add_middleware(process: Process, server: Upstream) -> None:
     if problem := server.misfit("middleware"):
         raise SystemExit(f"trtllm-harmony: the guard cannot be installed, because {problem}.")
     settings, workers, metrics = process.settings, process.workers, process.metrics
-    per_request = PerRequest(getattr(server.llm, "args", None), process)
     may_be_gpt_oss = _may_be_gpt_oss(server)
     facts, health = _facts(server, process, may_be_gpt_oss=may_be_gpt_oss), EngineHealth()
+    per_request = PerRequest(engine_settings_of(server), facts.speculation, process)
     backend = _backend(server, process, facts, health, per_request) if may_be_gpt_oss else None
-    guard = Guard(settings.unfixed, bool(facts.speculation))
-    if may_be_gpt_oss:
-        guard = dataclasses.replace(guard, facts=facts, unfixed_routes=process.unfixed_routes)
+    guarded, unfixed_routes = (facts, process.unfixed_routes) if may_be_gpt_oss else (None, [])
+    guard = Guard(settings.unfixed, bool(facts.speculation), guarded, unfixed_routes)
     guard.announce()
     watchdog = Watchdog(health, workers, server.is_running, settings.stall_seconds) if may_be_gpt_oss else None
     recorder = Recorder(Path(settings.capture).expanduser()) if settings.capture and backend else None
     self_test = _self_test(server, process, facts)
-    read_ahead = ReadAhead(metrics) if backend and _can_read_ahead(server, process, facts) else None
+    read_ahead = ReadAhead(metrics) if backend and _can_read_ahead(process, facts) else None
 
     def status() -> dict[str, Any]:
         return {
             "hooks": process.report(),
             **facts.to_json(),
-            "front_ends": server.front_ends or 1,
             "workers": workers.reports,
             "silent_ranks": workers.silent_ranks,
             "per_request": per_request.to_json(),
@@ -80,7 +77,7 @@ def add_middleware(process: Process, server: Upstream) -> None:
         status=status,
         service=Service(backend, _service_settings(process), metrics, recorder, read_ahead) if backend else None,
         routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and process.is_on(switch)],
-        store=our_store(server, process) if backend else None,
+        store=our_store(server, process, facts) if backend else None,
         guard=guard,
         health=health,
         watch=LostCallWatch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
@@ -157,9 +154,9 @@ def _service_settings(process: Process) -> ServiceSettings:
     )
 
 
-def _can_read_ahead(server: Upstream, process: Process, facts: EngineFacts) -> bool:
+def _can_read_ahead(process: Process, facts: EngineFacts) -> bool:
     """One of several front ends cannot know that no request is running."""
-    is_alone = not facts.is_disaggregated and (server.front_ends or 1) == 1
+    is_alone = not facts.is_disaggregated and facts.front_ends == 1
     return bool(process.is_on("read-ahead") and facts.reuses_blocks and is_alone)
 
 

@@ -33,6 +33,7 @@ class EngineFacts:
     is_disaggregated: bool = False
     can_hand_over: bool = False  # a KV cache, to or from another server
     reuses_blocks: bool = False
+    front_ends: int = 1  # processes that answer HTTP
     responses_route_is_fatal: bool = False  # upstream's own, which may ask for log probabilities unbidden
 
     @property
@@ -58,4 +59,5 @@ class EngineFacts:
                 "lora": self.has_lora,
                 "disaggregated": self.is_disaggregated,
             },
+            "front_ends": self.front_ends,
         }

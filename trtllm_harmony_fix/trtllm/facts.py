@@ -67,6 +67,7 @@ def engine_facts(
         is_disaggregated=transceiver is not None or server.role is not None,
         can_hand_over=bool(setting(transceiver, "backend")),
         reuses_blocks=bool(reuses_blocks) and figures.get("reuses_blocks") is not False,
+        front_ends=server.front_ends or 1,
         responses_route_is_fatal=bool(speculation and speculation.is_one_model) and _asks_for_logprobs(server),
     )
 
