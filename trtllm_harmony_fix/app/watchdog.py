@@ -71,7 +71,7 @@ class Watchdog:
             if (latest := self._progress()) != progress or not self._can_be_stalled():
                 progress, since = latest, time.monotonic()
             causes = [f"the loop of rank {rank} has ended" for rank, engine in engines.items() if engine["has_stopped"]]
-            causes += [f"the process of rank {rank} has ended" for rank, one in processes.items() if _has_ended(one)]
+            causes += [f"the process of rank {rank} has ended" for rank, one in processes.items() if has_ended(one)]
             if self._is_running and not self._is_running():
                 causes.append("TensorRT-LLM has shut it down")
             if self._stall_seconds and time.monotonic() - since > self._stall_seconds:
@@ -90,7 +90,8 @@ class Watchdog:
         return bool(engines) and (self._health.has_work or any(engine["has_work"] for engine in engines))
 
 
-def _has_ended(process: psutil.Process) -> bool:
+def has_ended(process: psutil.Process) -> bool:
+    """A zombie has too: a container may have nothing to reap it."""
     try:
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from ..app.watchdog import has_ended
 from ..check.client import Client, Unreachable
 
 _PR_SET_PDEATHSIG = 1
@@ -32,16 +33,8 @@ def serving(
     # A port of its own keeps other clients out of the measurements, and upstream cannot bind one that was just in use.
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-    command = [
-        sys.executable,
-        "-m",
-        "trtllm_harmony_fix.cli.serve",
-        *arguments,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
+    command = [sys.executable, "-m", "trtllm_harmony_fix.cli.serve", *arguments]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
     prctl = ctypes.CDLL(None).prctl
     with open(log, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
         process = subprocess.Popen(
@@ -89,7 +82,7 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
                 member.kill()
         process.wait()
         deadline = time.monotonic() + _STOP_SECONDS
-        while any(map(_is_alive, family)) and time.monotonic() < deadline:
+        while not all(map(has_ended, family)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
 
 
@@ -101,10 +94,3 @@ def _family(leader: int) -> set[psutil.Process]:
             if os.getsid(process.pid) == leader:
                 family |= {process, *process.children(recursive=True)}
     return family
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE  # a container may have no reaper
-    except psutil.NoSuchProcess:
-        return False
