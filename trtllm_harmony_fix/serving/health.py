@@ -30,7 +30,7 @@ class EngineHealth:
     def is_dead(self) -> bool:
         return self._ended_by is not None and self._ended_by[0] is Fault.ENGINE_ERROR
 
-    def check(self) -> None:
+    def raise_if_ended(self) -> None:
         if self._ended_by:
             raise TurnError(*self._ended_by, retry_may_help=True) from None
 
@@ -41,7 +41,7 @@ class EngineHealth:
         try:
             output = await step
         except asyncio.CancelledError:
-            self.check()
+            self.raise_if_ended()
             raise
         finally:
             self._waiting.discard(task)

@@ -124,7 +124,7 @@ class HarmonyMiddleware:
             raise TurnError.internal() from error
 
     async def _pass_on(self, path: str, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
-        self._setup.health.check()
+        self._setup.health.raise_if_ended()
         try:
             raw = await asyncio.to_thread(self._setup.guard.passed_on, path, raw)
         except BadRequest as refusal:

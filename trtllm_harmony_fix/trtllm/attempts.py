@@ -57,7 +57,7 @@ class EngineCall:
     tallies: list[Tally] = field(default_factory=list)  # of every request that was submitted
 
     def submit(self, choice: int, submission: Submission, params: Any, **changes: Any) -> "EngineRequest":
-        self.health.check()
+        self.health.raise_if_ended()
         prompt = [*self.prompt, *submission.prefix]
         params.stop_token_ids = copy.copy(params.stop_token_ids)  # upstream extends it in place
         # Left to itself, the worker would let it run into the room that drafts need.
@@ -99,7 +99,7 @@ class EngineRequest:
         return _step(*(await self.next_output()).outputs[0])
 
     async def next_output(self) -> StepOutput:
-        self._health.check()
+        self._health.raise_if_ended()
         try:
             result = await self._health.wait_for(anext(self._results))
             if problem := getattr(result, "error", None):

@@ -103,7 +103,7 @@ class EngineJob:
         arguments = {name: value for name, value in call.arguments.items() if name in _DECIDE_WHOSE_CACHE}
 
         async def read(tokens: list[int]) -> int:
-            health.check()
+            health.raise_if_ended()
             params = sampling_params(max_tokens=1, detokenize=False)
             more = {"_postproc_params": postproc()} if postproc else {}
             promise = generate(inputs=tokens, sampling_params=params, streaming=False, **arguments, **more)
