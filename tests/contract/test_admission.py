@@ -23,6 +23,8 @@ GRAMMARS = [
     {"grammar": 'root ::= "yes"'},
     {"regex": "yes|no"},
     {"ebnf": 'root ::= "yes"'},
+    {"nvext": {"guided_choice": ["yes", "no"]}},
+    {"response_format": {"type": "regex", "regex": "yes|no"}},
     {"structured_outputs": {"regex": "yes|no"}},
     {"structured_outputs": {"choice": ["yes", "no"]}},
     {"structured_outputs": {"grammar": 'root ::= "yes"'}},
@@ -75,6 +77,7 @@ def test_so_are_the_dialects_own_spellings(server):
 def test_a_neutral_value_is_absent(plain, route):
     neutral = {"logit_bias": {}, "logprobs": False, "top_logprobs": 0, "background": False, "guided_choice": []}
     neutral |= {"structured_outputs": {}, "grammar": "", "disaggregated_params": {}, "format": "yaml", "seed": -1}
+    neutral |= {"response_format": {"type": "text"}, "nvext": {}}
     neutral |= {"temperature": 1, "top_p": 1, "min_p": 0, "presence_penalty": 0, "repetition_penalty": 1.0}
     assert ignored(send(plain, route, ignore_eos=False, min_tokens=0, **neutral)) == set()
 
@@ -119,6 +122,8 @@ def test_the_guard_reads_msgpack(server, route):
         {"guided_json": json.dumps(SCHEMA)},
         {"json_schema": SCHEMA},
         {"format": SCHEMA},
+        {"nvext": {"guided_json": SCHEMA}},
+        {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA, "strict": True}}},
         {"structured_outputs": {"json": SCHEMA}},
     ],
 )

@@ -1,4 +1,4 @@
-"""What the answer must look like, in the spellings of vLLM, SGLang, llama.cpp and Ollama.
+"""What the answer must look like, in the spellings of vLLM, SGLang, llama.cpp, Ollama and NVIDIA's NIM.
 
 Each becomes the `response_format` that means the same.
 """
@@ -59,6 +59,13 @@ def _structural_tag(field: str, given: Any) -> Format:
     return _schema(field, given)["schema"] | {"type": "structural_tag"}  # type: ignore[no-any-return]
 
 
+def _as_on_chat(field: str, given: Any) -> Format:
+    if not isinstance(given, dict):
+        raise BadRequest(field, "must be an object.")
+    return given
+
+
+_PREFIXES = ("guided_", "structured_outputs.", "nvext.guided_")
 _KINDS: dict[str, Callable[[str, Any], Format]] = {
     "json": _schema,
     "json_object": _any_object,
@@ -68,18 +75,23 @@ _KINDS: dict[str, Callable[[str, Any], Format]] = {
     "structural_tag": _structural_tag,
 }
 _SPELLINGS = {
-    **{f"{prefix}{kind}": read for kind, read in _KINDS.items() for prefix in ("guided_", "structured_outputs.")},
+    **{f"{prefix}{kind}": read for kind, read in _KINDS.items() for prefix in _PREFIXES},
     **{"json_schema": _schema, "regex": _regex, "ebnf": _grammar, "grammar": _grammar, "format": _json_or_schema},
     "structural_tag": _structural_tag,
+    "response_format": _as_on_chat,  # on the other routes
 }
 CONSTRAINT_FIELDS = frozenset(name.partition(".")[0] for name in _SPELLINGS)
 
 
 def formats_in(fields: Mapping[str, Any]) -> dict[str, Format]:
     """By the field that asks for each."""
-    if not isinstance(nested := fields.get("structured_outputs") or {}, dict):
-        raise BadRequest("structured_outputs", "must be an object.")
-    given = {**fields, **{f"structured_outputs.{kind}": nested.get(kind) for kind in _KINDS}}
+    given = dict(fields)
+    for outer in ("structured_outputs", "nvext"):
+        if not isinstance(nested := fields.get(outer) or {}, dict):
+            raise BadRequest(outer, "must be an object.")
+        given |= {f"{outer}.{name}": value for name, value in nested.items()}
+    if isinstance(as_on_chat := given.get("response_format"), dict) and as_on_chat.get("type") in (None, "text"):
+        given["response_format"] = None
     if not isinstance(given.get("format"), dict) and given.get("format") != "json":
         given["format"] = None  # it is not Ollama's field of that name
     return {name: read(name, given[name]) for name, read in _SPELLINGS.items() if not is_neutral(given.get(name))}
