@@ -3,13 +3,14 @@
 import json
 import re
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from openai_harmony import Role
 
 from cpu_rig import model
 from support.harmony import CASES, FINAL, NEXT, ROME, SAY, THINK, TOOLS, WANTS_ROME, header, json_schema
 from support.turns import VOCABULARY, healthy, play, stubborn
+from trtllm_harmony_fix.harmony.debris import is_debris
 from trtllm_harmony_fix.harmony.eager import EagerParser
 from trtllm_harmony_fix.harmony.events import Halt, Kind
 from trtllm_harmony_fix.harmony.tokens import MARKERS, is_ordinary
@@ -100,6 +101,7 @@ def test_no_call_is_invented(tokens):
 
 
 @given(outputs, st.integers(1, 9))
+@example(model.encode("assistant!!!analysis") + model.encode("assistant<|endoftext|>"), 1)
 def test_eager_decoder_is_the_same_for_any_split(tokens, size):
     def read(size):
         parser = EagerParser(VOCABULARY, ToolSet(any_function=True))
@@ -111,9 +113,10 @@ def test_eager_decoder_is_the_same_for_any_split(tokens, size):
 
 
 prose = st.text(min_size=1, max_size=40).filter(lambda text: text.strip() and not re.search(r"^\s*\{|!!", text))
+remarks = prose.filter(lambda text: not is_debris(text, ToolSet()))  # "to" alone is taken for the rest of a header
 
 
-@given(st.lists(prose, max_size=3), st.none() | prose, prose, st.sampled_from([None, "first", "last"]), sizes)
+@given(st.lists(prose, max_size=3), st.none() | remarks, prose, st.sampled_from([None, "first", "last"]), sizes)
 def test_legal_harmony_is_read_as_openai_harmony_reads_it(thoughts, preamble, text, recipient, sizes):
     messages = [(THINK, thought) for thought in thoughts] + ([(SAY, preamble)] if preamble else [])
     call = " to=functions.get_weather<|channel|>commentary json<|message|>" if recipient == "first" else header()

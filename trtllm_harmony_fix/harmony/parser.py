@@ -370,8 +370,8 @@ class Parser:
 
     def _add_held_bangs(self) -> None:
         count, self._held_bangs = self._held_bangs, 0
-        if count:
-            self._add_bytes(b"!" * count)
+        for _ in range(count):
+            self._add_bytes(b"!")
 
     def _add_bytes(self, raw: bytes, *, last: bool = False) -> None:
         if self._damage or not (raw := self._part_of_character + raw):
