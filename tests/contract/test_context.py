@@ -5,11 +5,14 @@ import json
 import mmap
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from support import hosts
 from support.harmony import NAMELESS_CALL, TOOLS, WANTS_ROME
+from trtllm_harmony_fix.trtllm.facts import engine_facts
+from trtllm_harmony_fix.trtllm.lookup import Upstream
 
 pytestmark = pytest.mark.slow
 CHUNKED = "enable_chunked_prefill: true\n"
@@ -44,6 +47,22 @@ def test_a_large_cache_leaves_the_models_context(host):
     with hosts.serve(host, yaml=CHUNKED + "kv_cache_config: {max_tokens: 400000}\n") as server:
         assert hosts.status(server)["context"] == {"tokens": 131072, "set_by": "max_seq_len"}
         assert "3 full conversations at a time" in server.log()
+
+
+@pytest.mark.parametrize(
+    ("of_worker", "cache_tokens", "context"),
+    [
+        (131072, 400_000, (131072, "max_seq_len")),  # later releases add no token for overlap
+        (131072, None, (131072, "max_seq_len")),
+        (131073, 4096, (131072, "max_seq_len")),
+        (131072, 131072, (131071, "KV cache")),
+        (64_000, None, (63_999, "KV cache")),
+    ],
+)
+def test_only_a_cache_that_is_too_small_is_named(of_worker, cache_tokens, context):
+    server = Upstream(SimpleNamespace(llm=SimpleNamespace(args={"max_seq_len": 131072}), model_config=object()))
+    facts = engine_facts(server, {"max_seq_len": of_worker, "cache_tokens": cache_tokens}, {}, kernel_is_right=True)
+    assert (facts.context.tokens, facts.context.setting) == context
 
 
 def resident_share(path):

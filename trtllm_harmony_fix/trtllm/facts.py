@@ -74,16 +74,23 @@ def engine_facts(
 
 def _context(server: Upstream, args: Any, figures: Mapping[str, Any]) -> PromptLimit | None:
     tokens = setting(args, "max_seq_len") or getattr(server.model_config, "max_position_embeddings", None)
-    set_by, of_worker = "max_seq_len", figures.get("max_seq_len")
-    if of_worker and (cache_tokens := figures.get("cache_tokens")):
-        of_worker = min(of_worker, cache_tokens - _held_by_graphs(args))
-    if of_worker and (room := of_worker - _padding(args)) < (tokens or of_worker):
+    set_by, cache = "max_seq_len", _cache_for_one(figures, tokens)
+    if cache and (room := cache - _held_by_graphs(args) - _padding(args)) < (tokens or cache):
         tokens, set_by = room, "KV cache"
     return PromptLimit(tokens, set_by, tokens - 1) if tokens else None  # one token must be left to generate
 
 
+def _cache_for_one(figures: Mapping[str, Any], configured: int | None) -> int | None:
+    """The tokens that it holds of one request. Releases pad the worker's figure differently, unless it is lowered."""
+    of_worker: int | None = figures.get("max_seq_len")
+    if not (of_worker and configured) or of_worker < configured:
+        return of_worker
+    in_pool: int = figures.get("cache_tokens") or 0
+    return in_pool if in_pool >= of_worker else None  # a smaller pool is only one of several
+
+
 def _padding(args: Any) -> int:
-    """The worker's figure includes room for drafts and overlap. That room must be left if the cache lowered it."""
+    """The most room that a release needs beyond a request's end, for drafts and overlap."""
     speculation = Speculation.of(args)
     total = setting(setting(args, "speculative_config"), "max_total_draft_tokens")
     length = (speculation.draft_length or 0) if speculation else 0
