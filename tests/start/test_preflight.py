@@ -177,6 +177,32 @@ def test_the_vocabulary_is_rebuilt_from_the_checkpoint_for_upstream_too(host, tm
     assert [file.read_bytes() for file in (tmp_path / "hf" / "trtllm-harmony").iterdir()] == [VOCABULARY.read_bytes()]
 
 
+@pytest.mark.parametrize("flag", ["--revision", "--hf_revision", "--config"])
+def test_a_fine_tune_is_known_by_the_revision_that_is_given(flag, tmp_path, cached, tokenizer_json):
+    (checkpoint := cached("acme/coder")).joinpath("tokenizer.json").write_text(tokenizer_json)
+    (refs := checkpoint.parent.parent / "refs").joinpath("main").rename(refs / "v2")
+    (options := tmp_path / "options.yml").write_text("revision: v2")
+    del os.environ[vocabulary.VARIABLE]
+    plan = make_plan(["acme/coder", "--port", "0", flag, str(options) if flag == "--config" else "v2"], {})
+    levels = {finding.check: finding.level for finding in check_start(plan)}
+    assert plan.downloads_gpt_oss and levels["model"] == levels["vocabulary"] == "ok"
+
+
+@pytest.mark.slow
+def test_the_vocabulary_of_a_revision_is_ready_before_the_weights_load(cached, tokenizer_json):
+    (checkpoint := cached("acme/coder")).joinpath("tokenizer.json").write_text(tokenizer_json)
+    (refs := checkpoint.parent.parent / "refs").joinpath("main").rename(refs / "v2")
+    program = f"""
+import os, trtllm_harmony_fix
+from tensorrt_llm.llmapi.llm import BaseLLM
+BaseLLM.__init__ = lambda self, model, **_: sys.exit(not os.environ.get({vocabulary.VARIABLE!r}))
+del os.environ[{vocabulary.VARIABLE!r}]
+trtllm_harmony_fix.apply()
+BaseLLM("acme/coder", revision="v2")
+"""
+    hosts.python("B", program)
+
+
 def test_a_spoilt_cache_is_rebuilt_and_a_wrong_tokenizer_is_not_used(tmp_path, cached, tokenizer_json):
     (checkpoint := cached("a/b")).joinpath("tokenizer.json").write_text('{"model": {"vocab": {"a": 0}}}')
     (folder := tmp_path / "hf" / "trtllm-harmony").mkdir()

@@ -5,7 +5,7 @@ import logging
 import math
 from typing import Any
 
-from ..base.checkpoint import is_gpt_oss, is_served_with_harmony
+from ..base.checkpoint import at_revision, is_gpt_oss, is_served_with_harmony
 from ..base.speculation import Speculation
 from ..hooks import kernel_repair
 from ..kernel.diagnosis import Diagnosis, diagnose_installed
@@ -43,7 +43,7 @@ def load_vocabulary(process: Process, model: Any) -> None:
 def prepare_engine(process: Process, engine_settings: dict[str, Any]) -> bool:
     """It may change the settings' speculation, or take it out. True if gpt-oss is going to speculate."""
     settings = process.settings
-    is_ours = is_gpt_oss(engine_settings["model"], engine_settings.get("revision"))
+    is_ours = is_gpt_oss(at_revision(engine_settings["model"], engine_settings.get("revision")))
     process.diagnosis, process.kernel_action = None, KernelAction.NONE
     if is_ours:
         process.diagnosis, process.kernel_action = _judge_kernel(process, engine_settings)

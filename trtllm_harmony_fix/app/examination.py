@@ -58,7 +58,7 @@ class Examination:
 
 def examine(plan: Plan, *, is_running: bool = False) -> Examination:
     """With no model, it examines the machine for gpt-oss with Eagle3. A running server's options need no judging."""
-    model = plan.model
+    model = plan.checkpoint
     kernel = diagnose_installed(plan.engine_settings if model else None)
     findings = list(check_hooks(plan.settings))
     if not model or is_gpt_oss(model):

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp
 
-from ..base.checkpoint import is_gpt_oss
+from ..base.checkpoint import at_revision, is_gpt_oss
 from ..hooks import port
 from ..serving.access import KeyCheck, OriginCheck
 from ..serving.asgi import RESPONSES
@@ -123,8 +123,8 @@ def _may_be_gpt_oss(server: Upstream) -> bool:
         return True
     if model_type := getattr(server.model_config, "model_type", None):
         return bool(model_type == "gpt_oss")
-    name = getattr(getattr(server.llm, "args", None), "model", server.model)
-    return not name or is_gpt_oss(name)
+    name = getattr(args := getattr(server.llm, "args", None), "model", server.model)
+    return not name or is_gpt_oss(at_revision(name, getattr(args, "revision", None)))
 
 
 def _backend(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from ..base.checkpoint import is_gpt_oss
+from ..base.checkpoint import at_revision, is_gpt_oss
 from ..base.log import show_log
 from ..hooks.kernel_repair import UNVERIFIED
 from ..launch.access import unenforceable_keys
@@ -105,8 +105,8 @@ def _patch(process: Process) -> None:
         process.apply("front-ends")
         process.apply("port")
         process.apply("option-errors", partial(stop_on_mistakes, plan))
-        if plan.model:
-            fetch_config(plan.model, str(plan.line.flags.get("revision") or "") or None)
+    if plan.model:
+        fetch_config(plan.model, plan.revision)
     if plan.downloads_gpt_oss:
         process.apply("download")
 
@@ -117,8 +117,8 @@ def _around_loading(process: Process, engine_settings: dict[str, Any]) -> Iterat
     process.announce()
     model, revision = engine_settings["model"], engine_settings.get("revision")
     fetch_config(model, revision)
-    if not (must_wait := needs_weights_first(model)):
-        load_vocabulary(process, model)
+    if not (must_wait := needs_weights_first(checkpoint := at_revision(model, revision))):
+        load_vocabulary(process, checkpoint)
     if prepare_engine(process, engine_settings):
         stop_if_unfixed(process.settings.unfixed, process.unfixed_routes)
     try:
@@ -128,10 +128,10 @@ def _around_loading(process: Process, engine_settings: dict[str, Any]) -> Iterat
             logger.error("The engine failed to start with its kernel edited. %s", UNVERIFIED)
         raise
     process.workers.hear()
-    if is_gpt_oss(model, revision):
+    if is_gpt_oss(checkpoint):
         confirm_kernel(process, engine_settings)
     if must_wait:
-        load_vocabulary(process, model)
+        load_vocabulary(process, at_revision(model, revision))
 
 
 def watch_the_command(process: Process, revise: Callable[[Sequence[str]], list[str]]) -> None:

@@ -29,6 +29,11 @@ def local_folder(model: object, revision: str | None = None) -> Path | None:
     return Path(config).parent if isinstance(config, str) else None
 
 
+def at_revision(model: object, revision: object) -> str:
+    """A name alone stands for `main`, so another revision goes by its folder, once it has one."""
+    return str((revision and local_folder(model, str(revision))) or model)
+
+
 def missing_weights(folder: Path) -> list[str]:
     """What a download that broke off has left out. Shards are named in their index, and count themselves."""
     here = {file.name for file in folder.iterdir() if file.exists()}
@@ -44,10 +49,10 @@ def missing_weights(folder: Path) -> list[str]:
     return [] if weights else [NO_WEIGHTS]
 
 
-def is_gpt_oss(model: object, revision: str | None = None) -> bool:
+def is_gpt_oss(model: object) -> bool:
     """By its config.json. Where that is not here yet, or unreadable (upstream will say so), by its name."""
     try:
-        if folder := local_folder(model, revision) or local_folder(model):
+        if folder := local_folder(model):
             return bool(json.loads((folder / "config.json").read_bytes())["model_type"] == "gpt_oss")
     except (OSError, ValueError, KeyError, TypeError):
         pass

@@ -4,7 +4,7 @@ import functools
 
 import click
 
-from ..base.checkpoint import is_gpt_oss
+from ..base.checkpoint import at_revision, is_gpt_oss
 from ..trtllm.lookup import find
 from .patcher import Patcher
 
@@ -18,4 +18,5 @@ def install(patcher: Patcher) -> None:
 def _count(upstreams: int) -> int:
     """click reads what was given, and so the model, before it asks for a default."""
     context = click.get_current_context(silent=True)
-    return 1 if context and is_gpt_oss(context.params.get("model")) else upstreams
+    given = context.params if context else {}
+    return 1 if is_gpt_oss(at_revision(given.get("model"), given.get("revision"))) else upstreams

@@ -9,6 +9,7 @@ _OTHER_SUBCOMMANDS = re.compile(r"disaggregated\w*|mm_embedding_serve|embeddings
 _TAKES_NO_VALUE = re.compile(r"trust_remote_code|grpc|help|telemetry|(enable|disable|allow|fail_fast|no)[_-].*")
 _ALIASES = {
     "config": OPTIONS_FILE,
+    "hf_revision": "revision",
     "tp_size": "tensor_parallel_size",
     "pp_size": "pipeline_parallel_size",
     "cp_size": "context_parallel_size",

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ..base.checkpoint import is_gpt_oss
+from ..base.checkpoint import at_revision, is_gpt_oss
 from . import merge
 from .command_line import OPTIONS_FILE, CommandLine
 from .findings import CannotStart, Finding
@@ -32,6 +32,16 @@ class Plan:
     def model(self) -> str | None:
         return self.line.model if self.line else None
 
+    @property
+    def revision(self) -> str | None:
+        given = (self.line and self.line.flags.get("revision")) or self.options.get("revision")
+        return str(given) if given else None
+
+    @property
+    def checkpoint(self) -> str | None:
+        """The model, for whatever reads its files."""
+        return self.model and at_revision(self.model, self.revision)
+
     def place_of(self, option: tuple[str, ...]) -> str:
         """A key that came by way of an anchor, or was renamed to fit the release, has its section's line."""
         paths = (option[:length] for length in range(len(option), 0, -1))
@@ -53,7 +63,7 @@ class Plan:
     def downloads_gpt_oss(self) -> bool:
         """Whether it, or its draft head, is given by name."""
         names = filter(None, [self.model, draft_of(self.options)])
-        return bool(self.model and is_gpt_oss(self.model)) and not all(map(os.path.isdir, names))
+        return bool(self.model and is_gpt_oss(self.checkpoint)) and not all(map(os.path.isdir, names))
 
     def upstream_arguments(self) -> list[str]:
         """With a recipe, the merged options go in a file with no name, so that no way of ending leaves it behind."""

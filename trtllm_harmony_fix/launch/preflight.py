@@ -27,12 +27,12 @@ AGENT_PROMPT_TOKENS = 32768
 def check_start(plan: Plan) -> list[Finding]:
     """All but hook fit and the kernel, which a real start reports as it applies them."""
     findings = [*plan.findings, *check_access(plan)]
-    if plan.model:
+    if checkpoint := plan.checkpoint:
         checks: list[Callable[[Plan, str], Iterable[Finding]]] = [_port, _files, _memory, _gpt_oss]
         checks += [check_moe_backend, check_cuda_graphs]
         for check in checks:
             try:
-                findings += check(plan, plan.model)
+                findings += check(plan, checkpoint)
             except Exception as error:  # a check that breaks proves nothing about the start
                 name = check.__name__.removeprefix("check").strip("_")
                 findings.append(
