@@ -122,7 +122,7 @@ async def our_sse(steps, options):
     params = SimpleNamespace(seed=None, stop_token_ids=[], guided_decoding=None)
     engine = OwnRequests(EngineCall(lambda **_: Promise(steps), [], params), 0)
     turn, frames = Turn(engine, VOCABULARY, options, CHECKER), []
-    meter = Meter(time.monotonic(), 0, SimpleNamespace(cached_tokens=0, drafts=None), [turn])
+    meter = Meter(time.monotonic(), 0, SimpleNamespace(cached_tokens=0, drafts=None, values_in_force={}), [turn])
     writer = ChatWriter(ChatStyle("gpt-oss"), meter)
 
     def emit(events):
