@@ -36,7 +36,8 @@ def test_a_small_cache_sets_the_context(host, speculation, context):
 def test_no_request_or_resume_asks_for_the_blocks_that_padded_graphs_keep(host):
     yaml = CHUNKED + "kv_cache_config: {max_tokens: 3200}\ncuda_graph_config: {enable_padding: true}\n"
     with hosts.serve(host, yaml=yaml) as server:
-        assert server.chat(marker := server.script(first=NAMELESS_CALL, **WANTS_ROME), tools=TOOLS).calls
+        marker = server.script(first=NAMELESS_CALL, **WANTS_ROME)
+        assert server.chat(marker, tools=TOOLS).calls
         hosts.eventually(lambda: len(server.engine_requests(marker)) == 2)
         reserved = {len(entry["prompt_tokens"]) + entry["max_tokens"] for entry in server.engine_requests(marker)}
         assert reserved == {hosts.status(server)["context"]["tokens"]} == {3200 - 6 * 32 - 15}
