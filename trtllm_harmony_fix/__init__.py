@@ -3,7 +3,7 @@
 The public surface is `apply`, `undo` and the two commands. Every module inside the package is private.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["apply", "undo"]
 
 
