@@ -4,6 +4,7 @@ import importlib.metadata
 import itertools
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -156,6 +157,26 @@ def test_secrets_are_passed_on_by_name_and_usage_statistics_are_off(tmp_path, mo
     assert composed(files["compose"], TRTLLM_NO_USAGE_STATS="0")["environment"]["TRTLLM_NO_USAGE_STATS"] == "0"
 
 
+@needs(programs=["docker-compose", "shellcheck", "systemd-analyze"])
+def test_a_server_that_was_shared_with_keys_does_not_start_without_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTLLM_HARMONY_API_KEY", "hunter2222")
+    script, services, unit = (
+        export(tmp_path, file, EAGLE, kind, "--host", "0.0.0.0")
+        for file, kind in [("run.sh", "docker"), ("c.yml", "compose"), ("trtllm.service", "systemd")]
+    )
+    assert not output_of("shellcheck", script) and "trtllm.service:" not in output_of("systemd-analyze", "verify", unit)
+    (tmp_path / "docker").symlink_to("/bin/true")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    check_of_unit = shlex.split(re.search("ExecStartPre=(/.*)", unit.read_text())[1].replace("$$", "$"))
+    commands = [["sh", script], ["docker-compose", "-f", services, "config"], check_of_unit]
+    for command in commands:
+        output_of(*command)
+    monkeypatch.delenv("TRTLLM_HARMONY_API_KEY")
+    for command in commands:
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode and "does not start without its keys" in done.stderr
+
+
 def test_a_failure_restarts_it_and_the_kill_leaves_open_turns_their_time(tmp_path):
     words = words_that_docker_gets(tmp_path, export(tmp_path, "run.sh", EAGLE, "docker"))
     assert values_of("--restart", words) == ["on-failure"] and "--rm" not in words and "--init" in words
@@ -201,7 +222,7 @@ def test_the_guides_alias_works_in_the_folder_of_the_moment(tmp_path):
     (tmp_path / "try.sh").write_text(f"{alias}\ncd '{folder}'\ntrtllm-harmony check --out 'my results.json'\n")
     words = words_that_docker_gets(tmp_path, tmp_path / "try.sh")
     assert f"{folder}:{folder}" in values_of("-v", words) and values_of("-w", words) == [str(folder)]
-    assert "OPENAI_API_KEY" in values_of("-e", words)
+    assert {"OPENAI_API_KEY", "TRTLLM_HARMONY_API_KEY"} <= set(values_of("-e", words))
     (tmp_path / "trtllm-harmony").symlink_to(tmp_path / "docker")
     inside = words[words.index("trtllm-harmony-fix:latest") + 1 :]
     got = words_that_docker_gets(tmp_path, *inside, shell=values_of("--entrypoint", words)[0])

@@ -4,14 +4,16 @@ import os
 import re
 from dataclasses import dataclass
 
+from ..base.origins import is_loopback
 from ..launch.recipes import Recipe
 from .mounts import Mount, in_place, recipe_mount
 
 HOME = "\0"  # stands for the home folder, which each form of export spells in its own way
 NO_USAGE_STATS = {"TRTLLM_NO_USAGE_STATS": "1"}  # later releases report to NVIDIA unless they are told not to
+KEYS = "TRTLLM_HARMONY_API_KEY"
 _IMAGE = "trtllm-harmony-fix"
 _THIS_BUILD = "TRTLLM_HARMONY_IMAGE"  # scripts/build-image writes the image's lasting name into it
-_PASSED_ON = ("HF_TOKEN", "TRTLLM_HARMONY_API_KEY", "TRTLLM_HARMONY_ALLOW_ORIGIN")
+_PASSED_ON = ("HF_TOKEN", KEYS, "TRTLLM_HARMONY_ALLOW_ORIGIN")
 
 # What follows for several machines is from NVIDIA's playbook for two Sparks.
 _CABLE_PORTS = "enp1s0f0np0,enp1s0f1np1"
@@ -62,6 +64,11 @@ class Deployment:
     @property
     def is_cluster(self) -> bool:
         return self.recipe.nodes > 1
+
+    @property
+    def requires_keys(self) -> bool:
+        """A server that is shared with keys must not start open because a later shell lacks them."""
+        return bool(os.environ.get(KEYS, "").strip()) and not is_loopback(self.host)
 
     @property
     def comment(self) -> str:

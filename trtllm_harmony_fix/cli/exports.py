@@ -10,12 +10,13 @@ import yaml
 
 from ..base.files import BadInput
 from ..launch.command_line import CommandLine
-from .deployment import HOME, NO_USAGE_STATS, Deployment
+from .deployment import HOME, KEYS, NO_USAGE_STATS, Deployment
 
 _ULIMITS = {"memlock": -1, "stack": 67108864}
 _HEALTH = {"interval": "30s", "timeout": "10s", "retries": 3, "start_period": "1800s"}  # 120b loads for about 8 minutes
 _LOG_LIMITS = {"max-size": "10m", "max-file": "3"}
 _STOP_SECONDS = 120  # from SIGTERM to the kill, well over what the server gives its open turns
+_KEYS_OR_FAIL = f"${{{KEYS}:?this server is shared, so it does not start without its keys}}"
 
 
 def _docker_run(deployment: Deployment, *lifetime: str) -> list[list[str]]:
@@ -43,6 +44,8 @@ def docker(deployment: Deployment) -> str:
     name = deployment.name
     lines = ["# shellcheck disable=SC2016  # single quotes keep text as it is"]
     lines += [f'export {variable}="${{{variable}:-{value}}}"' for variable, value in deployment.defaults.items()]
+    if deployment.requires_keys:
+        lines.append(f': "{_KEYS_OR_FAIL}"')
     if deployment.captures:
         lines.append(f"mkdir -p {quoted(deployment.captures)} || exit  # Docker would make it root's")
     lines += [
@@ -58,7 +61,9 @@ def compose(deployment: Deployment) -> str:
     def escaped(words: list[str]) -> list[str]:
         return [word.replace("$", "$$").replace(HOME, "${HOME}") for word in words]
 
-    with_default = {name: f"{name}=${{{name}:-{value}}}" for name, value in deployment.defaults.items()}
+    assigned = {name: f"{name}=${{{name}:-{value}}}" for name, value in deployment.defaults.items()}
+    if deployment.requires_keys:
+        assigned[KEYS] = f"{KEYS}={_KEYS_OR_FAIL}"
     service: dict[str, Any] = {
         "image": escaped([deployment.image])[0],
         "command": escaped(deployment.command),
@@ -69,7 +74,7 @@ def compose(deployment: Deployment) -> str:
         "deploy": {
             "resources": {"reservations": {"devices": [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]}}
         },
-        "environment": [with_default.get(variable, variable) for variable in deployment.variables],
+        "environment": [assigned.get(variable, variable) for variable in deployment.variables],
         "volumes": escaped(deployment.volumes),
         "healthcheck": {"test": ["CMD", *escaped(deployment.health_command)], **_HEALTH},
         "restart": "on-failure",
@@ -91,6 +96,7 @@ def systemd(deployment: Deployment) -> str:
 
     start = " \\\n  ".join(" ".join(map(quoted, words)) for words in _docker_run(deployment, "--rm"))
     defaults = "".join(f"Environment={name}={value}\n" for name, value in deployment.defaults.items())
+    key_check = f"ExecStartPre=/bin/sh -c {quoted(f': {_KEYS_OR_FAIL}')}\n" if deployment.requires_keys else ""
     return f"""{deployment.comment}[Unit]
 Description=TensorRT-LLM with trtllm-harmony-fix ({deployment.name})
 Wants=network-online.target docker.service
@@ -99,7 +105,7 @@ After=network-online.target docker.service
 [Service]
 {defaults}# For HF_TOKEN and TRTLLM_HARMONY_API_KEY, and for other values of the variables that docker passes on.
 EnvironmentFile=-/etc/trtllm-harmony.env
-ExecStartPre=-/usr/bin/env docker rm -f {deployment.name}
+{key_check}ExecStartPre=-/usr/bin/env docker rm -f {deployment.name}
 ExecStart=/usr/bin/env {start}
 ExecStop=/usr/bin/env docker stop {deployment.name}
 Restart=on-failure
