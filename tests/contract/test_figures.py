@@ -23,6 +23,11 @@ def timings(server, marker, stream, **fields):
     return last["timings"]
 
 
+def tokens_handed_over(server, request):
+    """Era A strips the answer's stop token without a trace."""
+    return request["generated"] - (server.host == "A")
+
+
 def metrics(server):
     families = text_string_to_metric_families(server.http.get("/harmony/metrics").text)
     return {
@@ -37,7 +42,8 @@ def test_timings_have_the_keys_of_llama_cpp(server, stream):
     given = timings(server, marker, stream)
     (request,) = server.engine_requests(marker)
     assert (given["cache_n"], given["prompt_n"]) == (0, len(request["prompt_tokens"]))
-    assert given["predicted_n"] == request["generated"] and given["predicted_ms"] > 2 * (request["steps"] - 4)
+    assert given["predicted_n"] == tokens_handed_over(server, request)
+    assert given["predicted_ms"] > 2 * (request["steps"] - 4)
     for phase in ("prompt", "predicted"):
         assert given[f"{phase}_per_token_ms"] == pytest.approx(given[f"{phase}_ms"] / given[f"{phase}_n"])
         assert given[f"{phase}_per_second"] == pytest.approx(1000 / given[f"{phase}_per_token_ms"])
@@ -75,7 +81,7 @@ def test_a_turn_logs_one_line_with_the_clients_id(server, stream):
     (request,) = server.engine_requests(marker)
     assert line.partition("request=")[2].split()[0] in response.text and "Secretville" not in server.log()
     assert f" outcome=clean resumes=0 route={CHAT} prompt_tokens={len(request['prompt_tokens'])} " in line
-    assert f" cached_tokens=0 generated_tokens={request['generated']} first_token_ms=" in line
+    assert f" cached_tokens=0 generated_tokens={tokens_handed_over(server, request)} first_token_ms=" in line
     assert line.endswith(f' x_request_id="trace-{stream} \\"x\\" outcome=%s"')
 
 

@@ -217,7 +217,8 @@ def play(player, prompt, salt=None):
 
     async def run():
         admitted, turns = type("Admitted", (), {"max_tokens": 1}), 0
-        steps = player.play(prompt, {"salt": salt, "lora": None}, admitted, lambda *_: [([1], "LENGTH")], bool)
+        asked = {"salt": salt, "lora": None, "max_tokens": 1, "temperature": 0}
+        steps = player.play(prompt, asked, admitted, lambda *_: [([1], "LENGTH")], bool)
         task = asyncio.ensure_future(anext(steps))
         while not task.done():
             turns += 1

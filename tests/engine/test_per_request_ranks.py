@@ -18,7 +18,8 @@ pytestmark = [needs(modules=["mpi4py"], programs=["gcc", "mpirun"]), pytest.mark
     ids=["beside", "on-another-machine", "without-the-package"],
 )
 def test_every_rank_must_have_the_hook(tmp_path, second_rank, reason):
-    env = kernels.host_with_kernel(tmp_path, kernels.mha(), STANDIN_LAUNCH="siblings")
+    # With a kernel that needs repair, a rank without the package would stop the start.
+    env = kernels.host_with_kernel(tmp_path, kernels.fixed(kernels.mha()), STANDIN_LAUNCH="siblings")
     flags = ("--tp_size", "2", "--harmony-per-request")
     with hosts.siblings(tmp_path, env | second_rank), hosts.serve("B", *flags, env=env) as server:
         assert hosts.status(server)["per_request"] == {"available": reason is None, "reason": reason}
