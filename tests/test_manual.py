@@ -14,10 +14,11 @@ from support.harmony import RECOVERABLE_CALL, TOOLS
 
 ROOT = hosts.TESTS.parent
 PAGES = [ROOT / "README.md", *(page for page in sorted(ROOT.glob("docs/*.md")) if page.stem != "architecture")]
-# These need Docker, root, another machine, the network or a terminal, or do not end. Other tests cover most of them.
+# These need Docker, root, an agent, another machine, the network or a terminal, or do not end.
+# Other tests cover most of them.
 NOT_RUN = re.compile(
     r"(\w+=\S+ )*(scripts/|alias |sh serve.sh|sudo |journalctl |ssh |pip |hf download |claude$"
-    r"|trtllm-harmony (replay|tune) )"
+    r"|aider |open-webui |trtllm-harmony (replay|tune) )"
 )
 EXIT_STATUS = {"trtllm-harmony decode": 1, "trtllm-harmony kernel-check": 2}  # a fault is shown; there is no GPU
 
@@ -29,7 +30,7 @@ def commands(page):
 
 
 def against(url, command):
-    command = re.sub(r"(trtllm-harmony (check|connect [\w-]+))", rf"\1 {url}", command)
+    command = re.sub(r"(trtllm-harmony (check|status|connect [\w-]+))", rf"\1 {url}", command)
     command = command.replace("trtllm-harmony report", f"trtllm-harmony report --url {url}")
     command = re.sub(r"(curl .*)localhost:8000", rf"\1{url}", command).replace("curl ", "curl --fail --noproxy '*' ")
     command = re.sub(r"(trtllm-harmony-serve(?!.*dry-run).*)", r"\1 --harmony-dry-run", command)
