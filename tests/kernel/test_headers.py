@@ -11,8 +11,10 @@ from trtllm_harmony_fix.kernel.check.sources import headers_for
 from trtllm_harmony_fix.kernel.headers import NoHeaders, headers_in
 
 pytestmark = needs(programs=["gcc"])
+needs_cuda_headers = needs(modules=["cuda"])
 
 
+@needs_cuda_headers
 @pytest.mark.parametrize("options", [["-O0"], ["-O3", "-s"], ["-O2", "-Wl,-O2", "-Wl,-z,noseparate-code"]])
 def test_each_header_is_read_under_its_name(tmp_path, options):
     headers = headers_for(kernels.XQA)
@@ -20,6 +22,7 @@ def test_each_header_is_read_under_its_name(tmp_path, options):
     assert headers_in(kernels.build_library(tmp_path / "lib.so", "", headers, options)) == headers
 
 
+@needs_cuda_headers
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has the medium code model")
 def test_long_headers_are_read_from_the_large_data_section(tmp_path):
     headers = headers_for(kernels.XQA)

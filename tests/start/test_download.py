@@ -130,7 +130,8 @@ _utils.comm = types.SimpleNamespace(Get_rank=lambda: 0, Get_size=lambda: 1)
 main()
 """
     hub.files["config.json"] = (hosts.TESTS / "rig" / "model" / "config.json").read_bytes()
-    flags = ["--harmony-recipe", "gpt-oss-120b-eagle3", "--port", free_port()]
+    # This start has no kernel to judge, so it would otherwise drop the draft.
+    flags = ["--harmony-recipe", "gpt-oss-120b-eagle3", "--harmony-engine", "stock", "--port", free_port()]
     done = hosts.run(host, [sys.executable, "-c", code, *flags], hub.environment)
     assert done.returncode == 0, done.stderr[-3000:]
     model, draft, name = done.stdout.partition("loaded ")[2].split()[:3]
