@@ -88,6 +88,14 @@ def slow_schemas(count):
     return chat(tools=[tool(schema, f"t{n}", strict=True) for n, schema in enumerate(schemas)])
 
 
+def at_every_limit():
+    """The slowest text, schemas to print, schemas to check and values to mend, in a body near the largest."""
+    merged = tool(nested(properties(4_000), 45, lambda inner: {"allOf": [inner]}))
+    tools = [merged, *slow_schemas(399)[1]["tools"]]
+    text = runs("-=*#", 1_900_000, 760)
+    return chat(messages=saying(text), tools=tools, user=["\ud800"] * 300_000, padding="a" * 20 * MEGABYTE)
+
+
 # The name, how it is built, and the code of the error that it gets. Those that are served are at or near a limit.
 COSTLY = {
     "90 MB to a route that does not exist": (lambda _: ("/v1/nothing", b"[" + b"[]," * 30 * MEGABYTE + b"[]]"), 404),
@@ -205,6 +213,7 @@ COSTLY = {
     "a full context of tokens to complete": (lambda _: completions(prompt=[64] * 130_000), SERVED),
     "15 choices of a full context": (lambda _: chat(messages=saying("a " * 130_000), n=15), SERVED),
     "128 choices of a full context": (lambda _: chat(messages=saying("a " * 130_000), n=128), TOO_LARGE),
+    "the costliest of each kind, in one body": (lambda _: at_every_limit(), SERVED),
 }
 
 
