@@ -103,6 +103,14 @@ def test_a_reference_is_printed_as_its_target_would_be(oracle, schema):
         assert function_text("f", "", holding(x=use) | {"$defs": {"T": schema}}) == oracle("", holding(x=schema))
 
 
+@pytest.mark.parametrize("default", ['a"b', "a\\b"])
+@pytest.mark.parametrize("variant", [STRING, STRING | {"enum": ["a"]}])
+def test_a_default_in_a_union_is_escaped_only_where_openai_harmony_escapes_it(oracle, variant, default):
+    union = {"oneOf": [variant | {"default": default}, NUMBER]}
+    for schema in (union, holding(x=union), holding(x={"oneOf": [union, STRING]})):
+        assert function_text("f", "", schema) == oracle("", schema)
+
+
 def test_deep_plain_objects_are_printed_the_same(oracle):
     schema = STRING
     for _ in range(55):

@@ -207,7 +207,7 @@ class _TypePrinter:
             self._work.add(members=3 * len(_list(examples)))
             listed = "".join(f"\n- {_quoted(example)}" for example in _list(examples) or [examples])
             shown = self._comment(f"Examples:{listed}", indent)
-        default = [f"default: {_default(schema)}"] if "default" in schema else []
+        default = [f"default: {_default(schema, of_property=True)}"] if "default" in schema else []
         if union := _union_keyword(schema):
             printed = self._union(schema, union, trail, indent, is_property=True)
         else:
@@ -250,7 +250,7 @@ class _TypePrinter:
             if printed.notes:
                 remarks.append(f"({', '.join(printed.notes)})" if remarks else ", ".join(printed.notes))
             if "default" in variant:
-                remarks.append(f"default: {_default(variant) if is_property else _quoted(variant['default'])}")
+                remarks.append(f"default: {_default(variant, of_property=is_property)}")
             lines.append(printed.text(inner) + self._trailing([" ".join(remarks)] if remarks else [], inner))
         if keyword == "anyOf" and not any("\n" in line or " // " in line for line in lines):
             return _PrintedType(list(dict.fromkeys(member for printed in types for member in printed.members)), [])
@@ -295,8 +295,10 @@ def _key(name: str) -> str:
     return name if name.replace("$", "_").isidentifier() else _json(name)
 
 
-def _default(schema: Schema) -> str:
-    return (_bare if _list(schema.get("enum")) else _quoted)(schema["default"])
+def _default(schema: Schema, *, of_property: bool) -> str:
+    if not _list(schema.get("enum")):
+        return _quoted(schema["default"])
+    return _bare(schema["default"]) if of_property else _json(schema["default"])
 
 
 def _bare(value: Any) -> str:
