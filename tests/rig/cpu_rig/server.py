@@ -142,4 +142,4 @@ def _wait_until_healthy(server: Server, process: subprocess.Popen) -> None:
             if server.http.get("/health").status_code == 200:
                 return
         time.sleep(0.2)
-    raise RuntimeError(f"the server did not start (exit status {process.poll()}):\n" + server.log()[-4000:])
+    raise RuntimeError(f"the server did not start (exit status {process.poll()}):\n{server.log()}")
