@@ -19,7 +19,7 @@ prepare_for_tests() {
     venv=.venv
     if [ -n "${TRTLLM_SRC:-}" ]; then
         venv=.venv-rig
-        [ -e "$root/$venv/share/vocabulary" ] || "$root/tests/rig/make-venv" "$root/$venv"
+        [ -e "$root/$venv/share/tokenizer" ] || "$root/tests/rig/make-venv" "$root/$venv"
     fi
     prepare $venv -e ".[$1]" -c tests/container-pins.txt
     "$root/$venv/bin/python" "$root/scripts/get_test_data.py" "$root/$venv/share" vocabulary xqa

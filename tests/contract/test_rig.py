@@ -1,6 +1,5 @@
 """The test hosts themselves, through stock trtllm-serve: the stand-in must behave as the real source does."""
 
-import asyncio
 import hmac
 import re
 
@@ -8,7 +7,7 @@ import httpx
 import msgspec
 import pytest
 
-from cpu_rig import engine, model
+from cpu_rig import model
 from cpu_rig.server import Server
 from support import hosts
 from support.harmony import SOUND_CALL, TOOLS
@@ -212,29 +211,13 @@ def test_the_renamed_source_has_neither_handler():
     assert (hosts.renamed_source() / "triton_kernels").is_symlink()
 
 
-def play(player, prompt, salt=None):
-    """The cached tokens, and how often another task ran meanwhile."""
-
-    async def run():
-        admitted, turns = type("Admitted", (), {"max_tokens": 1}), 0
-        asked = {"salt": salt, "lora": None, "max_tokens": 1, "temperature": 0}
-        steps = player.play(prompt, asked, admitted, lambda *_: [([1], "LENGTH")], bool)
-        task = asyncio.ensure_future(anext(steps))
-        while not task.done():
-            turns += 1
-            await asyncio.sleep(0)
-        return task.result().cached_tokens, turns
-
-    return asyncio.run(run())
-
-
-def test_a_salt_keeps_prefixes_apart():
-    player, prompt = engine.Engine(speculates=False, reuses_blocks=True, pause=0), prompt_of("", 50)
-    assert [play(player, prompt, salt)[0] for salt in ("a", "b", None, "a")] == [0, 0, 0, 49]
-
-
-def test_a_large_prompt_is_read_in_slices():
-    assert play(engine.Engine(speculates=False, reuses_blocks=True, pause=0), prompt_of("", 500_000))[1] > 50
+@on(hosts.REAL)
+def test_a_salt_keeps_prefixes_apart(stock):
+    body = {"model": "m", "messages": [{"role": "user", "content": (marker := stock.script()) + "word " * 50}]}
+    for salt in ("a", "b", "a"):
+        assert stock.http.post("/v1/chat/completions", json=body | {"cache_salt": salt}).status_code == 200
+    entries = stock.engine_requests(marker)
+    assert [entry["cached_tokens"] for entry in entries] == [0, 0, len(entries[0]["prompt_tokens"]) - 1]
 
 
 def test_a_half_written_line_is_not_read_yet(tmp_path):

@@ -1,4 +1,4 @@
-"""What reached the engine: the server's process writes it, and a test reads it."""
+"""What reached the engine: the process of its first rank writes it, and a test reads it."""
 
 import array
 import json
@@ -7,13 +7,16 @@ import time
 import uuid
 from pathlib import Path
 
-from cpu_rig import model
+from cpu_rig import kernel, model
 
 TURNS, READ_AHEAD = "engine.jsonl", "read-ahead.jsonl"
 _SAMPLING = (
     *("max_tokens", "min_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "n", "logprobs", "stop"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
 )
+_NOT_RUN = {"prefix": "", "allowed_tokens": None, "applied": []}
+_NOT_RUN |= dict.fromkeys(["generated", "steps", "cached_tokens", "spoilt_tokens"], 0)
+_open: dict[int, tuple[array.array, dict]] = {}
 
 
 def asked(params, streaming, salt=None, lora_request=None, disaggregated_params=None, trace_headers=None, **_) -> dict:
@@ -30,18 +33,26 @@ def asked(params, streaming, salt=None, lora_request=None, disaggregated_params=
     }
 
 
-def applied(args, params, fields) -> dict:
-    """`fields` are the sampling values that this engine's sampler reads."""
-    has_grammar = params.guided_decoding is not None and bool(args.guided_decoding_backend)
-    return {"applied": [*fields, *["grammar"] * has_grammar]}
-
-
 def only_reads(asked: dict) -> bool:
     """A request that reads ahead. Every HTTP route sets a temperature."""
     return asked["max_tokens"] == 1 and asked["temperature"] is None
 
 
-def write(prompt: array.array, entry: dict) -> None:
+def begin(request_id: int, prompt: list[int], asked: dict) -> None:
+    _open[request_id] = array.array("q", prompt), asked
+
+
+def end(request_id: int, finish: str, **what_happened) -> None:
+    """Only a request's first end counts, and only in the process that began its entry."""
+    if begun := _open.pop(request_id, None):
+        prompt, asked = begun
+        entry = _NOT_RUN | asked | what_happened | {"finish": finish, "kernel_is_edited": kernel.is_edited()}
+        if "script" not in entry:
+            entry["script"] = model.script_name(model.decode(prompt))
+        _write(prompt, entry)
+
+
+def _write(prompt: array.array, entry: dict) -> None:
     """The prompt gets a file of its own, so that a large one costs neither the server nor other readers much."""
     if folder := os.environ.get("RIG_DIR"):
         name = f"prompt-{uuid.uuid4().hex}.ids"
@@ -56,5 +67,5 @@ def read(folder: Path, marker: str, name: str = TURNS) -> list[dict]:
     entries = [entry for entry in map(json.loads, whole_lines) if f"rig:{entry['script']} " == marker]
     for entry in entries:
         entry["prompt_tokens"] = array.array("q", (folder / entry.pop("prompt_file")).read_bytes()).tolist()
-        entry["prompt"] = model.ENCODING.decode(model.known(entry["prompt_tokens"]))
+        entry["prompt"] = model.decode(entry["prompt_tokens"])
     return entries

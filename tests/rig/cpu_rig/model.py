@@ -4,7 +4,7 @@ import collections
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from openai_harmony import HarmonyEncodingName, load_harmony_encoding
@@ -12,6 +12,7 @@ from openai_harmony import HarmonyEncodingName, load_harmony_encoding
 ENCODING = load_harmony_encoding(HarmonyEncodingName.HARMONY_GPT_OSS)
 START = "<|start|>assistant"
 VOCABULARY_SIZE = 201088
+TOKENS_PER_SLICE = 8192
 LOOP = "!" * 4096
 _MARKER = re.compile(r"rig:([\w.-]+)")
 _LITERAL = re.compile(r"<\\\|(\w+)\\\|>")
@@ -32,21 +33,25 @@ def encode(text: str) -> list[int]:
     return tokens
 
 
-def known(tokens: list[int]) -> list[int]:
-    """Leave out the ids that are not in the vocabulary."""
-    return [token for token in tokens if 0 <= token < VOCABULARY_SIZE]
+def decode(tokens: Iterable[int]) -> str:
+    """Ids that are not in the vocabulary are left out. Between slices, other threads can run."""
+    known = [token for token in tokens if 0 <= token < VOCABULARY_SIZE]
+    slices = (known[start : start + TOKENS_PER_SLICE] for start in range(0, len(known), TOKENS_PER_SLICE))
+    return b"".join(bytes(ENCODING._inner.decode_bytes(part)) for part in slices).decode(errors="replace")
+
+
+def script_name(prompt: str) -> str | None:
+    return next(reversed(_MARKER.findall(prompt)), None)
 
 
 def plan(prompt: str) -> tuple[dict, str, list[int]]:
     """Return the script, the part of this turn already in the prompt, and the tokens that the model says next."""
     last_input = max(prompt.rfind("<|start|>user"), prompt.rfind("<|start|>functions."), 0)
     prefix = prompt[last_input:].partition(START)[2]
-    names = _MARKER.findall(prompt)
-    if not names:
-        script = _default_script(prompt)
+    if not (turn := script_name(prompt)):
+        script = json.loads(os.environ.get("RIG_SCRIPT", "null")) or _default_script(prompt)
         return script, prefix, encode(_continue(script, prefix))
-    script = json.loads(Path(os.environ["RIG_DIR"], names[-1] + ".json").read_text()) | {"name": names[-1]}
-    turn = names[-1]
+    script = json.loads(Path(os.environ["RIG_DIR"], turn + ".json").read_text()) | {"name": turn}
     if "turns" in script:
         index = _turn_index(prompt, turn)
         script = {"name": turn, **(script["turns"][index] if 0 <= index < len(script["turns"]) else {})}
@@ -61,7 +66,7 @@ def plan(prompt: str) -> tuple[dict, str, list[int]]:
 
 def plan_nothing(prompt: str) -> tuple[dict, str, list[int]]:
     """For a request that only fills the cache. It is no attempt at the script's turn."""
-    return {"name": next(reversed(_MARKER.findall(prompt)), None)}, "", encode(".")
+    return {"name": script_name(prompt)}, "", encode(".")
 
 
 def _turn_index(prompt: str, name: str) -> int:

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import httpx
+import psutil
 
 from cpu_rig import journal
 from cpu_rig.kernel import OF_THE_TREE, with_library
@@ -48,6 +49,11 @@ class Server:
 
     def read_ahead_requests(self, marker: str) -> list[dict]:
         return journal.read(self.folder, marker, journal.READ_AHEAD)
+
+    def processes(self) -> list[psutil.Process]:
+        """The server and all that it started, even if it has ended and they have another parent."""
+        found = psutil.process_iter(["environ"])
+        return [one for one in found if (one.info["environ"] or {}).get("RIG_DIR") == str(self.folder)]
 
     def log(self) -> str:
         return (self.folder / "server.log").read_text()
@@ -128,11 +134,21 @@ def serve(
             _wait_until_healthy(server, process)
             yield server
         finally:
-            process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(10)
-            process.kill()
             server.http.close()
+            _end(server)
+
+
+def _end(server: Server) -> None:
+    server.process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        server.process.wait(10)
+    server.process.kill()
+    server.process.wait()
+    while left := server.processes():
+        for process in left:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        time.sleep(0.02)
 
 
 def _wait_until_healthy(server: Server, process: subprocess.Popen) -> None:

@@ -8,8 +8,7 @@ from types import SimpleNamespace
 from tensorrt_llm import IS_LATE
 from tensorrt_llm._torch.pyexecutor import sampler
 from tensorrt_llm._torch.speculative.one_model_sampler import Sampling
-
-from cpu_rig.engine import Death, Refusal
+from tensorrt_llm.executor.engine import Death, Refusal
 
 ADVICE = "Leave it out, or disable speculative decoding."
 

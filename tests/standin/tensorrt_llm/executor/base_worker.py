@@ -6,8 +6,7 @@ from tensorrt_llm import LIBRARIES
 from tensorrt_llm._torch.pyexecutor.model_loader import ModelLoader
 from tensorrt_llm._torch.speculative.interface import step_size
 from tensorrt_llm._utils import mpi_rank, results_folder
-
-from cpu_rig.engine import Engine
+from tensorrt_llm.executor.engine import Engine
 
 RUNNING = []
 
@@ -22,7 +21,7 @@ class BaseWorker:
         """The warm-up writes down the source that NVRTC would be given."""
         if self.llm_args:
             ModelLoader(self.llm_args.speculative_config).load(self.llm_args.model, None)
-        self.engine = self._engine or Engine(speculates=False, reuses_blocks=False, pause=0)
+        self.engine = self._engine or Engine(speculates=False, reuses_blocks=False)
         self.max_seq_len = self._limit
         RUNNING.append(self)
         for library in LIBRARIES:

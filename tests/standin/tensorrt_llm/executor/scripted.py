@@ -9,10 +9,10 @@ from concurrent.futures import ProcessPoolExecutor
 from tensorrt_llm._torch.pyexecutor.sampler import apply_embedding_bias
 from tensorrt_llm._torch.speculative.interface import step_size
 from tensorrt_llm.executor import admission, postproc_worker
+from tensorrt_llm.executor.engine import Crash, Death, Engine, Failure, Refusal
 from tensorrt_llm.executor.result import RETURN, RequestOutput
 
 from cpu_rig import model
-from cpu_rig.engine import Crash, Death, Engine, Failure, Refusal
 
 REASONS = {"STOP_WORDS": "stop", "LENGTH": "length", "CANCELLED": "cancelled", None: None}
 
@@ -22,7 +22,7 @@ class ScriptedExecutor:
         self.args, self.ids, self.tasks = args, itertools.count(1), set()
         self._max_seq_len = admission.model_limit(args)
         self.padded_limit = admission.padded_limit(args)
-        self.engine = Engine.for_settings(args, pause=0)
+        self.engine = Engine.for_settings(args)
         if args.num_postprocess_workers:
             self.worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 

@@ -104,7 +104,8 @@ class BaseLLM:
             raise ValueError(problem)
         salt = cache_salt if IS_LATE or cache_salt is None else get_cache_salt_id(cache_salt)
         asked = journal.asked(sampling_params, streaming, salt=salt, **more)
-        asked |= journal.applied(self.args, sampling_params, admission.applied_fields(self.args))
+        has_grammar = sampling_params.guided_decoding is not None and bool(self.args.guided_decoding_backend)
+        asked["applied"] = [*admission.applied_fields(self.args), *["grammar"] * has_grammar]
         if IS_LATE:
             asked |= {
                 "priority": more["priority"],
