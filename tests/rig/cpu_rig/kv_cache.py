@@ -6,7 +6,7 @@ A block holds the ids of the tokens that were computed into it, so a read of one
 import collections
 import dataclasses
 import itertools
-import os
+import operator
 from types import SimpleNamespace
 
 from cpu_rig.records import ContextPhaseParams, LlmRequestState, Record
@@ -123,7 +123,7 @@ class KVCacheManager:
             if len(tokens) == size and tokens in offered:
                 blocks.append(offered[tokens])
                 continue
-            matches = ((len(os.path.commonprefix([tokens, held])), block) for held, block in offered.items())
+            matches = ((_shared_length(tokens, held), block) for held, block in offered.items())
             count, block = max(matches, key=lambda match: match[0], default=(0, []))
             return [*blocks, block[:count] + [_NOT_COMPUTED] * (size - count)], len(blocks) * size + count
         return blocks, len(blocks) * size
@@ -148,6 +148,10 @@ class KVCacheManager:
             del self._stored[before][tokens]
             if not self._stored[before]:
                 del self._stored[before]
+
+
+def _shared_length(one, other):
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
 class CacheTransceiver:
