@@ -15,6 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import costly
+import end_to_end
 import long_conversation
 import request_side
 from openai_harmony import Role, StreamableParser
@@ -210,6 +211,7 @@ def main():
         asyncio.run(stock_sse([model.encode(SOUND_CALL)]))
         gc.freeze()
         speed_table("Tokens to SSE text, against stock", our_sse, stock_sse, [*main_kinds, "Chinese", *UNDER_OPTIONS])
+        end_to_end.report()
     request_side.report(host)
     costly.report(host)
     long_conversation.report(host)

@@ -1,9 +1,12 @@
 """Many streams at once, a third damaged, a seventh with a long call, a tenth disconnected. Exits 1 on any fault.
 
-Each conversation is a call and then an answer, from a client that does not send its reasoning back.
+Each conversation is a call and then an answer, from a client that does not send its reasoning back. The KV cache is
+small, and some long prompts are abandoned while the engine reads them, and then sent again.
 """
 
 import argparse
+import contextlib
+import functools
 import json
 import os
 import random
@@ -11,8 +14,10 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
+
 from support import hosts
-from support.conversations import LIKE_A_RECIPE, Chat, Messages, Responses
+from support.conversations import Chat, Messages, Responses
 from support.harmony import NEXT, THINK, header
 
 DAMAGE = [("json<|message|>", "json"), ("get_weather", "!!!"), ("<|start|>assistant", ""), ("<|constrain|>", "!" * 99)]
@@ -20,6 +25,10 @@ KEYS = ("the-first-key-of-two", "the-second-key-of-two")
 ROUNDS, WHOLE_RUN = 10, 20_000
 STORES_EVERY = 10  # conversations; each of those takes one more turn first
 FLAT_MEGABYTES = 10
+SMALL_ENGINE = (
+    "max_num_tokens: 1024\nmax_seq_len: 8192\nkv_cache_config: {enable_block_reuse: true, max_tokens: 36000}\n"
+)
+ABANDONED, LONG_PROMPT, PREFILL_SECONDS = 3, 6000, 0.6  # prompts a round, their tokens, and the time to read one
 # Few tokens but over 4 kB in memory, so that the memory of reasoning is full after a third of a whole run.
 BALLAST = "🌦" + "".join(sign * 128 for sign in "-=*_#./~")
 FORECAST = " ".join(map(str, range(50)))  # long enough to be read ahead
@@ -35,7 +44,7 @@ def call_and_answer(server, number):
         damage = [*DAMAGE, ('20":true', '20":]'), ('20":true', '20":' + "!" * 99)]
     call = {"name": "get_weather", "arguments": json.loads(arguments)}
     # The model follows the last marker that it sees, so its answer shows whose reasoning was put back.
-    later_turns = [{"call": call}, {"answer": answer, "step_seconds": 0.2 if leaves else 0.002}]
+    later_turns = [{"call": call}, {"answer": answer, "step_seconds": 0.02 if leaves else 0.002}]
     reasoning = server.script(turns=later_turns) + BALLAST
     output = f"{THINK}{reasoning}{NEXT}{header()}{arguments}<|call|>"
     output = output.replace(*chance.choice(damage)) if number % 3 else output
@@ -66,11 +75,24 @@ def store_and_pry(server, number):
     server.http.delete(path, headers=own)
 
 
-def problem_in(server, number):
+def abandon_and_retry(server, number):
+    """A model that reads a block which was never computed says so, in place of its answer."""
+    text = server.script(answer="Read.", prefill_seconds=PREFILL_SECONDS / LONG_PROMPT) + " word" * LONG_PROMPT
+    body = {"model": "m", "messages": [{"role": "user", "content": text}]}
+    with contextlib.suppress(httpx.ReadTimeout):
+        server.http.post(Chat.path, json=body, timeout=PREFILL_SECONDS * random.Random(number).uniform(0.2, 0.9))
+    assert (reply := server.chat(text)).content == "Read.", reply
+
+
+def converse(server, number):
+    if number % STORES_EVERY == 0:
+        store_and_pry(server, number)
+    call_and_answer(server, number)
+
+
+def problem_in(work, server, number):
     try:
-        if number % STORES_EVERY == 0:
-            store_and_pry(server, number)
-        return call_and_answer(server, number)
+        return work(server, number)
     except AssertionError as error:
         return f"conversation {number}: {error}"
 
@@ -78,10 +100,14 @@ def problem_in(server, number):
 def main(streams, turns):
     host, wrong, memory, started = "real" if os.environ.get("TRTLLM_SRC") else "B", [], [], time.monotonic()
     flags, count = ["--harmony-skip", "self-test", "--harmony-api-key", ",".join(KEYS)], turns // 2
-    with hosts.serve(host, *flags, yaml=LIKE_A_RECIPE) as server, ThreadPoolExecutor(streams) as pool:
+    with (
+        hosts.serve(host, *flags, yaml="enable_chunked_prefill: true\n" + SMALL_ENGINE) as server,
+        ThreadPoolExecutor(streams) as pool,
+    ):
         server.http.headers["x-api-key"] = KEYS[0]
         for numbers in (range(count * i // ROUNDS, count * (i + 1) // ROUNDS) for i in range(ROUNDS)):
-            wrong += filter(None, pool.map(lambda number: problem_in(server, number), numbers))
+            for work, some in ((abandon_and_retry, numbers[:ABANDONED]), (converse, numbers)):
+                wrong += filter(None, pool.map(functools.partial(problem_in, work, server), some))
             time.sleep(1)  # the server reads ahead, and an aborted request ends at its next step
             memory.append(hosts.resident_bytes(server.process.pid) / 1e6)
         counters = hosts.status(server)["counters"]
@@ -89,7 +115,7 @@ def main(streams, turns):
         tracebacks = server.log().count("Traceback")
     # Memory is judged once the caches and the allocator's pools are full, which in a shorter run they never are.
     growth = memory[-1] - memory[ROUNDS // 3] if turns >= WHOLE_RUN else 0
-    made = 2 * count + len(range(0, count, STORES_EVERY))
+    made = 2 * count + len(range(0, count, STORES_EVERY)) + 2 * ROUNDS * min(ABANDONED, count // ROUNDS)
     print(f"{made} turns, {streams} at once, on {'the rig' if host == 'real' else 'the stand-in'}", end="")
     print(f", in {time.monotonic() - started:.0f} s: {counters['turns']}", *wrong[:5], sep="\n")
     print(f"Wrong replies: {len(wrong)}. Engine requests left running: {running}. Tracebacks: {tracebacks}.")
