@@ -153,7 +153,9 @@ def test_a_grammar_goes_to_the_backend(plain, route):
 def test_an_answer_that_escapes_its_grammar_is_an_error(plain, first):
     if plain.host == "A":
         pytest.skip("its grammar starts at the first token")
-    assert send(plain, CHAT, plain.script(first=first), guided_choice=["yes", "no"]).status_code == 500
+    reply = plain.chat(plain.script(first=first), guided_choice=["yes", "no"])
+    is_held = plain.host == "real" and first.startswith(FINAL)  # the stand-in has no grammar to forbid the `!`
+    assert (reply.status, reply.content) == ((200, "yes") if is_held else (500, ""))
 
 
 @hosts.NEEDS_SOURCE

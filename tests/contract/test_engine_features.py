@@ -68,7 +68,8 @@ def test_both_disaggregated_roles_read_the_same_prompt(server):
         "/v1/chat/completions", json=body | {"disaggregated_params": {"request_type": "context_only"}}
     )
     tokens = context.json()["prompt_token_ids"]
-    role = {"disaggregated_params": {"request_type": "generation_only"}, "prompt_token_ids": tokens}
+    handover = context.json()["choices"][0].get("disaggregated_params", {}) | {"request_type": "generation_only"}
+    role = {"disaggregated_params": handover, "prompt_token_ids": tokens}
     marker_two = server.script(**WANTS_ROME)
     server.chat(marker_two, tools=TOOLS, disaggregated_params=role["disaggregated_params"])
     first, second = (server.engine_requests(one)[0] for one in (marker, marker_two))

@@ -1,6 +1,7 @@
 """The self-test, and the sampler audit on upstream's real sampler."""
 
 import sys
+import time
 
 import pytest
 
@@ -55,10 +56,15 @@ def test_self_test_is_left_out(options):
 def test_audit_finds_the_real_sampler_sound(server):
     if server.host != "real":
         pytest.skip("the stand-in has no sampler")
-    before = hosts.status(server)["workers"][0]["audit"]
+
+    def audit():
+        time.sleep(1.5)  # the worker reports once a second
+        return hosts.status(server)["workers"][0]["audit"]
+
+    before = audit()
     server.chat(server.script(first=SOUND_CALL), tools=TOOLS)
     server.chat(server.script(first=THINK + " ".join(map(str, range(99))), accepted=[3]), max_tokens=41)
-    after = hosts.status(server)["workers"][0]["audit"]
+    after = audit()
     assert (after["mismatches"], after["stopped_by"]) == (0, None)
     assert after["steps_by_accepted_tokens"]["4"] - before["steps_by_accepted_tokens"].get("4", 0) == 10
     assert 'trtllm_harmony_accepted_tokens_per_step{rank="0"} ' in server.http.get("/harmony/metrics").text

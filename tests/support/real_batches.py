@@ -9,6 +9,7 @@ from tensorrt_llm._torch.pyexecutor.llm_request import LlmRequest
 from tensorrt_llm._torch.pyexecutor.model_engine import PyTorchModelEngine
 from tensorrt_llm._torch.pyexecutor.scheduler import ScheduledRequests
 from tensorrt_llm._torch.speculative import interface, utils
+from tensorrt_llm.bindings import SamplingConfig
 from tensorrt_llm.inputs import get_cache_salt_id as stock
 from tensorrt_llm.llmapi import llm
 
@@ -19,25 +20,18 @@ from trtllm_harmony_fix.trtllm import draftless
 DRAFTS, VOCABULARY = 3, 50
 
 
-class OnCpu(torch.overrides.TorchFunctionMode):
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        kept = {name: value for name, value in (kwargs or {}).items() if name not in ("device", "pin_memory")}
-        return args[0] if func is torch.Tensor.pin_memory else func(*args, **kept)
-
-
 def request_of(number, kind, is_draftless):
-
     salt = draftless.salt_for([None, "tenant"][number % 2], is_draftless=is_draftless)
     request = LlmRequest(
         request_id=number,
         max_new_tokens=9,
         input_tokens=[1] * 8,
         seq_slot=number,
+        sampling_config=SamplingConfig(),
         cache_salt_id=salt and llm.get_cache_salt_id(salt),
     )
-    vars(request).update(context_current_position=0, context_chunk_size=4 if kind == "chunk" else 8)
-    vars(request).update(max_beam_num_tokens=8, is_dummy_request=kind == "dummy", is_draftless=is_draftless)
-    vars(request).update(multimodal_hashes=None, get_last_tokens=lambda beam: 1)
+    request.context_chunk_size = 4 if kind == "chunk" else 8
+    request.is_dummy_request, request.is_draftless = kind == "dummy", is_draftless
     request.py_draft_tokens = [] if kind in ("chunk", "context") else [10 + number] * DRAFTS
     return request
 
@@ -60,7 +54,6 @@ def prepared(batch, metadata):
 
 
 def check_mixed_batches(mode):
-
     config = mock.Mock(spec_dec_mode=interface.SpeculativeDecodingMode[mode], eagle3_layers_to_capture=None)
     config.configure_mock(max_draft_len=DRAFTS, max_total_draft_tokens=DRAFTS, num_nextn_predict_layers=DRAFTS)
     config.configure_mock(allow_advanced_sampling=False, use_relaxed_acceptance_for_thinking=False)
@@ -97,7 +90,6 @@ def check_mixed_batches(mode):
 
 
 def check_a_hash_that_looks_like_the_tag():
-
     def is_draftless(number):
         return reader(SimpleNamespace(cache_salt_id=number))
 
@@ -108,13 +100,11 @@ def check_a_hash_that_looks_like_the_tag():
 
 
 def main():
-    interface.cute_argmax = lambda logits: torch.stack(logits.max(dim=-1), dim=1)
     patcher = Patcher()
     per_request.install(patcher)
     cache_salt.install(patcher)
     for mode in ("EAGLE3_ONE_MODEL", "MTP", "MTP_EAGLE_ONE_MODEL"):
-        with OnCpu():
-            check_mixed_batches(mode)
+        check_mixed_batches(mode)
         print("checked", mode)
     check_a_hash_that_looks_like_the_tag()
     patcher.undo()
