@@ -1,5 +1,6 @@
 """gpt-oss's Hugging Face tokenizer, made from the vocabulary file. `python -m cpu_rig.tokenizer` builds it."""
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -20,9 +21,10 @@ _WORDS = "|".join(
 def install() -> None:
     """A model's folder with no tokenizer of its own gets this one."""
     load = transformers.AutoTokenizer.from_pretrained
+    load_ours = functools.cache(lambda: load(FOLDER))  # a start asks for it several times
 
     def from_pretrained(folder, *args, **kwargs):
-        return load(folder if Path(folder, "tokenizer.json").exists() else FOLDER, *args, **kwargs)
+        return load(folder, *args, **kwargs) if Path(folder, "tokenizer.json").exists() else load_ours()
 
     transformers.AutoTokenizer.from_pretrained = from_pretrained
 
