@@ -12,6 +12,7 @@ from support.needs import needs
 
 pytestmark = [pytest.mark.slow, needs(programs=["gcc"])]
 real_mpi = needs(modules=["mpi4py"], programs=["mpirun"])
+CHANGE_THE_BATCH = {"finish-prefill", "draft-budget", "step-budget"}
 
 
 def edited_ranks(folder):
@@ -47,7 +48,8 @@ def test_every_rank_edits_its_kernel_and_reports(tmp_path, launch, ranks):
         status = hosts.status(server)
         assert edited_ranks(tmp_path) == [worker["rank"] for worker in status["workers"]] == list(range(ranks))
         for worker in status["workers"]:
-            assert worker["hooks"] == {"kernel-repair": {"state": "applied", "detail": ""}}
+            assert worker["hooks"]["kernel-repair"] == {"state": "applied", "detail": ""}
+            assert not worker["hooks"].keys() & {"sampler-audit", "release-weights"}
             assert (worker["pid"] == server.process.pid) == (launch == "in-process")
         kernel = status["kernel"]
         assert (kernel["sinks"], kernel["window"], kernel["verified_on_gpu"]) == ("edited", "absent", False)
@@ -73,14 +75,14 @@ def test_where_it_has_nothing_to_repair_it_is_only_named(tmp_path, change, specu
 
 
 @real_mpi
-@pytest.mark.parametrize(("bare_rank", "hooks"), [("", {"finish-prefill", "draft-budget"}), ("1", set())])
+@pytest.mark.parametrize(("bare_rank", "hooks"), [("", CHANGE_THE_BATCH), ("1", set())])
 def test_hooks_that_change_the_batch_are_on_every_rank_or_on_none(tmp_path, bare_rank, hooks):
     env = kernels.host_with_kernel(tmp_path, kernels.fixed(kernels.mha()), STANDIN_LAUNCH="siblings")
     yaml = "enable_chunked_prefill: true\nkv_cache_config: {enable_block_reuse: true}\n"
     serving = hosts.serve("B", "--tp_size", "2", env=env, yaml=yaml)
     with hosts.siblings(tmp_path, env, STANDIN_BARE_RANK=bare_rank), serving as server:
         workers = hosts.status(server)["workers"]
-    applied = [worker["hooks"].keys() & {"finish-prefill", "draft-budget"} for worker in workers]
+    applied = [worker["hooks"].keys() & CHANGE_THE_BATCH for worker in workers]
     assert applied == [hooks] * (1 if bare_rank else 2)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 from typing import Any
 
 from ..base.checkpoint import at_revision, is_gpt_oss, is_served_with_harmony
@@ -18,10 +17,10 @@ from ..serving.middleware import ROUTE_OF_SWITCH
 from ..trtllm.draftless import may_reuse_blocks
 from ..trtllm.sampling import told_to_sample
 from ..trtllm.vocabulary import upstream_vocabulary
+from .orchestrators import count_ranks, why_unreachable
 from .process import Process
 
 logger = logging.getLogger(__name__)
-_PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size", "context_parallel_size")
 _WAYS_ON = (
     "Start with --harmony-engine no-speculation, or put the same image, with this package, on every machine. "
     "--harmony-engine stock speculates all the same, and can damage tool calls."
@@ -54,17 +53,23 @@ def prepare_engine(process: Process, engine_settings: dict[str, Any]) -> bool:
     is_changed = is_ours and speculates and settings.engine != "stock"
     if is_changed:
         engine_settings["speculative_config"] = told_to_sample(engine_settings)
-    is_chunked = is_ours and settings.engine != "stock" and bool(engine_settings.get("enable_chunked_prefill"))
+    is_mended = is_ours and settings.engine != "stock"
+    reuses_blocks = is_mended and may_reuse_blocks(engine_settings)
     is_wanted = {
         "kernel-repair": process.kernel_action is KernelAction.REPAIR,
         "sampler-audit": is_changed,
         "per-request": speculates and settings.per_request,
-        "finish-prefill": is_chunked and may_reuse_blocks(engine_settings),
-        "draft-budget": is_chunked and bool(speculation and speculation.is_one_model),
+        "finish-prefill": reuses_blocks and bool(engine_settings.get("enable_chunked_prefill")),
+        "draft-budget": is_mended and bool(speculation and speculation.is_one_model),
+        # A pipeline's later ranks size their chunks without `_schedule`, and would disagree with the first.
+        "step-budget": reuses_blocks and int(engine_settings.get("pipeline_parallel_size") or 1) == 1,
+        "finish-shutdown": is_mended,
+        "request-errors": is_mended,
+        "postprocess-errors": is_mended and bool(int(engine_settings.get("num_postprocess_workers") or 0)),
         "release-weights": is_ours and shares_memory(first_gpu()),
     }
     hooks = [name for name, wanted in is_wanted.items() if wanted and name not in settings.skip]
-    ranks = math.prod(int(engine_settings.get(key) or 1) for key in _PARALLELISM)  # YAML may have quoted them
+    ranks = count_ranks(engine_settings)
     is_heard = (is_ours or bool(hooks)) and "worker-entry" not in settings.skip
     uses_kernel = process.diagnosis is not None and process.diagnosis.in_use is not False
     process.workers.give_orders(ranks if is_heard else 0, hooks, judge_kernel=is_changed and uses_kernel)
@@ -108,10 +113,8 @@ def _doubt(process: Process, diagnosis: Diagnosis) -> str | None:
 def _judge_kernel(process: Process, engine_settings: dict[str, Any]) -> tuple[Diagnosis, KernelAction]:
     diagnosis = diagnose_installed(engine_settings)
     if decide(diagnosis, process.settings).action is KernelAction.REPAIR:
-        obstacle = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
-        diagnosis = dataclasses.replace(
-            diagnosis, obstacle=kernel_repair.obstacle_here() if process.is_on("worker-entry") else obstacle
-        )
+        obstacle = why_unreachable(engine_settings, has_entry=process.is_on("worker-entry"))
+        diagnosis = dataclasses.replace(diagnosis, obstacle=obstacle or kernel_repair.obstacle_here())
     action, reason, is_warning = decide(diagnosis, process.settings)
     logger.log(logging.WARNING if is_warning else logging.INFO, "%s", reason)
     if action is KernelAction.NO_SPECULATION:

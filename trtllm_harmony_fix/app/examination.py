@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import yaml
@@ -20,10 +20,11 @@ from ..launch.redaction import REMOVED, Redactor
 from ..launch.settings import Settings
 from ..trtllm.lookup import find_in_source, misfit
 from ..trtllm.sampling import sampling_facts, told_to_sample
+from .orchestrators import why_unreachable
 from .validation import validate
 
 # A start that uses one of these says if it does not fit.
-_SELDOM_USED = ("download", "per-request", "finish-prefill", "draft-budget", "port")
+_SELDOM_USED = ("download", "per-request", "finish-prefill", "step-budget", "postprocess-errors", "port")
 GREEDY = Finding(
     "sampling",
     "warning",
@@ -60,6 +61,9 @@ def examine(plan: Plan, *, is_running: bool = False) -> Examination:
     """With no model, it examines the machine for gpt-oss with Eagle3. A running server's options need no judging."""
     model = plan.checkpoint
     kernel = diagnose_installed(plan.engine_settings if model else None)
+    if model and decide(kernel, plan.settings).action is KernelAction.REPAIR:
+        has_entry = "worker-entry" not in plan.settings.skip
+        kernel = replace(kernel, obstacle=why_unreachable(plan.engine_settings, find_in_source, has_entry=has_entry))
     findings = list(check_hooks(plan.settings))
     if not model or is_gpt_oss(model):
         findings += kernel_findings(kernel, plan.settings)

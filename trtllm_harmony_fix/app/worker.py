@@ -23,7 +23,8 @@ from .reports import keep_reporting, send
 
 logger = logging.getLogger(__name__)
 ORDERS_VARIABLE = "TRTLLM_HARMONY_WORKER_ORDERS"  # for workers that inherit the server's environment
-_CHANGE_THE_BATCH = ("finish-prefill", "draft-budget")  # ranks that disagree on a batch wait for each other for ever
+# Ranks that disagree on a batch wait for each other for ever.
+_CHANGE_THE_BATCH = ("finish-prefill", "draft-budget", "step-budget")
 _hooks = Installation()
 
 
@@ -44,7 +45,7 @@ class _Rank:
             "rank": self.number,
             "host": socket.gethostname(),
             "pid": os.getpid(),
-            "hooks": {hook.name: fit._asdict() for hook in WORKER_HOOKS if (fit := _hooks.fits.get(hook.name))},
+            "hooks": {hook.name: fit._asdict() for hook in WORKER_HOOKS if (fit := _hooks.present_fit(hook.name))},
             "edited": sorted(kernel_repair.edited),
             "kernel_is_right": self._kernel_is_right,
             "engine": worker_figures(self.worker()) if self.worker else None,

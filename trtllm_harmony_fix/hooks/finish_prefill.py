@@ -15,6 +15,12 @@ def install(patcher: Patcher) -> None:
         return
 
     @patcher.wrap(*locate("try_cancel"))
-    def try_cancel(original: Function, self: Any, request: Any) -> Any:
-        is_half_read = request.state.name == "CONTEXT_INIT" and request.context_current_position > 0
-        return False if is_half_read else original(self, request)  # upstream asks again after each step
+    def try_cancel(original: Function, *args: Any, **kwargs: Any) -> Any:
+        if patcher.guarded(_must_be_read_first, *args, **kwargs):
+            return False  # upstream asks again after each step
+        return original(*args, **kwargs)
+
+
+def _must_be_read_first(executor: Any, request: Any, *_: Any, **__: Any) -> bool:
+    """After a shutdown no retry can come."""
+    return request.state.name == "CONTEXT_INIT" and request.context_current_position > 0 and not executor.is_shutdown

@@ -4,20 +4,23 @@ import functools
 import importlib
 import logging
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..base.catalogue import HOOKS
 from ..trtllm.lookup import DoesNotFit, locate
 
 logger = logging.getLogger(__name__)
 Function = Callable[..., Any]
+_Result = TypeVar("_Result")
 _INHERITED = object()
 
 
 class Patcher:
     """The patches of one hook."""
 
-    def __init__(self) -> None:
+    def __init__(self, hook: str = "") -> None:
+        self._hook = hook
+        self.failure: str | None = None  # the first in guarded work
         self._undo: list[Callable[[], None]] = []
 
     def replace(self, holder: Any, name: str, replacement: Any) -> None:
@@ -37,6 +40,16 @@ class Patcher:
 
         return put_in_place
 
+    def guarded(self, work: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result | None:
+        """For our own work inside the engine, where an exception would fail every request. None if it fails."""
+        try:
+            return work(*args, **kwargs)
+        except Exception as error:
+            if not self.failure:
+                self.failure = f"{type(error).__name__}: {error}"[:300]
+                logger.exception("The hook %s failed. Wherever it does, the engine goes on without it.", self._hook)
+            return None
+
     def on_undo(self, action: Callable[[], None]) -> None:
         self._undo.append(action)
 
@@ -46,7 +59,7 @@ class Patcher:
 
 
 class Fit(NamedTuple):
-    state: Literal["applied", "skipped", "unfit"]
+    state: Literal["applied", "skipped", "unfit", "failed"]
     detail: str = ""
 
 
@@ -55,7 +68,7 @@ class Installation:
 
     def __init__(self) -> None:
         self.fits: dict[str, Fit] = {}
-        self._patchers: list[Patcher] = []
+        self._patchers: dict[str, Patcher] = {}
 
     def apply(self, name: str, *arguments: Any) -> Fit:
         """The hook's `install` gets a Patcher, and then the arguments. A second time does nothing."""
@@ -63,16 +76,21 @@ class Installation:
             self.fits[name] = self._install(name, *arguments)
         return self.fits[name]
 
+    def present_fit(self, name: str) -> Fit | None:
+        """An applied hook counts as failed once its guarded work has raised."""
+        failure = patcher.failure if (patcher := self._patchers.get(name)) else None
+        return Fit("failed", failure) if failure else self.fits.get(name)
+
     def is_applied(self, name: str) -> bool:
         return self.fits.get(name) == Fit("applied")
 
     def undo(self) -> None:
         while self._patchers:
-            self._patchers.pop().undo()
+            self._patchers.popitem()[1].undo()
         self.fits.clear()
 
     def _install(self, name: str, *arguments: Any) -> Fit:
-        patcher = Patcher()
+        patcher = Patcher(name)
         try:
             for need in HOOKS[name].needs:
                 locate(need)
@@ -82,5 +100,5 @@ class Installation:
             if not isinstance(error, DoesNotFit):
                 logger.exception("Installing the hook %s failed", name)
             return Fit("unfit", str(error))
-        self._patchers.append(patcher)
+        self._patchers[name] = patcher
         return Fit("applied")

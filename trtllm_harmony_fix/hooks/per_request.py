@@ -50,7 +50,14 @@ class DraftMask:
         except Exception as error:
             self.stopped_by = f"{type(error).__name__}: {error}"[:300]
             logger.exception("The hook per-request has turned itself off. Every running request may now accept drafts.")
-            self._set([])  # or captured graphs would go on slowing whichever requests get those rows
+            self._clear()
+
+    def _clear(self) -> None:
+        """Captured graphs would otherwise go on slowing whichever requests get the flagged rows."""
+        try:
+            self._set([])
+        except Exception:
+            logger.exception("The hook per-request could not clear its mask, so some requests may accept no drafts.")
 
     def _set(self, rows: list[int]) -> None:
         """With no buffer on the host, which the overlap scheduler could refill before the device had read it."""

@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ..trtllm.lookup import locate
+from ..trtllm.lookup import Upstream, locate
 from .patcher import Function, Patcher
 from .traveller import follow_orders, travelling
 
 CurrentOrders = Callable[[], dict[str, Any] | None]
 
 
-class _WorkerMain:
-    """Stands for `worker_main`. It travels with the task, so it needs no environment: a sibling process shares none."""
+class _FirstTask:
+    """Stands for a worker's first task. The orders travel with it, since a sibling process shares no environment."""
 
     def __init__(self, original: Function, current_orders: CurrentOrders) -> None:
         self._original, self._current_orders = original, current_orders
@@ -28,6 +28,19 @@ class _WorkerMain:
         return travelling(self._original, follow_orders, orders) if orders else self._original
 
 
+class _RpcWorker:
+    """Stands for that class in the RPC proxy. The class itself must keep `main_task`, which is pickled by its name."""
+
+    def __init__(self, original: Any, current_orders: CurrentOrders) -> None:
+        self._original, self.main_task = original, _FirstTask(original.main_task, current_orders)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
 def install(patcher: Patcher, current_orders: CurrentOrders) -> None:
     proxy, name = locate("worker_main")
-    patcher.replace(proxy, name, _WorkerMain(getattr(proxy, name), current_orders))
+    patcher.replace(proxy, name, _FirstTask(getattr(proxy, name), current_orders))
+    if Upstream().rpc_main_task:
+        proxy, name = locate("rpc_worker")
+        patcher.replace(proxy, name, _RpcWorker(getattr(proxy, name), current_orders))

@@ -19,6 +19,14 @@ PLACES = {
     "serve_images": ("commands.serve:launch_visual_gen_server",),
     "try_cancel": ("_torch.pyexecutor.py_executor:PyExecutor._try_cancel_request(request)",),
     "schedule": ("_torch.pyexecutor.py_executor:PyExecutor._schedule",),
+    "fetch_requests": (
+        "_torch.pyexecutor.py_executor:PyExecutor._fetch_and_enqueue_requests"
+        "(waiting_queue, total_num_active_requests)",
+    ),
+    "enqueue_request": ("executor.worker:GenerationExecutorWorker._enqueue_request",),
+    "filter_response": ("executor.worker:GenerationExecutorWorker._engine_response_callback(response)",),
+    "rpc_submit": ("executor.rpc_worker:RpcWorker.submit(request)",),
+    "postprocess_loop": ("executor.postproc_worker:PostprocWorker._mainloop",),
     "server_class": ("serve.openai_server:OpenAIServer",),
     "build_stream_state": (
         f"{_ADAPTER}:HarmonyStreamState.__init__(request_id, encoding, available_tools, tool_choice)",
@@ -30,6 +38,7 @@ PLACES = {
     "download_hf_model": ("llmapi.llm_utils:download_hf_model(model, revision)",),
     "submit_to_all_workers": ("llmapi.llm_utils:CachedModelLoader._submit_to_all_workers",),
     "worker_main": ("executor.proxy:worker_main",),
+    "rpc_worker": ("executor.rpc_proxy:RpcWorker",),
     "setup_engine": ("executor.base_worker:BaseWorker.setup_engine",),
     "generate_with_salt": ("llmapi.llm:BaseLLM.generate_async(cache_salt)",),
     "hash_cache_salt": ("llmapi.llm:get_cache_salt_id",),
@@ -46,6 +55,9 @@ PLACES = {
     "options_class": ("llmapi.llm_args:TorchLlmArgs",),
     # Never called. It came with the fix of PR 12673, which is otherwise all C++.
     "stores_only_computed_blocks": ("bindings.internal.testing:simulate_prefill_completion_only_use_for_testing",),
+    "rpc_main_task": ("executor.rpc_proxy:RpcWorker.main_task",),
+    "request_error": ("executor.utils:RequestError",),
+    "error_response": ("executor.postproc_worker:ErrorResponse", "executor.utils:ErrorResponse"),
     "mpi_rank": ("_utils:mpi_rank",),
     "generate_async": ("llmapi.llm:BaseLLM.generate_async(inputs, sampling_params, streaming)",),
     "request_class": ("serve.openai_protocol:ChatCompletionRequest",),

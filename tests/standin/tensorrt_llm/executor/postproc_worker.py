@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tensorrt_llm.executor.result import GenerationResultBase
 
@@ -16,6 +17,19 @@ class PostprocArgs:
 class PostprocParams:
     post_processor: object
     postproc_args: PostprocArgs
+
+
+class ErrorResponse(NamedTuple):
+    client_id: int
+    error_msg: str
+    request_id: int
+
+
+class PostprocWorker:
+    """Only the shape that a hook looks for."""
+
+    def _mainloop(self):
+        raise NotImplementedError
 
 
 def handle(request_id, sampling_params, postproc_params, tokens, finish, cached_tokens, step):

@@ -8,11 +8,14 @@ import time
 from pathlib import Path
 
 from tensorrt_llm._utils import results_folder
+from tensorrt_llm.executor import rpc_proxy
 from tensorrt_llm.executor.base_worker import BaseWorker, worker_main
 
 
 def start_workers(args, executor):
-    count, task = args.tensor_parallel_size, functools.partial(worker_main, executor.padded_limit)
+    is_rpc = getattr(args, "orchestrator_type", None) == "rpc"
+    first = rpc_proxy.RpcWorker.main_task if is_rpc else worker_main
+    count, task = args.tensor_parallel_size, functools.partial(first, executor.padded_limit)
     launch = os.environ.get("STANDIN_LAUNCH")
     if launch == "spawn":
         from mpi4py.futures import MPIPoolExecutor

@@ -6,3 +6,6 @@ class PyExecutor:
 
     def _try_cancel_request(self, request):
         raise NotImplementedError
+
+    def _fetch_and_enqueue_requests(self, waiting_queue, total_num_active_requests):
+        raise NotImplementedError
