@@ -1,10 +1,14 @@
 """The server ends with its engine, starts again at once, and breaks no connection on its way out."""
 
+import contextlib
 import json
+import os
+import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from support import hosts
@@ -13,11 +17,6 @@ from trtllm_harmony_fix.hooks.port import _Listener
 
 pytestmark = pytest.mark.slow
 ENDLESS = {"first": THINK + " ".join(map(str, range(3000))), "step_seconds": 0.05, "accepted": [0]}
-HASTY = """
-from trtllm_harmony_fix.app import watchdog
-watchdog.FINISHING_SECONDS = 3
-from trtllm_harmony_fix.cli.serve import main; main()
-"""
 
 
 def code_of(reply):
@@ -42,12 +41,11 @@ def test_a_dead_engine_fails_every_open_turn_and_ends_the_server(host):
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 def test_a_busy_engine_is_not_a_stalled_one(host):
-    with hosts.serve(host, "--harmony-stall-seconds", "2") as server, ThreadPoolExecutor() as pool:
+    with hosts.serve(host, "--harmony-stall-seconds", "2") as server:
         assert server.chat(server.script(prefill_steps=30, step_seconds=0.1)).content == "Done."
-        waiting = pool.submit(server.chat, server.script(step_seconds=600))
         body = {"model": "m", "prompt": server.script(**ENDLESS), "max_tokens": 80}
-        assert server.http.post("/v1/completions", json=body).status_code == 200 and not waiting.done()
-        assert code_of(waiting.result()) == "engine_error"
+        assert server.http.post("/v1/completions", json=body).status_code == 200
+        assert code_of(server.chat(server.script(step_seconds=600))) == "engine_error"
         assert server.process.wait(30) == 1 and "--harmony-stall-seconds" in server.log()
 
 
@@ -60,21 +58,9 @@ def test_an_idle_engine_is_not_stalled_and_the_limit_can_be_off():
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 @pytest.mark.parametrize("script", [{"dies": True}, {"refuse": "SM version 121 is not supported"}])
 def test_an_engine_that_fails_the_self_test_stops_the_start(host, script):
-    program = f"from cpu_rig import model; model._default_script = lambda _: dict({script}, name=None)\n{HASTY}"
     stopped = pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)failed the self-test")
-    with stopped, hosts.serve(host, command=[sys.executable, "-c", program]):
+    with stopped, hosts.serve(host, env={"RIG_SCRIPT": json.dumps(script)}):
         pass
-
-
-@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
-def test_sigterm_lets_a_short_turn_finish_and_gives_a_long_one_an_error(host):
-    with hosts.serve(host, command=[sys.executable, "-c", HASTY]) as server, ThreadPoolExecutor() as pool:
-        long = [pool.submit(server.chat, server.script(**ENDLESS), stream=stream) for stream in (False, True)]
-        short = pool.submit(server.chat, server.script(step_seconds=0.3))
-        await_running(server, 3)
-        server.process.terminate()
-        assert short.result().content == "Done." and [code_of(one.result()) for one in long] == ["server_stopping"] * 2
-        assert server.process.wait(20) != 1 and "engine is dead" not in server.log()
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
@@ -91,3 +77,26 @@ def test_a_port_is_still_taken_while_the_weights_load():
         loading.bind(("127.0.0.1", 0))
         with pytest.raises(OSError, match="in use"):
             socket.create_server(loading.getsockname()).close()  # as the check before a start does
+
+
+@pytest.mark.parametrize("host", [hosts.REAL])
+def test_a_loop_that_spins_while_a_request_waits_is_stalled(host):
+    """Without our check on `n`, as for a cause that nobody knows yet."""
+    program = (
+        "from trtllm_harmony_fix.serving import guard; guard.check_sequences = lambda *_: None\n"
+        "from trtllm_harmony_fix.cli.serve import main; main()"
+    )
+    with hosts.serve(host, "--harmony-stall-seconds", "3", command=[sys.executable, "-c", program]) as server:
+        for _ in range(30):
+            with contextlib.suppress(httpx.TransportError):
+                server.http.post("/v1/completions", json={"model": "m", "prompt": "Hi", "n": 5}, timeout=0.5)
+        assert server.process.wait(5) == 1 and "--harmony-stall-seconds" in server.log()
+        hosts.eventually(lambda: not server.processes())
+
+
+@pytest.mark.parametrize("host", [hosts.REAL])
+def test_a_killed_worker_leaves_none_of_its_own_processes_behind(host):
+    with hosts.serve(host, "--num_postprocess_workers", "1") as server:
+        os.kill(hosts.status(server)["workers"][0]["pid"], signal.SIGKILL)
+        assert server.process.wait(30) == 1 and "the process of rank 0 has ended" in server.log()
+        hosts.eventually(lambda: not server.processes())

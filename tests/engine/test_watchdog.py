@@ -32,39 +32,57 @@ print("\\n", *seen, workers.engines[0]["has_stopped"])
 """
 
 
+IDLE, RUNNING = {}, {"active_requests": [1], "num_scheduled_requests": 1}
+UNSCHEDULED, QUEUED = {"active_requests": [1]}, {"waiting_queue": [1]}
+
+
 class OneRank:
-    def __init__(self, steps, scheduled):
-        self._steps, self._scheduled = steps, scheduled
+    ended_ranks = ()
+
+    def __init__(self, steps, states):
+        self._steps, self._states = steps, itertools.cycle(states)
 
     @property
     def engines(self):
-        engine = SimpleNamespace(iter_counter=next(self._steps), active_requests=[1])
-        engine.num_scheduled_requests = self._scheduled
-        return {0: worker_figures(SimpleNamespace(engine=engine))}
-
-    def processes_here(self):
-        return {}
+        state = {"iter_counter": next(self._steps), "num_scheduled_requests": 0} | next(self._states)
+        return {0: worker_figures(SimpleNamespace(engine=SimpleNamespace(**state)))}
 
 
-async def cause_of_death(workers):
-    """While clients keep asking, and giving up."""
-    dog = watchdog.Watchdog(health := EngineHealth(), workers, None, stall_seconds=0.3)
+async def is_stalled(workers, patience):
+    """While clients keep asking, and give up after `patience` seconds. With None, only other routes have clients."""
+    dog = watchdog.Watchdog(health := EngineHealth(), workers, None, stall_seconds=0.4)
     watching = asyncio.ensure_future(asyncio.to_thread(dog._await_death))
-    for _ in range(50):
-        with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(health.wait_for(asyncio.Event().wait()), 0.03)
+
+    async def keep_asking():
+        while patience:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(health.wait_for(asyncio.Event().wait()), patience)
+
+    asking = asyncio.ensure_future(keep_asking())
+    await asyncio.wait([watching], timeout=2)
     dog.stop()
-    return await watching
+    asking.cancel()
+    return "took no step" in str(await watching)
 
 
 @pytest.mark.parametrize(
-    ("steps", "scheduled", "is_dead"),
-    [(itertools.repeat(7), 1, True), (itertools.count(), 0, True), (itertools.count(), 1, False)],
-    ids=["hung", "schedules-nothing", "busy"],
+    ("steps", "states", "patience", "is_dead"),
+    [
+        pytest.param(itertools.repeat(7), [RUNNING], 0.03, True, id="hung"),
+        pytest.param(itertools.count(), [UNSCHEDULED], 0.03, True, id="schedules-nothing"),
+        pytest.param(itertools.count(), [QUEUED], 0.03, True, id="spins-while-turns-wait"),
+        pytest.param(itertools.count(), [QUEUED], None, True, id="spins-while-another-route-waits"),
+        pytest.param(itertools.count(), [IDLE, IDLE, RUNNING], 9, True, id="runs-new-requests-and-answers-none"),
+        pytest.param(itertools.count(), [RUNNING], 9, False, id="a-long-prefill"),
+        pytest.param(itertools.count(), [RUNNING | QUEUED], 9, False, id="a-full-batch"),
+        pytest.param(itertools.count(), [IDLE, RUNNING], 0.03, False, id="clients-give-up-between-reports"),
+        pytest.param(itertools.repeat(7), [IDLE], None, False, id="idle"),
+    ],
 )
-def test_only_a_step_that_runs_a_request_is_progress(monkeypatch, steps, scheduled, is_dead):
+def test_only_a_step_that_runs_a_request_is_progress(monkeypatch, steps, states, patience, is_dead):
     monkeypatch.setattr(watchdog, "_EVERY", 0.05)
-    assert ("took no step" in str(asyncio.run(cause_of_death(OneRank(steps, scheduled))))) == is_dead
+    monkeypatch.setattr(watchdog, "_REPORT_LAG", 0.3)
+    assert asyncio.run(is_stalled(OneRank(steps, states), patience)) == is_dead
 
 
 @pytest.mark.parametrize("host", [hosts.REAL])

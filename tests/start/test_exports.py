@@ -185,7 +185,7 @@ def test_a_failure_restarts_it_and_the_kill_leaves_open_turns_their_time(tmp_pat
     unit = export(tmp_path, "trtllm.service", EAGLE, "systemd").read_text()
     assert "Restart=on-failure" in unit and "--init" in unit and "ExecStop=/usr/bin/env docker stop" in unit
     in_unit, systemds = (int(re.search(rf"{name}(\d+)", unit)[1]) for name in ("--stop-timeout ", "TimeoutStopSec="))
-    assert min(int(values_of("--stop-timeout", words)[0]), int(service["stop_grace_period"][:-1]), in_unit) >= 30
+    assert min(int(values_of("--stop-timeout", words)[0]), int(service["stop_grace_period"][:-1]), in_unit) > 40
     assert systemds > in_unit
 
 

@@ -19,6 +19,7 @@ from support import hosts
 from support.commands import harmony
 from support.hub import LOADED, running
 from support.needs import needs
+from support.processes import is_alive
 
 pytestmark = [pytest.mark.slow, needs(programs=["mpirun"])]
 SSHD, RECIPE = "/usr/sbin/sshd", "gpt-oss-120b-two-sparks"
@@ -56,6 +57,14 @@ if [ "$OMPI_COMM_WORLD_RANK" = 0 ]; then
 fi
 until [ -e stopped ]; do sleep 0.1; done
 touch rank-1-lasted
+"""
+# As upstream's launcher after the engine's death: the command ends, and no rank ever does.
+NEVER_ENDING = """
+cd "$(dirname "$0")"
+echo $$ > "pid-$OMPI_COMM_WORLD_RANK"
+until [ -s pid-1 ]; do sleep 0.1; done
+[ "$OMPI_COMM_WORLD_RANK" = 0 ] && "$@"
+exec sleep 600
 """
 SLOW_TO_STOP = """
 import pathlib, signal, sys, time
@@ -127,6 +136,37 @@ def test_sigterm_reaches_the_server_alone_and_its_status_comes_back(tmp_path):
         container.terminate()
         assert container.wait(60) == 3
     assert (tmp_path / "bin" / "rank-1-lasted").exists()
+
+
+@needs(programs=[SSHD, "ssh"])
+def test_the_command_ends_with_the_server_although_the_ranks_live_on(tmp_path):
+    command, shell, path = on_the_first_spark(tmp_path)
+    program(tmp_path / "bin" / "trtllm-llmapi-launch", NEVER_ENDING, "/bin/bash")
+    program(tmp_path / "bin" / "trtllm-harmony-serve", "raise SystemExit(7)")
+    with second_spark(tmp_path, path):
+        assert subprocess.run(command, env=shell, timeout=60).returncode == 7
+        pids = [int((tmp_path / "bin" / f"pid-{rank}").read_text()) for rank in (0, 1)]
+        hosts.eventually(lambda: not any(map(is_alive, pids)))
+
+
+@pytest.mark.parametrize("host", [hosts.REAL])
+@pytest.mark.parametrize("ending", ["the-engine-dies", "sigterm"])
+def test_under_the_real_launcher_the_command_ends_with_the_server(host, ending, tmp_path):
+    """The export's two shells, round mpirun and round the server, with both ranks on this machine."""
+    (service,) = yaml.safe_load(harmony("recipe", "export", RECIPE, "--as", "compose").stdout)["services"].values()
+    words = [word.replace("$$", "$") for word in service["command"]]
+    around_mpirun, around_server = words[: words.index("mpirun")], words[words.index("trtllm-llmapi-launch") + 1 :][:4]
+    launcher = Path(os.environ["TRTLLM_SRC"], "tensorrt_llm", "llmapi", "trtllm-llmapi-launch")
+    command = [*around_mpirun, "mpirun", "-np", "2", "bash", str(launcher), *around_server, *hosts.OURS]
+    env = {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    with hosts.serve(host, "--tp_size", "2", command=command, env=env) as server:
+        assert server.chat("Hi").content == "Done."
+        if ending == "sigterm":
+            server.process.terminate()
+        else:
+            assert "engine_error" in server.chat(server.script(dies=2)).error
+        assert server.process.wait(40) == (143 if ending == "sigterm" else 1)
+        hosts.eventually(lambda: not server.processes())
 
 
 @needs(programs=[SSHD, "ssh"])

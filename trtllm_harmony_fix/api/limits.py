@@ -10,6 +10,7 @@ MAX_DIGITS = 1_000  # of an integer, which takes quadratic time to read
 MAX_FIELDS = 1_000  # of the body itself
 MAX_MESSAGES = 20_000
 MAX_PROMPTS = 2_048  # of one request to /v1/completions
+MAX_LOGPROBS = 1_000  # for each token; upstream decodes every one of them in the server's event loop
 MAX_TOOLS = 5_000
 MAX_TOKENS_OF_CHOICES = 2_000_000  # each choice hands the engine the whole prompt
 MAX_STOPS, MAX_STOP_CHARACTERS = 256, 8_192  # each is searched for at every step

@@ -21,7 +21,7 @@ _SKIPPED = Fit("skipped", "--harmony-skip")
 class Process:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.settings = plan, plan.settings
-        self.hooks, self.metrics, self.workers = Installation(), Metrics(), Workers()
+        self.hooks, self.metrics, self.workers = Installation(), Metrics(), Workers(watch_load=plan.line is not None)
         self.diagnosis: Diagnosis | None = None  # of the kernel, for gpt-oss
         self.kernel_action = KernelAction.NONE
         self.late_misfits: dict[str, str] = {}  # switches that turned out not to fit once the server was built

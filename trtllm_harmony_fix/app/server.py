@@ -29,10 +29,11 @@ from ..trtllm.lookup import DoesNotFit, Upstream
 from ..turn.repetition import LOOP_LIMITS
 from .engine import confirm_kernel, kernel_status
 from .examination import GREEDY
+from .exits import exit_now
 from .owners import our_store, separate_caches, separate_upstreams_store
 from .per_request import PerRequest
 from .process import Process
-from .watchdog import Watchdog, exit_with_failure
+from .watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,8 @@ def add_middleware(process: Process, server: Upstream) -> None:
     per_request = PerRequest(engine_settings_of(server), facts.speculation, process)
     backend = _backend(server, process, facts, health, per_request) if may_be_gpt_oss else None
     guarded, unfixed_routes = (facts, process.unfixed_routes) if may_be_gpt_oss else (None, [])
-    guard = Guard(settings.unfixed, bool(facts.speculation), guarded, unfixed_routes)
+    encode = backend.vocabulary.encode if backend else None
+    guard = Guard(settings.unfixed, bool(facts.speculation), guarded, unfixed_routes, encode)
     guard.announce()
     watchdog = Watchdog(health, workers, server.is_running, settings.stall_seconds) if may_be_gpt_oss else None
     recorder = Recorder(Path(settings.capture).expanduser()) if settings.capture and backend else None
@@ -69,7 +71,7 @@ def add_middleware(process: Process, server: Upstream) -> None:
         await self_test.run(app)
         if self_test.engine_failed:
             logger.critical("Not serving, because the engine failed the self-test. Its error is above.")
-            exit_with_failure()
+            exit_now(1, workers.family)
 
     watches = process.is_on("other-models") and not may_be_gpt_oss
     setup = Setup(
@@ -83,6 +85,7 @@ def add_middleware(process: Process, server: Upstream) -> None:
         watch=LostCallWatch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
         joins_prometheus=process.is_on("prometheus"),
         at_shutdown=[part.stop for part in (watchdog, read_ahead) if part],
+        after_shutdown=[watchdog.cancel_deadline] if watchdog else [],
         at_start=[*([watchdog.start] if watchdog else []), run_self_test, per_request.announce],
     )
     # Innermost, so that upstream's middleware and the user's own, such as authentication, still run first.

@@ -1,10 +1,12 @@
 """The server's view of the engine's workers: it gives them their orders, and hears what they report."""
 
+import contextlib
 import functools
 import json
 import logging
 import os
-import socket
+import signal
+import threading
 import time
 from typing import Any
 
@@ -12,10 +14,16 @@ import psutil
 
 from ..hooks.kernel_repair import UNVERIFIED
 from . import worker
+from .exits import exit_now, has_ended, with_descendants
 from .reports import Inbox, send
 
 logger = logging.getLogger(__name__)
 _GRACE_SECONDS = 3.0
+_EVERY = 0.5  # seconds
+_KILLED = (
+    "The process of engine rank %d ended while the weights were loading. Unless an error above says otherwise, memory "
+    "probably ran out and the system killed it. Stop other models, or lower free_gpu_memory_fraction."
+)
 
 
 def is_further_front_end() -> bool:
@@ -24,23 +32,45 @@ def is_further_front_end() -> bool:
 
 
 class Workers:
-    def __init__(self) -> None:
+    def __init__(self, *, watch_load: bool = False) -> None:
+        """`watch_load` is for trtllm-serve's own process. Another program may mean to outlive a load that fails."""
+        self.processes: dict[int, psutil.Process] = {}  # of the ranks on this machine
+        self.family: set[psutil.Process] = set()  # those, and what they started: all must end with the server
+        self._watches_load, self._has_loaded, self._after_load = watch_load, threading.Event(), contextlib.ExitStack()
         self._received: dict[int, dict[str, Any]] = {}
         self._without_package: set[int] = set()
         self._ranks = 0
 
     def give_orders(self, ranks: int, hooks: list[str], *, judge_kernel: bool = False) -> None:
         """The workers that start next apply these hooks, and report. With no ranks, they are left alone."""
-        self._ranks, self._received, self._without_package = ranks, {}, set()
+        self._ranks, self._received, self._without_package, self.processes = ranks, {}, set(), {}
         inherited, os.environ[worker.ORDERS_VARIABLE] = worker.current_orders(), ""
         if not ranks:
             return
-        inbox = Inbox(functools.partial(_receive, self._received, self._without_package, []))
+        inbox = Inbox(functools.partial(_receive, self._received, self._without_package, self.processes, []))
         if inherited and is_further_front_end():  # it starts no workers, so the first one passes their reports on
             send(inherited["inbox"], {"front_end": inbox.address})
         else:
             orders = {"hooks": hooks, "judge_kernel": judge_kernel, "ranks": ranks, "inbox": inbox.address}
             os.environ[worker.ORDERS_VARIABLE] = json.dumps(orders)
+            if self._watches_load:
+                self._watch_load()
+
+    def _watch_load(self) -> None:
+        """Upstream would wait for ever for a worker that was killed. At Ctrl-C it would wait for the whole load."""
+        self._has_loaded.clear()
+        threading.Thread(target=self._exit_if_a_worker_ends, name="harmony-load", daemon=True).start()
+        for number in (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ():
+            before = signal.signal(number, lambda given, _: exit_now(128 + given, self.family))
+            self._after_load.callback(signal.signal, number, before)
+
+    def _exit_if_a_worker_ends(self) -> None:
+        while not self._has_loaded.wait(_EVERY):
+            self._note_family()
+            # After an error of its own a worker ends too, and upstream then needs a moment to raise that error.
+            if (ended := self.ended_ranks) and not self._has_loaded.wait(_GRACE_SECONDS):
+                logger.critical(_KILLED, ended[0])
+                exit_now(1, self.family)
 
     def hear(self) -> None:
         """Once the engine has started. Its reports were sent before that, so the wait is short."""
@@ -49,12 +79,24 @@ class Workers:
             if 0 in self.engines and self._without_package.issuperset(self.silent_ranks):
                 break
             time.sleep(0.02)
+        self._has_loaded.set()
+        self._after_load.close()
+        self._note_family()
         if ranks := self.silent_ranks:
             logger.warning(
                 "Engine rank %s never reported. Install trtllm-harmony-fix on every node. Under Ray or RPC, set "
                 "TRTLLM_HARMONY=1 there too; then only this machine's ranks can report.",
                 ", ".join(map(str, ranks)),
             )
+
+    def _note_family(self) -> None:
+        """While they live: the children of a worker that is killed can no longer be traced to it."""
+        if not is_further_front_end():
+            self.family = self.family | with_descendants(self.processes.copy().values())
+
+    @property
+    def ended_ranks(self) -> list[int]:
+        return [rank for rank, process in self.processes.copy().items() if has_ended(process)]
 
     @property
     def reports(self) -> list[dict[str, Any]]:
@@ -69,14 +111,11 @@ class Workers:
         """The latest figures of each rank on this machine."""
         return {report["rank"]: report["engine"] for report in self.reports if report["engine"]}
 
-    def processes_here(self) -> dict[int, psutil.Process]:
-        here = [report for report in self.reports if report["engine"] and report["host"] == socket.gethostname()]
-        return {report["rank"]: psutil.Process(report["pid"]) for report in here if psutil.pid_exists(report["pid"])}
-
 
 def _receive(
     received: dict[int, dict[str, Any]],
     without_package: set[int],
+    processes: dict[int, psutil.Process],
     front_ends: list[dict[str, str]],
     report: dict[str, Any],
 ) -> None:
@@ -97,6 +136,9 @@ def _receive(
         return
     if report["rank"] not in received:
         _log_report(report)
+    elif report["rank"] not in processes:  # another machine's rank reports only once, and its pid means nothing here
+        with contextlib.suppress(psutil.NoSuchProcess):
+            processes[report["rank"]] = psutil.Process(report["pid"])
     received[report["rank"]] = report
 
 

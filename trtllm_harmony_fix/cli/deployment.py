@@ -28,10 +28,14 @@ _SSH = (
 )
 _SENT_TO_OTHER_MACHINES = ("TRTLLM_HARMONY", *NO_USAGE_STATS, *_INTERFACES, *_CUDA)  # so no secret may be among these
 # On a signal mpirun kills every rank within seconds. So the server alone gets it, and the ranks end when it has.
-_SIGNALLING_THE_SERVER = (
-    "rm -f ~/server.pid; trap 'kill $(cat ~/server.pid) || kill $!; wait $!; exit $?' TERM INT; \"$@\" & wait $!"
+# The ranks of a dead engine never end by themselves, so mpirun is stopped a few seconds after the server ends.
+_AROUND_MPIRUN = (
+    "rm -f ~/server.pid ~/server.status; trap 'kill $(cat ~/server.pid) || kill $!' TERM INT; \"$@\" & "
+    "while kill -0 $! 2>/dev/null && [ ! -s ~/server.status ]; do sleep 0.5; done; "
+    "for signal in 0 0 0 TERM 0 0 0 KILL; do kill -$signal $! 2>/dev/null && sleep 1; done; "
+    "wait $!; status=$?; exit $(cat ~/server.status 2>/dev/null || echo $status)"
 )
-_NOTING_ITS_PID = 'echo $$ > ~/server.pid && exec "$@"'
+_AROUND_THE_SERVER = '"$@" & echo $! > ~/server.pid; wait $!; status=$?; echo $status > ~/server.status; exit $status'
 
 
 @dataclass
@@ -119,7 +123,7 @@ class Deployment:
             return serve
         mpirun = ["mpirun", "--allow-run-as-root", "-np", str(self.recipe.nodes), "--hostfile", _HOSTFILE]
         mpirun += ["--mca", "plm_rsh_args", _SSH, *(word for name in _SENT_TO_OTHER_MACHINES for word in ("-x", name))]
-        return [*_shell(_SIGNALLING_THE_SERVER), *mpirun, "trtllm-llmapi-launch", *_shell(_NOTING_ITS_PID), *serve]
+        return [*_shell(_AROUND_MPIRUN), *mpirun, "trtllm-llmapi-launch", *_shell(_AROUND_THE_SERVER), *serve]
 
     @property
     def health_command(self) -> list[str]:

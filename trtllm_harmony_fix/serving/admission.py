@@ -84,5 +84,6 @@ def values_in_force(facts: EngineFacts) -> dict[str, Any]:
 
 def _asks_for_nothing(name: str, value: Any) -> bool:
     if name == "disaggregated_params" and isinstance(value, dict) and value:
-        return value.get("request_type") == "context_and_generation"
+        # The engine would take the id as its own for the request, even if another client's request has it.
+        return value.get("request_type") == "context_and_generation" and not value.get("disagg_request_id")
     return is_neutral(value)

@@ -10,6 +10,8 @@ from ..harmony.tokens import Vocabulary
 from ..turn.engine import Engine
 from ..turn.options import TurnOptions
 
+KV_CACHE = "KV cache"  # as the `setting` of a limit
+
 
 class PromptLimit(NamedTuple):
     tokens: int  # as it is told to the client

@@ -1,23 +1,31 @@
 """The limits on /v1/completions, which upstream answers. It builds an error for each bad item, and encodes any text."""
 
-from typing import Annotated, Any
-
-from pydantic import Field
+import re
+from collections.abc import Callable, Sized
+from typing import Any
 
 from ..api.body import Array, BodyPart, parse_object, validated
 from ..api.errors import BadRequest
-from ..api.fields import StopStrings
-from ..api.limits import MAX_PROMPTS, MAX_STOPS, too_large
+from ..api.limits import MAX_PROMPTS, too_large
+from ..harmony.tokens import MARKERS
+from ..turn.engine import PromptTooLong
+from .backend import PromptLimit
 from .prompts import FULL_CONTEXT, refuse_too_much_text
 
 COMPLETIONS = "/v1/completions"
 _HARMLESS = 16 << 10  # bytes; upstream's own errors stay for a body of this size
+_MARKER = re.compile("|".join(map(re.escape, MARKERS.values())))
+Encode = Callable[[str], Sized]
 
 
 class _CompletionBody(BodyPart):
     prompt: Any = ""
-    stop: StopStrings | None = None
-    stop_token_ids: Annotated[Array[Any], Field(max_length=MAX_STOPS)] | None = None
+
+
+class _Lengths(BodyPart):
+    prompt: Array[int] | Array[Array[int]] | str | Array[str]
+    max_tokens: int | None = None
+    truncate_prompt_tokens: int | None = None
 
 
 def check_limits(raw: bytes) -> None:
@@ -32,6 +40,24 @@ def check_limits(raw: bytes) -> None:
             refuse_too_much_text([prompt], FULL_CONTEXT)
         elif not _is_tokens(prompt):
             raise BadRequest("prompt", "must be text, token ids, or an array of either.")
+
+
+def max_tokens_within(cache: PromptLimit, body: dict[str, Any], encode: Encode) -> int:
+    """Upstream would allow the whole cache. If part of it is held, that request waits for ever, with all behind it."""
+    asked = validated(_Lengths, body)
+
+    def length(prompt: Any) -> int:
+        if not isinstance(prompt, str):
+            return len(prompt)
+        texts = _MARKER.split(prompt)  # on this route a marker is one token
+        tokens = sum(len(encode(text)) for text in texts) + len(texts) - 1
+        return min(tokens, asked.truncate_prompt_tokens or tokens)
+
+    is_one = isinstance(asked.prompt, str) or _is_tokens(asked.prompt)
+    if (longest := length(asked.prompt) if is_one else max(map(length, asked.prompt))) > cache.longest:
+        raise PromptTooLong(longest, cache.tokens, cache.setting)
+    room = cache.tokens - longest
+    return room if asked.max_tokens is None else min(asked.max_tokens, room)
 
 
 def _is_tokens(prompt: Any) -> bool:

@@ -26,6 +26,8 @@ class EngineFacts:
     context: PromptLimit | None = None  # for a prompt and its reply together
     prefill: PromptLimit | None = None  # for a prompt, where it must be read in one step
     cache_tokens: int | None = None  # for all requests together
+    batch_size: int | None = None  # the sequences that can run at once
+    beam_width: int = 1
     kernel: Mapping[str, Any] = field(default_factory=dict)
     kernel_is_right: bool = False
     grammar_backend: str | None = None

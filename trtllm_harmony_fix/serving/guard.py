@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..api.body import compact, load_json
+from ..api.body import compact, load_json, validated
 from ..api.errors import BadRequest, unsupported
 from .admission import ON_UPSTREAMS_ROUTES, check_constraints
 from .asgi import RESPONSES
-from .completions import COMPLETIONS, check_limits
+from .backend import KV_CACHE
+from .completions import COMPLETIONS, Encode, check_limits, max_tokens_within
 from .facts import EngineFacts
+from .safe_values import SafeValues, check_sequences
 
 logger = logging.getLogger(__name__)
 _REMEDY = "See /harmony/status for the hooks that are not in place. --harmony-unfixed warn serves such requests anyway."
-# A body with none of these needs no parsing. An escape, or an encoding other than UTF-8, could hide a name.
-_SIGNS = (b"tools", b"functions", b"\\u00", b"\0", *(name.encode() for name in ON_UPSTREAMS_ROUTES))
 _NOT_JSON = re.compile(rb"[\x80-\x8f\xde\xdf]")  # how a map begins in msgpack
 
 
@@ -28,6 +28,7 @@ class Guard:
     speculation: bool = False
     facts: EngineFacts | None = None  # None for another model, which is not guarded
     unfixed_routes: Sequence[str] = ()  # those of ours that upstream is left to answer
+    encode: Encode | None = None  # if the vocabulary is loaded
 
     @property
     def rejects_tools(self) -> bool:
@@ -54,11 +55,11 @@ class Guard:
             logger.warning("%s Tool calls there can be lost in silence, as on stock TensorRT-LLM.", problem)
 
     def passed_on(self, path: str, raw: bytes) -> bytes:
-        """The body for upstream. Raises BadRequest in its place."""
+        """The body for upstream. Raises BadRequest or PromptTooLong in its place."""
         assert self.facts
         if path == COMPLETIONS and not is_msgpack(raw):
             check_limits(raw)
-        body, write = _read(raw) if any(sign in raw for sign in _SIGNS) else (None, None)
+        body, write = _read(raw)
         if self.rejects_tools and not path.endswith("/count_tokens") and _carries_tools(body):
             problem = f"cannot be served: this route can lose gpt-oss tool calls in silence. {_REMEDY}"
             raise BadRequest("tools", problem, code="speculation_fix_missing")
@@ -72,9 +73,15 @@ class Guard:
             return raw
         asks_for_logprobs = body.get("logprobs") is not None and body["logprobs"] is not False  # 0 asks for some too
         check_constraints(body | {"logprobs": asks_for_logprobs}, ON_UPSTREAMS_ROUTES, self.facts)
+        check_sequences(values := validated(SafeValues, body), self.facts)
+        mended = dict(body)
         if body.get("logit_bias") == {}:  # upstream would build a bias for it all the same
-            return write({name: value for name, value in body.items() if name != "logit_bias"})
-        return raw
+            del mended["logit_bias"]
+        if "" in values.stop:  # a stop of no tokens ends the engine's loop
+            mended["stop"] = list(filter(None, values.stop))
+        if path == COMPLETIONS and self.encode and (context := self.facts.context) and context.setting == KV_CACHE:
+            mended["max_tokens"] = max_tokens_within(context, body, self.encode)
+        return raw if mended == body else write(mended)
 
 
 def stop_if_unfixed(mode: str, routes: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """Whether the engine can still be waited for."""
 
 import asyncio
+import time
 from collections.abc import Awaitable
 from typing import Any, TypeVar
 
@@ -15,12 +16,17 @@ class EngineHealth:
 
     def __init__(self) -> None:
         self.steps = 0
-        self._waiting: set[asyncio.Task[Any]] = set()
+        self._waiting: dict[asyncio.Task[Any], float] = {}  # since when
         self._ended_by: tuple[Fault, str] | None = None
 
     @property
     def has_work(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def longest_wait(self) -> float:
+        now = time.monotonic()
+        return now - min(self._waiting.copy().values(), default=now)  # a copy, since the watchdog's thread asks
 
     @property
     def has_ended(self) -> bool:
@@ -37,14 +43,14 @@ class EngineHealth:
     async def wait_for(self, step: Awaitable[T]) -> T:
         task = asyncio.current_task()
         assert task
-        self._waiting.add(task)
+        self._waiting[task] = time.monotonic()
         try:
             output = await step
         except asyncio.CancelledError:
             self.raise_if_ended()
             raise
         finally:
-            self._waiting.discard(task)
+            del self._waiting[task]
         self.steps += 1  # a client that gives up is no sign of life
         return output
 

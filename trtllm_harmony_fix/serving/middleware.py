@@ -49,6 +49,7 @@ class Setup:
     joins_prometheus: bool = False
     at_start: Sequence[Callable[[ASGIApp], Awaitable[None]]] = ()  # once the model has loaded, before any request
     at_shutdown: Sequence[Callable[[], None]] = ()  # before upstream stops its engine
+    after_shutdown: Sequence[Callable[[], None]] = ()
 
 
 class HarmonyMiddleware:
@@ -84,8 +85,11 @@ class HarmonyMiddleware:
         if message["type"] == "lifespan.startup.complete":
             for action in self._setup.at_start:
                 await action(self)
-        elif message["type"].startswith("lifespan.shutdown") and self._setup.service:
-            await asyncio.to_thread(self._setup.service.close)  # after SIGTERM, uvicorn lets no exit handler run
+        elif message["type"].startswith("lifespan.shutdown"):
+            if self._setup.service:
+                await asyncio.to_thread(self._setup.service.close)  # after SIGTERM, uvicorn lets no exit handler run
+            for last_action in self._setup.after_shutdown:
+                last_action()
         await send(message)
 
     async def _route(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:

@@ -44,6 +44,7 @@ class EngineCall:
     arguments: dict[str, Any] = field(default_factory=dict)
     health: EngineHealth = field(default_factory=EngineHealth)
     answer_format: JsonFormat | None = None
+    shares_request: bool = False  # its choices are sequences of one engine request
     has_own_grammar: bool = False  # the client's, which nothing but the engine checks
     call_grammar: Callable[[Mapping[str, Any]], Any] | None = None  # from a tool's schema, if there is a backend
     prompt_limit: PromptLimit | None = None

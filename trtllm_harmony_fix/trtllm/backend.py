@@ -23,6 +23,7 @@ from ..serving.admission import CONSTRAINTS, PREFERENCES, admit, values_in_force
 from ..serving.backend import PromptLimit
 from ..serving.facts import EngineFacts
 from ..serving.health import EngineHealth
+from ..serving.safe_values import SafeValues, check_sequences
 from . import draftless, grammar
 from .attempts import EngineCall
 from .facts import tokenizer_size
@@ -73,6 +74,10 @@ class EngineBackend:
             arguments = self._arguments(theirs, http)
         except ValueError as error:
             raise refusal_of(str(error)) from error
+        values = validated(SafeValues, vars(theirs))
+        ranks_choices = values.use_beam_search or values.best_of > values.n
+        if shares_request := ranks_choices or ("disaggregated_params" in arguments and values.n > 1):
+            check_sequences(values, self._facts)
         params.stop_token_ids = list(dict.fromkeys([*(params.stop_token_ids or ()), RETURN, CALL]))
         params.detokenize = False
         call = EngineCall(
@@ -81,6 +86,7 @@ class EngineBackend:
             params,
             arguments,
             health=self._health,
+            shares_request=shares_request,
             has_own_grammar=request.grammar is not None,
             answer_format=request.options.answer_format,
             call_grammar=self._call_grammar,

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..base.speculation import Speculation, setting
 from ..harmony.tokens import VOCABULARY_SIZE
-from ..serving.backend import PromptLimit
+from ..serving.backend import KV_CACHE, PromptLimit
 from ..serving.facts import EngineFacts
 from .lookup import Upstream
 from .sampling import sampling_facts
@@ -32,12 +32,14 @@ def worker_figures(worker: Any) -> dict[str, Any]:
     After an error of its own, a worker drops its engine and is collected (it is then None), while its process lives on.
     """
     engine = getattr(worker, "engine", None)
-    has_work, has_shut_down = bool(getattr(engine, "active_requests", None)), getattr(worker, "doing_shutdown", False)
+    has_work = bool(getattr(engine, "active_requests", None) or getattr(engine, "waiting_queue", None))
+    has_shut_down = getattr(worker, "doing_shutdown", False)
     cache = getattr(engine, "kv_cache_manager", None)
     blocks, block_tokens = getattr(cache, "blocks_in_primary_pool", None), getattr(cache, "tokens_per_block", None)
     return {
         "max_seq_len": getattr(worker, "max_seq_len", None),
         "cache_tokens": blocks * block_tokens if blocks and block_tokens else None,
+        "batch_size": getattr(engine, "max_num_active_requests", None),
         "reuses_blocks": getattr(engine, "enable_kv_cache_reuse", None),
         "steps": getattr(engine, "iter_counter", None),
         "has_work": has_work,
@@ -60,6 +62,8 @@ def engine_facts(
         context=_context(server, args, figures),
         prefill=_prefill(args),
         cache_tokens=figures.get("cache_tokens"),
+        batch_size=figures.get("batch_size") or setting(args, "max_batch_size"),
+        beam_width=setting(args, "max_beam_width") or 1,
         kernel=kernel,
         kernel_is_right=kernel_is_right,
         grammar_backend=setting(args, "guided_decoding_backend"),
@@ -76,7 +80,7 @@ def _context(server: Upstream, args: Any, figures: Mapping[str, Any]) -> PromptL
     tokens = setting(args, "max_seq_len") or getattr(server.model_config, "max_position_embeddings", None)
     set_by, cache = "max_seq_len", _cache_for_one(figures, tokens)
     if cache and (room := cache - _held_by_graphs(args) - _padding(args)) < (tokens or cache):
-        tokens, set_by = room, "KV cache"
+        tokens, set_by = room, KV_CACHE
     return PromptLimit(tokens, set_by, tokens - 1) if tokens else None  # one token must be left to generate
 
 

@@ -57,8 +57,7 @@ class EngineJob:
     def engines(self, prompt: list[int]) -> Sequence[Engine]:
         call, count = self._call, self._request.choices
         call.prompt = prompt
-        ranks_choices = call.params.use_beam_search or (call.params.best_of or count) > count
-        if ranks_choices or ("disaggregated_params" in call.arguments and count > 1):
+        if call.shares_request:
             shared = SharedRequest(call)
             return [SharedChoice(shared, index) for index in range(count)]
         return [OwnRequests(call, index) for index in range(count)]

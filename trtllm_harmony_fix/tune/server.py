@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from ..app.watchdog import has_ended
+from ..app.exits import has_ended
 from ..check.client import Client, Unreachable
 
 _PR_SET_PDEATHSIG = 1

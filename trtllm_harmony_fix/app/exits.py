@@ -1,0 +1,36 @@
+"""Ends this process at once, with every process that it started. Upstream's own shutdown waits for the engine."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterable
+from typing import NoReturn
+
+import psutil
+
+
+def has_ended(process: psutil.Process) -> bool:
+    """A zombie has too: a container may have nothing to reap it."""
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
+    family = set(processes)
+    for process in list(family):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family.update(process.children(recursive=True))
+    return family
+
+
+def exit_now(status: int, workers: Iterable[psutil.Process]) -> NoReturn:
+    """A worker left behind would keep the GPU's memory. Under mpirun, or as an orphan, it is no child of ours."""
+    logging.shutdown()
+    own = psutil.Process()
+    children = set(own.children())  # they go last, since the death of MPI's daemon can end this process
+    for process in [*with_descendants([own, *workers]) - children - {own}, *children]:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    os._exit(status)
