@@ -9,12 +9,17 @@ from support.harmony import SOUND_CALL, TOOLS
 from trtllm_harmony_fix.base import installed
 from trtllm_harmony_fix.kernel.diagnosis import diagnose_installed
 
-LAUNCH = "\nfrom trtllm_harmony_fix.cli.serve import main; main()"
+LAUNCH = "\nfrom trtllm_harmony_fix.cli.serve import main\nif __name__ == '__main__': main()"
 SCAN_RAISES = "from trtllm_harmony_fix.kernel import scan; scan.installed_libraries = lambda: 1 / 0"
 LATE_RELEASE = "from trtllm_harmony_fix.base import installed; installed.version = lambda: '1.3.0rc21'"
 WORKER_FAILS = "from trtllm_harmony_fix.hooks import kernel_repair; kernel_repair.install = lambda _: 1 / 0"
 WORKER_IS_SILENT = "from trtllm_harmony_fix.app import worker; worker.follow = lambda *_: None"
 CANNOT_ACT_EARLY = "from trtllm_harmony_fix.trtllm import names; names.PLACES['build_llm'] = ('llmapi.llm:Gone',)"
+LOADS_FOR_EVER = """
+import threading
+from tensorrt_llm._torch.pyexecutor.model_loader import ModelLoader
+ModelLoader.load = lambda self, checkpoint_dir, loader: threading.Event().wait()
+"""
 # The scripted engine loads nothing, so this stands for upstream's download.
 FINE_TUNE = """
 from tensorrt_llm.llmapi import llm
@@ -70,10 +75,25 @@ def test_a_kernel_that_cannot_be_judged(host, options, speculates, says):
 @pytest.mark.slow
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 @pytest.mark.parametrize("program", [WORKER_FAILS, WORKER_IS_SILENT, CANNOT_ACT_EARLY], ids=["fails", "silent", "late"])
-def test_what_is_learnt_too_late_stops_the_start(host, program):
+def test_what_is_learnt_too_late_stops_the_start(host, program, tmp_path):
+    # A worker in its own process imports the server's script again, and so gets the fault too.
+    (script := tmp_path / "serve.py").write_text(program + LAUNCH)
     stopped = pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)not serving.*rank 0.*--harmony-engine no-spec")
-    with stopped, hosts.serve(host, command=running(program)):
+    with stopped, hosts.serve(host, command=[sys.executable, str(script)]):
         pass
+
+
+@pytest.mark.slow
+def test_a_start_that_cannot_act_early_is_refused_before_the_weights_load():
+    with pytest.raises(RuntimeError, match="Remove speculative_config") as stopped:
+        hosts.serve("B", command=running(CANNOT_ACT_EARLY)).__enter__()
+    assert "Loading weights" not in str(stopped.value)
+
+
+@pytest.mark.slow
+def test_a_failed_repair_stops_the_start_while_the_weights_load():
+    with pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)not serving.*rank 0 on \S+ has not repaired"):
+        hosts.serve("B", command=running(WORKER_FAILS + LOADS_FOR_EVER)).__enter__()
 
 
 @pytest.mark.slow

@@ -1,7 +1,10 @@
 """What happens round the loading of the weights. Just before it is the last cheap moment to change course."""
 
+import contextlib
 import dataclasses
 import logging
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 from ..base.checkpoint import at_revision, is_gpt_oss, is_served_with_harmony
@@ -17,10 +20,12 @@ from ..serving.middleware import ROUTE_OF_SWITCH
 from ..trtllm.draftless import may_reuse_blocks
 from ..trtllm.sampling import told_to_sample
 from ..trtllm.vocabulary import upstream_vocabulary
+from .exits import exit_now
 from .orchestrators import count_ranks, why_unreachable
 from .process import Process
 
 logger = logging.getLogger(__name__)
+_EVERY = 0.25  # seconds
 _WAYS_ON = (
     "Start with --harmony-engine no-speculation, or put the same image, with this package, on every machine. "
     "--harmony-engine stock speculates all the same, and can damage tool calls."
@@ -76,6 +81,35 @@ def prepare_engine(process: Process, engine_settings: dict[str, Any]) -> bool:
     return is_ours and speculates
 
 
+def stop_if_never_repaired(process: Process, cause: str) -> None:
+    """For a start that cannot act before the weights load. It need not load them to learn that."""
+    plan = process.plan
+    if not (plan.model and is_gpt_oss(plan.checkpoint)) or process.settings.engine == "stock":
+        return
+    if Speculation.of(plan.engine_settings) and not diagnose_installed(plan.engine_settings).is_harmless:
+        way_on = "Remove speculative_config from the options, which --harmony-engine no-speculation cannot do here."
+        raise SystemExit(_refusal(f"the attention kernel of rank 0 cannot be repaired ({cause})", way_on))
+
+
+@contextlib.contextmanager
+def stopping_at_a_bad_report(process: Process) -> Iterator[None]:
+    """The workers report before they load the weights, so a start that will be refused need not wait for those."""
+    has_loaded = threading.Event()
+
+    def watch() -> None:
+        while not has_loaded.wait(_EVERY):
+            if doubt := _reported_doubt(process, has_loaded=False):
+                logger.critical("%s", _refusal(doubt))
+                exit_now(1, process.workers.processes.copy().values())
+
+    if process.plan.line:  # another program than trtllm-serve gets SystemExit after the load, which it can catch
+        threading.Thread(target=watch, name="harmony-kernel-reports", daemon=True).start()
+    try:
+        yield
+    finally:
+        has_loaded.set()
+
+
 def confirm_kernel(process: Process, engine_settings: Any) -> bool:
     """For gpt-oss, once its engine runs: whether the kernel is right on every rank. If not, only `stock` goes on."""
     if process.diagnosis is None:
@@ -83,7 +117,7 @@ def confirm_kernel(process: Process, engine_settings: Any) -> bool:
     if not (doubt := _doubt(process, process.diagnosis)):
         return True
     if process.settings.engine != "stock":
-        raise SystemExit(f"trtllm-harmony: not serving, because speculation is on and {doubt}. {_WAYS_ON}")
+        raise SystemExit(_refusal(doubt))
     return False
 
 
@@ -97,17 +131,25 @@ def kernel_status(process: Process) -> dict[str, Any]:
     return status
 
 
+def _refusal(doubt: str, ways_on: str = _WAYS_ON) -> str:
+    return f"trtllm-harmony: not serving, because speculation is on and {doubt}. {ways_on}"
+
+
 def _doubt(process: Process, diagnosis: Diagnosis) -> str | None:
-    for report in process.workers.reports:
+    if process.kernel_action is not KernelAction.REPAIR and not diagnosis.is_harmless:
+        return "the attention kernel of rank 0 was not repaired before the weights loaded"
+    return _reported_doubt(process, has_loaded=True)
+
+
+def _reported_doubt(process: Process, *, has_loaded: bool) -> str | None:
+    for report in (reports := process.workers.reports):
         if report["kernel_is_right"] is False:
             cause = report["hooks"].get("kernel-repair", {}).get("detail") or "its library differs from the server's"
             return f"rank {report['rank']} on {report['host']} has not repaired its attention kernel ({cause})"
-    if process.kernel_action is KernelAction.REPAIR:
-        silent = ", ".join(map(str, process.workers.silent_ranks))
-        return f"rank {silent} has not reported that it repaired its attention kernel" if silent else None
-    return (
-        None if diagnosis.is_harmless else "the attention kernel of rank 0 was not repaired before the weights loaded"
-    )
+    is_silence_final = has_loaded or not all(report["is_on_every_rank"] for report in reports)
+    if process.kernel_action is KernelAction.REPAIR and is_silence_final and (silent := process.workers.silent_ranks):
+        return f"rank {', '.join(map(str, silent))} has not reported that it repaired its attention kernel"
+    return None
 
 
 def _judge_kernel(process: Process, engine_settings: dict[str, Any]) -> tuple[Diagnosis, KernelAction]:

@@ -23,7 +23,7 @@ from ..serving.guard import stop_if_unfixed
 from ..trtllm.lookup import Upstream
 from ..trtllm.options import came_after_acceptance
 from . import worker
-from .engine import confirm_kernel, load_vocabulary, prepare_engine
+from .engine import confirm_kernel, load_vocabulary, prepare_engine, stop_if_never_repaired, stopping_at_a_bad_report
 from .examination import NOT_INSTALLED, described, examine
 from .process import Process
 from .server import add_middleware
@@ -107,6 +107,8 @@ def _patch(process: Process) -> None:
         process.apply("option-errors", partial(stop_on_mistakes, plan))
     if plan.model:
         fetch_config(plan.model, plan.revision)
+    if loading.state == "unfit":
+        stop_if_never_repaired(process, loading.detail)
     if plan.downloads_gpt_oss:
         process.apply("download")
 
@@ -122,7 +124,8 @@ def _around_loading(process: Process, engine_settings: dict[str, Any]) -> Iterat
     if prepare_engine(process, engine_settings):
         stop_if_unfixed(process.settings.unfixed, process.unfixed_routes)
     try:
-        yield
+        with stopping_at_a_bad_report(process):
+            yield
     except Exception as error:
         if process.kernel_action is KernelAction.REPAIR and came_after_acceptance(error):
             logger.error("The engine failed to start with its kernel edited. %s", UNVERIFIED)

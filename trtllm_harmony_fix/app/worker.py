@@ -33,6 +33,7 @@ class _Rank:
 
     def __init__(self, orders: dict[str, Any], is_on_every_rank: bool) -> None:
         self.orders, self.number = orders, int(find("mpi_rank")())
+        self._is_on_every_rank = is_on_every_rank
         self.worker: weakref.ref[Any] | None = None  # upstream's, once its engine is set up
         for name in orders["hooks"]:
             if is_on_every_rank or name not in _CHANGE_THE_BATCH:
@@ -46,6 +47,7 @@ class _Rank:
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "hooks": {hook.name: fit._asdict() for hook in WORKER_HOOKS if (fit := _hooks.present_fit(hook.name))},
+            "is_on_every_rank": self._is_on_every_rank,
             "edited": sorted(kernel_repair.edited),
             "kernel_is_right": self._kernel_is_right,
             "engine": worker_figures(self.worker()) if self.worker else None,
