@@ -1,5 +1,6 @@
 """The model's layers and its draft head. A hidden state is simply the id of the token that comes next."""
 
+import functools
 import itertools
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from tensorrt_llm._torch.pyexecutor.config_utils import load_pretrained_config
 from tensorrt_llm._torch.pyexecutor.model_loader import ModelLoader
 from tensorrt_llm._torch.speculative import get_spec_worker
 from tensorrt_llm._utils import mpi_barrier
+from tensorrt_llm.executor.base_worker import BaseWorker
 
 from cpu_rig import model, weights
 from cpu_rig.cuda import Device
@@ -122,5 +124,13 @@ def _load(self, checkpoint_dir, checkpoint_loader):
 
 
 def install() -> None:
-    ModelLoader.load = _load
+    set_up_engine = BaseWorker.setup_engine
+
+    @functools.wraps(set_up_engine)
+    def set_up_without_adapters(worker):
+        """Scripted layers have no weights for LoRA to adapt. A request's adapter still reaches the journal."""
+        worker._lora_config, worker.llm_args = None, worker.llm_args.model_copy(update={"lora_config": None})
+        set_up_engine(worker)
+
+    ModelLoader.load, BaseWorker.setup_engine = _load, set_up_without_adapters
     model_engine.get_attention_backend = lambda *args, **kwargs: _Attention
