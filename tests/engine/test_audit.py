@@ -17,6 +17,7 @@ COMPLETE = LlmRequestState.GENERATION_COMPLETE
 
 class Request(LlmRequest):
     slots = itertools.cycle([5, 0, 7, 2, 3, 6, 1, 4])
+    context_remaining_length = 0
 
     def __init__(self, accepted, *, prefill=False, **more):
         super().__init__(request_id=1, max_new_tokens=99, input_tokens=[1] * 50)

@@ -103,6 +103,13 @@ def test_one_failed_choice_fails_the_reply_and_stops_the_others(stream):
     assert "missing_recipient" in frames[-2 if stream else -1] and not any("tool_calls" in frame for frame in frames)
 
 
+def test_choices_begin_in_order_whichever_the_engine_serves_first():
+    late, early = GatedEngine(SOUND_CALL), GatedEngine(SOUND_CALL)
+    early.gate.set()
+    frames, _, _ = asyncio.run(exchange([late, early], True, on_frame=lambda count: count and late.gate.set()))
+    assert [json.loads(frame[6:])["choices"][0]["index"] for frame in frames[:3]] == [0, 1, 1]
+
+
 def test_running_usage_counts_a_choice_that_has_not_begun():
     engines = [GatedEngine(SOUND_CALL), GatedEngine(SOUND_CALL)]
     for engine in engines:

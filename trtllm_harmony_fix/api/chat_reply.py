@@ -41,15 +41,17 @@ class ChatWriter:
         self._style, self._usage = style, usage
         self._identity = {"id": self.id, "created": int(time.time()), "model": style.model}
         self._head = f'data: {compact(self._identity)[:-1]},"object":"chat.completion.chunk","choices":['
-        self._sent: dict[int, _CallsSent] = {}
+        self._sent: list[_CallsSent] = []
 
     def opening(self) -> str:
         return ""  # the role waits for the first token, which is what load generators time
 
     def write(self, choice: int, events: Sequence[Event]) -> str:
         frames = ""
-        if (sent := self._sent.get(choice)) is None:
-            sent, frames = self._sent.setdefault(choice, _CallsSent()), self._frame(choice, '{"role":"assistant"}')
+        while len(self._sent) <= choice:  # OpenAI's stream helper fails unless the choices begin in order
+            frames += self._frame(len(self._sent), '{"role":"assistant"}')
+            self._sent.append(_CallsSent())
+        sent = self._sent[choice]
         for event in events if len(events) == 1 else joined(events):
             if not isinstance(event, Text):
                 delta = self._call_delta(choice, sent, event)
