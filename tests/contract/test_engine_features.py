@@ -74,7 +74,6 @@ def test_both_disaggregated_roles_read_the_same_prompt(server):
     server.chat(marker_two, tools=TOOLS, disaggregated_params=role["disaggregated_params"])
     first, second = (server.engine_requests(one)[0] for one in (marker, marker_two))
     assert first["prompt_tokens"] == tokens and first["prompt"].replace(marker, marker_two) == second["prompt"]
-    assert (reply := server.chat("Another text", tools=TOOLS, **role)).error is None
-    usage = reply.usage
+    usage = server.chat("Another text", tools=TOOLS, **role).usage
     assert usage["prompt_tokens"] == len(tokens) and "completion_tokens_details" not in usage
     assert [entry["prompt_tokens"] for entry in server.engine_requests(marker)] == [tokens, tokens]

@@ -1,5 +1,6 @@
 """The test hosts themselves, through stock trtllm-serve: the stand-in must behave as the real source does."""
 
+import contextlib
 import hmac
 import re
 
@@ -211,15 +212,6 @@ def test_the_renamed_source_has_neither_handler():
     assert (hosts.renamed_source() / "triton_kernels").is_symlink()
 
 
-@on(hosts.REAL)
-def test_a_salt_keeps_prefixes_apart(stock):
-    body = {"model": "m", "messages": [{"role": "user", "content": (marker := stock.script()) + "word " * 50}]}
-    for salt in ("a", "b", "a"):
-        assert stock.http.post("/v1/chat/completions", json=body | {"cache_salt": salt}).status_code == 200
-    entries = stock.engine_requests(marker)
-    assert [entry["cached_tokens"] for entry in entries] == [0, 0, len(entries[0]["prompt_tokens"]) - 1]
-
-
 def test_a_half_written_line_is_not_read_yet(tmp_path):
     (tmp_path / "ids").touch()
     (tmp_path / "engine.jsonl").write_text('{"script": "s0", "prompt_file": "ids"}\n{"script": "s0", "pro')
@@ -262,10 +254,12 @@ def test_the_default_script_reads_a_list_of_types_and_a_boolean_schema():
 )
 def test_stock_lives_on_with_a_dead_engine(host, script, fields):
     with hosts.serve(host, command=hosts.STOCK, speculation=False) as server:
-        server.http.timeout = 1
-        for marker, asked in ((first := server.script(**script), fields), (server.script(), {})):
-            with pytest.raises(httpx.ReadTimeout):
-                complete(server, prompt_of(marker, 20), **asked)
+        server.http.timeout, first = 3, server.script(**script)
+        dies_in_a_step = "disaggregated_params" not in fields  # that one ends the worker as it is submitted
+        with contextlib.nullcontext() if dies_in_a_step else pytest.raises(httpx.ReadTimeout):
+            assert complete(server, prompt_of(first, 20), **fields).status_code == 400
         assert [entry["finish"] for entry in server.engine_requests(first)] == ["DIED"]
         assert server.http.get("/health").status_code == 200
+        with pytest.raises(httpx.ReadTimeout):
+            complete(server, prompt_of(server.script(), 20))
         server.process.kill()

@@ -39,7 +39,10 @@ def only_reads(asked: dict) -> bool:
 
 
 def begin(request_id: int, prompt: list[int], asked: dict) -> None:
-    _open[request_id] = array.array("q", prompt), asked
+    try:
+        _open[request_id] = array.array("q", prompt), asked
+    except OverflowError:  # the engine is about to refuse such an id
+        _open[request_id] = array.array("q", (token for token in prompt if abs(token) < 2**63)), asked
 
 
 def end(request_id: int, finish: str, **what_happened) -> None:

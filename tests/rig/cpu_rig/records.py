@@ -46,8 +46,11 @@ class Record(SimpleNamespace):
 class Request(Record):
     def __init__(self, input_token_ids=None, type=RequestType.REQUEST_TYPE_CONTEXT_AND_GENERATION, **more):
         super().__init__(input_token_ids=input_token_ids, request_type=type, **more)
-        is_being_unpickled = input_token_ids is None
-        if not is_being_unpickled and not (input_token_ids and 0 < self.max_tokens < 2**31):
+        if input_token_ids is None:  # it is being unpickled
+            return
+        if not all(-(2**31) <= token < 2**31 for token in input_token_ids):
+            raise TypeError("__init__(): incompatible function arguments")
+        if not (input_token_ids and 0 < self.max_tokens < 2**31):
             raise RuntimeError("Assertion failed: mMaxNewTokens > 0")
 
 

@@ -29,7 +29,10 @@ class Crash(Failure):
 
 
 class Death(Exception):
-    """An exception that ends the executor loop. The process lives on, and no request is ever answered again."""
+    """An exception that ends the executor loop. In a step, it first fails the running requests.
+
+    The process lives on, and no later request is answered.
+    """
 
 
 class Step(NamedTuple):
@@ -97,9 +100,9 @@ class Engine:
                 if finish:
                     return
                 await asyncio.sleep(next(pauses))
-                await self._take_step()
                 if len(self._crashes) > crashes_before:
                     raise Failure(self._crashes[crashes_before])
+                await self._take_step()
         except Failure as failure:
             self._crashes += [str(failure)] if isinstance(failure, Crash) else []
             journal.end(request_id, "REFUSED" if isinstance(failure, Refusal) else "FAILED", **entry)
@@ -108,6 +111,9 @@ class Engine:
             print(f"Error in event loop: {death}", file=sys.stderr, flush=True)
             journal.end(request_id, "DIED", **entry)
             self.is_shutdown = True
+            if "allowed_tokens" in entry:
+                self._crashes.append(str(death))
+                raise Failure(str(death)) from death
             await self._take_step()
         finally:
             self.active_requests.remove(request_id)
