@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from trtllm_harmony_fix.base.catalogue import HOOKS, SWITCHES
+from trtllm_harmony_fix.base.catalogue import SERVER_HOOKS, SWITCHES, WORKER_HOOKS
+from trtllm_harmony_fix.base.releases import Change
 from trtllm_harmony_fix.harmony.faults import Fault
 from trtllm_harmony_fix.launch.settings import OPTIONS
 
@@ -11,14 +12,19 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 def features(kind, listed):
-    rows = [(f"[`{one.name}`]({one.link})", f"`{one.target}`", one.reason, one.removal) for one in listed]
-    return [(kind, "Target", "Why", "It can go when"), *rows]
+    rows = [
+        (f"[`{one.name}`]({one.link})", f"`{one.target}`", one.reason, one.if_unfit.value, one.removal)
+        for one in listed
+    ]
+    return [(kind, "Target", "Why", "If it does not fit", "It can go when"), *rows]
 
 
 TABLES = {
     "faults": [("Code", "Meaning", "Remedy"), *((f"`{f.code}`", f.meaning, f.remedy.value) for f in Fault)],
     "flags": [("Flag", "Meaning"), *((f"`{o.flag}{f' {o.metavar}' if o.metavar else ''}`", o.help) for o in OPTIONS)],
-    "hooks": features("Hook", HOOKS.values()),
+    "server_hooks": features("Hook", SERVER_HOOKS),
+    "worker_hooks": features("Hook", WORKER_HOOKS),
+    "releases": [("From", "Change", "Source"), *((one.since, one.meaning, one.source) for one in Change)],
     "switches": features("Switch", SWITCHES),
 }
 

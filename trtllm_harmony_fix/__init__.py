@@ -3,7 +3,7 @@
 The public surface is `apply`, `undo` and the two commands. Every module inside the package is private.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["apply", "undo"]
 
 
@@ -13,13 +13,9 @@ def apply() -> dict[str, str]:
     Settings come from the TRTLLM_HARMONY_* variables. Returns each server hook's state: applied, skipped or unfit.
     Raises RuntimeError if TensorRT-LLM is missing or the guard does not fit it, and ValueError for a bad setting.
     """
-    from .app.start import start, watch_the_command, with_enforceable_keys
+    from .app.start import start_for_a_program
 
-    process = start()
-    process.apply("front-ends")  # the program may go on to run trtllm-serve
-    if process.settings.api_key:
-        watch_the_command(process, lambda arguments: with_enforceable_keys(process.settings, arguments))
-    return {hook["name"]: hook["state"] for hook in process.report()}
+    return start_for_a_program()
 
 
 def undo() -> None:

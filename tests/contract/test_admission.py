@@ -175,6 +175,7 @@ def assert_header_is_true(server, route, stream):
     names, (entry,) = ignored(response), server.engine_requests(marker)
     assert names == {*PREFERENCES, "ignore_eos"} - set(entry["applied"])
     assert all(entry[name] == value for name, value in PREFERENCES.items() if name in entry["applied"])
+    assert not any(entry[name] == value for name, value in PREFERENCES.items() if name in names)
 
 
 @pytest.mark.parametrize("route", ROUTES)

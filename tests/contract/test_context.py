@@ -11,7 +11,8 @@ import pytest
 
 from support import hosts
 from support.harmony import NAMELESS_CALL, TOOLS, WANTS_ROME
-from trtllm_harmony_fix.trtllm.facts import engine_facts
+from support.plans import plan_for
+from trtllm_harmony_fix.trtllm.facts import engine_facts, worker_figures
 from trtllm_harmony_fix.trtllm.lookup import Upstream
 
 pytestmark = pytest.mark.slow
@@ -62,8 +63,14 @@ def test_a_large_cache_leaves_the_models_context(host):
 )
 def test_only_a_cache_that_is_too_small_is_named(of_worker, cache_tokens, context):
     server = Upstream(SimpleNamespace(llm=SimpleNamespace(args={"max_seq_len": 131072}), model_config=object()))
-    facts = engine_facts(server, {"max_seq_len": of_worker, "cache_tokens": cache_tokens}, {}, kernel_is_right=True)
+    facts = engine_facts(server, plan_for({}), {"max_seq_len": of_worker, "cache_tokens": cache_tokens})
     assert (facts.context.tokens, facts.context.setting) == context
+
+
+@pytest.mark.parametrize(("manager", "tokens"), [("KVCacheManager", 3200), ("KVCacheManagerV2", None)])
+def test_the_pages_of_cache_manager_v2_are_not_taken_for_tokens(manager, tokens):
+    cache = type(manager, (), {"blocks_in_primary_pool": 100, "tokens_per_block": 32})()
+    assert worker_figures(SimpleNamespace(engine=SimpleNamespace(kv_cache_manager=cache)))["cache_tokens"] == tokens
 
 
 def resident_share(path):
@@ -83,7 +90,9 @@ def checkpoint(folder):
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
-@pytest.mark.parametrize(("flags", "share"), [([], 0), (["--harmony-skip", "release-weights"], 1)])
+@pytest.mark.parametrize(
+    ("flags", "share"), [([], 0), (["--harmony-skip", "release-weights"], 1), (["--harmony-engine", "stock"], 1)]
+)
 def test_the_weights_leave_the_page_cache(host, flags, share, tmp_path):
     with (probe := checkpoint(tmp_path / "probe")).open("rb") as file:
         os.fsync(file.fileno())

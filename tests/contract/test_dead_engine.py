@@ -13,7 +13,7 @@ import pytest
 
 from support import hosts
 from support.harmony import THINK
-from trtllm_harmony_fix.hooks.port import _Listener
+from trtllm_harmony_fix.hooks.in_server.port import _Listener
 
 pytestmark = pytest.mark.slow
 ENDLESS = {"first": THINK + " ".join(map(str, range(3000))), "step_seconds": 0.05, "accepted": [0]}

@@ -17,6 +17,7 @@ FLAGS = """unfixed skip engine resumes reasoning-effort capture recipe dry-run h
 SERVER_HOOKS = """chat responses other-models prometheus stream-adapter output-adapter self-test
     worker-entry messages remember-reasoning read-ahead"""
 OTHER_HOOKS = "kernel-repair sampler-audit download per-request release-weights port"
+OTHER_HOOKS += " finish-prefill draft-budget front-ends step-budget finish-shutdown request-errors postprocess-errors"
 FAULTS = """missing_start missing_end missing_message_token irregular_header unusable_channel wrong_channel
     wrong_terminator stray_tokens empty_message foreign_role invalid_utf8 empty_arguments trailing_brackets
     call_after_stop text_after_stop extra_call budget_not_enforced budget_reached call_required missing_recipient
@@ -24,7 +25,8 @@ FAULTS = """missing_start missing_end missing_message_token irregular_header unu
     no_answer token_loop reasoning_loop invalid_answer resume_too_long schema_check_failed engine_error internal_error
     call_left_as_text quoted_token request_refused server_stopping"""
 STATUS = {
-    "": "version hooks kernel workers silent_ranks self_test guard captures counters context drafts reads_ahead engine",
+    "": "version hooks kernel workers silent_ranks self_test guard captures counters context drafts reads_ahead engine"
+    " plan",
     "guard": "mode speculation unfixed_routes rejects_tools",
     "self_test": "result detail faults",
     "counters": "turns faults engine_requests resumes discarded_tokens guard_rejections",

@@ -1,5 +1,6 @@
 """The self-test, and the sampler audit on upstream's real sampler."""
 
+import json
 import sys
 import time
 
@@ -35,12 +36,45 @@ def test_self_test_runs_at_start_up(server):
     ],
 )
 @pytest.mark.slow
-def test_self_test_gives_a_verdict_at_any_effort_and_only_warns(script, result, says):
+def test_self_test_gives_a_verdict_at_any_effort_and_without_speculation_only_warns(script, result, says):
     program = PLAYING.format(script=script, limit=0.05 if "step_seconds" in script else 60)
-    with hosts.serve("B", "--harmony-reasoning-effort", "high", command=[sys.executable, "-c", program]) as server:
+    with hosts.serve(
+        "B", "--harmony-reasoning-effort", "high", command=[sys.executable, "-c", program], speculation=False
+    ) as server:
         status = hosts.status(server)
         assert status["self_test"]["result"] == result and says in server.log()
         assert not any(status["counters"]["turns"].values())
+
+
+DAMAGING = """
+from cpu_rig import model
+sound = model._default_script
+is_damaged = lambda prompt: any(city in prompt.rpartition("<|start|>user")[2] for city in {cities})
+model._default_script = lambda prompt: sound(prompt) | {{"damaged": {{"5": {output!r}}} if is_damaged(prompt) else {{}}}}
+from trtllm_harmony_fix.cli.serve import main; main()
+"""  # noqa: E501
+
+
+@pytest.mark.slow
+def test_a_few_damaged_probes_under_speculation_are_only_counted():
+    program = DAMAGING.format(cities=["Rome", "Oslo"], output=RECOVERABLE_CALL)
+    with hosts.serve("B", command=[sys.executable, "-c", program]) as server:
+        assert "2 of 5 different requests were damaged" in hosts.status(server)["self_test"]["detail"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
+def test_most_probes_damaged_under_speculation_stop_the_start(host):
+    env = {"RIG_SCRIPT": json.dumps({"damaged": {"5": RECOVERABLE_CALL}})}
+    with pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)were damaged.*--harmony-engine no-speculation"):
+        hosts.serve(host, env=env).__enter__()
+
+
+@pytest.mark.slow
+def test_a_stock_engine_is_served_however_damaged():
+    env = {"RIG_SCRIPT": json.dumps({"damaged": {"5": RECOVERABLE_CALL}})}
+    with hosts.serve("B", "--harmony-engine", "stock", env=env) as server:
+        assert hosts.status(server)["self_test"]["result"] == "damaged"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from cpu_rig.bindings import LlmRequest, LlmRequestState
 from support.needs import needs
-from trtllm_harmony_fix.hooks import sampler_audit as audit
+from trtllm_harmony_fix.hooks.in_worker import sampler_audit as audit
 from trtllm_harmony_fix.hooks.patcher import Patcher
 
 pytestmark = needs(modules=["torch"])

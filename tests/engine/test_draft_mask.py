@@ -7,7 +7,7 @@ import pytest
 
 from support import hosts
 from support.needs import needs
-from trtllm_harmony_fix.hooks import per_request
+from trtllm_harmony_fix.hooks.in_worker import per_request
 
 pytestmark = needs(modules=["torch"])
 

@@ -12,8 +12,8 @@ from trtllm_harmony_fix.kernel.diagnosis import diagnose_installed
 LAUNCH = "\nfrom trtllm_harmony_fix.cli.serve import main\nif __name__ == '__main__': main()"
 SCAN_RAISES = "from trtllm_harmony_fix.kernel import scan; scan.installed_libraries = lambda: 1 / 0"
 LATE_RELEASE = "from trtllm_harmony_fix.base import installed; installed.version = lambda: '1.3.0rc21'"
-WORKER_FAILS = "from trtllm_harmony_fix.hooks import kernel_repair; kernel_repair.install = lambda _: 1 / 0"
-WORKER_IS_SILENT = "from trtllm_harmony_fix.app import worker; worker.follow = lambda *_: None"
+WORKER_FAILS = "from trtllm_harmony_fix.hooks.in_worker import kernel_repair; kernel_repair.install = lambda _: 1 / 0"
+WORKER_IS_SILENT = "from trtllm_harmony_fix.app import rank; rank.follow = lambda *_: None"
 CANNOT_ACT_EARLY = "from trtllm_harmony_fix.trtllm import names; names.PLACES['build_llm'] = ('llmapi.llm:Gone',)"
 LOADS_FOR_EVER = """
 import threading

@@ -23,7 +23,7 @@ def hooked(monkeypatch):
 
     def install(name, **functions):
         holder = type("Upstream", (), functions)
-        module = importlib.import_module(f"trtllm_harmony_fix.hooks.{name.replace('-', '_')}")
+        module = importlib.import_module(f"trtllm_harmony_fix.hooks.in_worker.{name.replace('-', '_')}")
         found = {"error_response": ErrorResponse, "request_error": LookupError}
         monkeypatch.setattr(patching, "locate", lambda key: None)
         monkeypatch.setattr(module, "locate", lambda key: (holder, key))

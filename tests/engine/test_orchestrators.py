@@ -7,7 +7,7 @@ import pytest
 from support import hosts, kernels
 from support.harmony import SOUND_CALL, TOOLS
 from support.needs import needs
-from trtllm_harmony_fix.app.orchestrators import why_unreachable
+from trtllm_harmony_fix.launch.orchestrators import why_unreachable
 
 RPC, RAY = "orchestrator_type: rpc\n", "orchestrator_type: ray\n"
 RPC_HAS_MOVED = """
@@ -74,7 +74,5 @@ def test_a_dry_run_says_so_too(tmp_path):
         ({"pipeline_parallel_size": "2"}, {"TRTLLM_HARMONY": "1", "TLLM_DISABLE_MPI": "1"}, False),
     ],
 )
-def test_which_workers_can_report(monkeypatch, settings, variables, is_reachable):
-    for name in ("TRTLLM_HARMONY", "TLLM_DISABLE_MPI"):
-        monkeypatch.setenv(name, variables.get(name, ""))
-    assert (why_unreachable(settings, has_entry=True) is None) == is_reachable
+def test_which_workers_can_report(settings, variables, is_reachable):
+    assert (why_unreachable(settings, variables, None) is None) == is_reachable

@@ -8,7 +8,7 @@ import pytest
 
 from cpu_rig import model
 from support import hosts
-from trtllm_harmony_fix.hooks import finish_prefill
+from trtllm_harmony_fix.hooks.in_worker import finish_prefill
 from trtllm_harmony_fix.hooks.patcher import Patcher
 
 pytestmark = pytest.mark.slow
@@ -114,7 +114,8 @@ FOR_REUSED_CHUNKS = {"finish-prefill", "step-budget", *ALWAYS}
     ("host", "yaml", "engine", "hooks"),
     [
         pytest.param("real", CHUNKED + REUSE, "repair", {"draft-budget", *FOR_REUSED_CHUNKS}, marks=hosts.NEEDS_SOURCE),
-        *((era, CHUNKED + REUSE, "repair", {"draft-budget", *FOR_REUSED_CHUNKS}) for era in "ABCD"),
+        *((era, CHUNKED + REUSE, "repair", {"draft-budget", *FOR_REUSED_CHUNKS}) for era in "AB"),
+        *((era, CHUNKED + REUSE, "repair", FOR_REUSED_CHUNKS) for era in "CD"),  # they count the drafts themselves
         ("B", CHUNKED + REUSE, "no-speculation", FOR_REUSED_CHUNKS),
         ("B", "", "repair", {"draft-budget", *ALWAYS}),
         ("B", REUSE, "no-speculation", {"step-budget", *ALWAYS}),

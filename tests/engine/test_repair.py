@@ -6,7 +6,7 @@ import pytest
 
 from support import kernels, nvrtc
 from support.needs import needs
-from trtllm_harmony_fix.hooks import kernel_repair
+from trtllm_harmony_fix.hooks.in_worker import kernel_repair
 from trtllm_harmony_fix.hooks.patcher import Patcher
 from trtllm_harmony_fix.kernel import memory
 from trtllm_harmony_fix.kernel.edits import CannotEdit, Change, load_edits, squeezed

@@ -9,7 +9,7 @@ import pytest
 
 from support import hosts, later_scheduler
 from support.later_scheduler import BLOCK
-from trtllm_harmony_fix.hooks import step_budget
+from trtllm_harmony_fix.hooks.in_worker import step_budget
 from trtllm_harmony_fix.hooks.patcher import Patcher
 
 BUDGET = 1024

@@ -15,7 +15,7 @@ from trtllm_harmony_fix.trtllm.facts import worker_figures
 SHUT_DOWN = """
 from types import SimpleNamespace
 from tensorrt_llm.executor.worker import GenerationExecutorWorker
-from trtllm_harmony_fix.app import worker as ours
+from trtllm_harmony_fix.app import rank as ours
 from trtllm_harmony_fix.app.workers import Workers
 
 (workers := Workers()).give_orders(1, [])

@@ -4,8 +4,6 @@ from unittest import mock
 import pytest
 from huggingface_hub import constants
 
-from trtllm_harmony_fix.base import installed
-
 
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path):
@@ -29,15 +27,3 @@ def cached(tmp_path):
         return snapshot
 
     return cached
-
-
-@pytest.fixture
-def release(tmp_path, monkeypatch):
-    """Installs the source of a release whose options have these names."""
-
-    def release(*names):
-        (folder := tmp_path / "tensorrt_llm" / "llmapi").mkdir(parents=True)
-        (folder / "llm_args.py").write_text("class Args:\n" + "".join(f"    {name}: int\n" for name in names))
-        monkeypatch.setattr(installed, "package_folder", lambda: folder.parent)
-
-    return release

@@ -34,10 +34,10 @@ LAUNCHER = "from trtllm_harmony_fix.cli.serve import main; main()"
 ONLY_THE_WORKERS = """
 import subprocess, sys
 Workers(watch_load=True).give_orders(1, [])
-report = "from trtllm_harmony_fix.app import worker; worker.follow(worker.current_orders()); import time; time.sleep(99)"
+report = "from trtllm_harmony_fix.app import rank; rank.follow(rank.current_orders()); import time; time.sleep(99)"
 subprocess.Popen([sys.executable, "-c", report])
 time.sleep(99)
-"""  # noqa: E501
+"""
 WAYS = [
     pytest.param("worker", signal.SIGKILL, 1, id="out-of-memory"),
     pytest.param("server", signal.SIGTERM, 143, id="sigterm"),

@@ -11,7 +11,7 @@ from support import hosts
 from support.hub import LOADED, SHARDS, running
 from support.loopback import free_port
 from trtllm_harmony_fix.base.checkpoint import local_folder, missing_weights
-from trtllm_harmony_fix.launch.plan import make_plan
+from trtllm_harmony_fix.launch.invocation import read_invocation
 from trtllm_harmony_fix.launch.preflight import check_start
 
 MODEL = "openai/gpt-oss-20b"
@@ -41,7 +41,9 @@ def download(hub, change="", model=MODEL, **more):
 
 
 def model_finding(model=MODEL):
-    return next(str(found) for found in check_start(make_plan([model, "--port", "0"], {})) if found.check == "model")
+    return next(
+        str(found) for found in check_start(read_invocation([model, "--port", "0"], {})) if found.check == "model"
+    )
 
 
 @pytest.mark.slow

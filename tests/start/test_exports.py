@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from support import hosts
 from support.commands import harmony
 from support.needs import needs
 from trtllm_harmony_fix.base.files import write_file
-from trtllm_harmony_fix.cli.serve_arguments import plan_of
+from trtllm_harmony_fix.cli.serve_arguments import invocation_of
 from trtllm_harmony_fix.launch.recipes import bundled_names
 
 AWKWARD = '/srv/it\'s a "cache" $HOME `id` 100% \\n'
@@ -92,8 +93,8 @@ def test_docker_takes_the_arguments_of_a_start_and_mounts_what_they_name(tmp_pat
     folder, arguments, mounts = own_start
     words = words_that_docker_gets(tmp_path, export(tmp_path, "run.sh", EAGLE, "docker", *arguments))
     assert sorted(values_of("-v", words)[1:]) == mounts and values_of("--workdir", words) == [str(folder)]
-    inside = plan_of(words[words.index("trtllm-harmony-serve") + 1 :], {})
-    direct = plan_of(["--harmony-recipe", EAGLE, "--host", "localhost", "--port", "8000", *arguments], {})
+    inside = invocation_of(words[words.index("trtllm-harmony-serve") + 1 :], {})
+    direct = invocation_of(["--harmony-recipe", EAGLE, "--host", "localhost", "--port", "8000", *arguments], {})
     assert (inside.arguments, inside.options) == (direct.arguments, direct.options) and inside.settings.keep_loops
     assert inside.settings.capture == f"{folder}/new/captures" and (folder / "new" / "captures").is_dir()
 
@@ -287,24 +288,23 @@ def test_dockerfile():
 
 
 @pytest.mark.slow
-def test_the_images_steps_move_nothing_and_fail_where_the_hooks_do_not_fit(tmp_path):
-    def install(era):
-        env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "PYTHONPATH": str(tmp_path / era)}
-        (tmp_path / era).mkdir()
-        output_of("cp", "-r", hosts.TESTS / "standin" / "tensorrt_llm", tmp_path / era)
-        (tmp_path / era / "tensorrt_llm" / "__init__.py").write_text("raise ImportError('libcuda.so.1')")
-        llm = tmp_path / era / "tensorrt_llm" / "llmapi" / "llm.py"
-        llm.write_text(
-            llm.read_text().replace("def generate_async", "def moved" if era == "D" else "def generate_async")
-        )
-        return hosts.run(None, [ROOT / "scripts" / "install-in-container"], env)
+def test_the_images_steps_move_nothing_and_say_what_the_base_lacks(tmp_path):
+    def install(**env):
+        return hosts.run(None, [ROOT / "scripts" / "install-in-container"], {"PATH": str(tmp_path / "bin")} | env)
 
+    (package := tmp_path / "base" / "tensorrt_llm").mkdir(parents=True)
+    (package / "__init__.py").write_text("raise ImportError('libcuda.so.1')")
     pip = [tmp_path / "bin" / "pip", "--disable-pip-version-check", "-q"]
     output_of(sys.executable, "-m", "venv", tmp_path)
     container = [need for need in importlib.metadata.requires("trtllm-harmony-fix") if "extra" not in need]
     output_of(*pip, "install", *container, "-c", hosts.TESTS / "container-pins.txt")
     before = set(output_of(*pip, "freeze").splitlines())
-    assert install("B").returncode == 0
+    for program in ("bash", "dirname"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    without_ssh = install(PYTHONPATH=str(package.parent))
+    assert without_ssh.returncode == 0 and "this image has no ssh" in without_ssh.stdout
     assert [line.split()[0] for line in set(output_of(*pip, "freeze").splitlines()) ^ before] == ["trtllm-harmony-fix"]
-    unfit = install("D")
-    assert unfit.returncode == 1 and "chat does not fit" in unfit.stdout
+    (tmp_path / "bin" / "ssh").touch(0o755)
+    assert "no ssh" not in install(PYTHONPATH=str(package.parent)).stdout
+    wrong_base = install()
+    assert wrong_base.returncode == 1 and "is not installed" in wrong_base.stderr

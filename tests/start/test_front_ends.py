@@ -43,7 +43,8 @@ def test_a_further_front_end_knows_the_first_ones_engine_and_says_what_it_cannot
         with hosts.serve(host, *flags, command=COMMAND, env=env) as further:
             one, other = hosts.status(first), hosts.status(further)
             assert all(one[key] == other[key] for key in ("kernel", "engine", "context", "guard", "per_request"))
-            assert [worker["pid"] for worker in other["workers"]] == [first.process.pid] and other["front_ends"] == 2
+            assert [one["workers"][0]["pid"]] == [worker["pid"] for worker in other["workers"]]
+            assert other["front_ends"] == 2
             assert "never reported" not in further.log() and other["guard"]["speculation"]
             reply = further.chat(further.script(first=RECOVERABLE_CALL), tools=TOOLS, speculation=False)
             assert reply.finish == "tool_calls"

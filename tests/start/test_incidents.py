@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import stat
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import pytest
 from support import hosts
 from support.commands import harmony, json_lines
 from support.harmony import NAMELESS_CALL, RECOVERABLE_CALL, SOUND_CALL, WANTS_ROME, tool
+from support.loopback import free_port
 from support.turns import play
 from trtllm_harmony_fix.launch.redaction import Redactor
 from trtllm_harmony_fix.serving import recorder
@@ -39,6 +41,20 @@ def test_from_a_damaged_turn_to_a_report_that_decodes(host, tmp_path):
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["options"]["speculative_config"]["max_draft_len"] == 5 and "--harmony-capture" in report["command"]
     assert report["environment"]["NCCL_DEBUG"] == "INFO" and report["status"]["counters"]["resumes"] == 1
+
+
+@pytest.mark.slow
+def test_a_report_finds_the_server_on_its_recipes_port_and_takes_its_plan(tmp_path):
+    port, recipe = free_port(), f"format: trtllm-harmony-recipe\nversion: 1\nmodel: {hosts.TESTS / 'rig' / 'model'}\n"
+    (tmp_path / "mine.yml").write_text(recipe + f"flags: {{port: {port}}}\n")
+    env, url = os.environ | hosts.environment("B"), f"http://localhost:{port}"
+    with subprocess.Popen([*hosts.OURS, "--harmony-recipe", "mine.yml"], env=env, cwd=tmp_path) as server:
+        try:
+            hosts.eventually(lambda: harmony("status", url).exit_code == 0, 60)
+            report = json.loads(harmony("report", "--json", "--url", url).stdout)
+        finally:
+            server.terminate()
+    assert "mine.yml" in report["command"] and report["plan"] == report["status"]["plan"] is not None
 
 
 def test_the_folder_is_capped_and_only_our_oldest_files_go(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from trtllm_harmony_fix.check.client import server_url
 from trtllm_harmony_fix.cli.check import check
 from trtllm_harmony_fix.kernel.gpu import Gpu
 from trtllm_harmony_fix.launch import engine_checks, memory, vocabulary
-from trtllm_harmony_fix.launch.plan import make_plan
+from trtllm_harmony_fix.launch.invocation import read_invocation
 from trtllm_harmony_fix.launch.preflight import check_start
 from trtllm_harmony_fix.launch.recipes import RECOMMENDED
 
@@ -28,8 +28,10 @@ VOCABULARY = Path(os.environ[vocabulary.VARIABLE], vocabulary.FILE_NAME)
 
 def findings(tmp_path, content, *flags, **environment):
     (tmp_path / "o.yml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    plan = make_plan([MODEL, "--port", "0", "--extra_llm_api_options", str(tmp_path / "o.yml"), *flags], environment)
-    return [str(finding) for finding in check_start(plan) if finding.level != "ok"]
+    invocation = read_invocation(
+        [MODEL, "--port", "0", "--extra_llm_api_options", str(tmp_path / "o.yml"), *flags], environment
+    )
+    return [str(finding) for finding in check_start(invocation) if finding.level != "ok"]
 
 
 @pytest.mark.parametrize("saved", [EAGLE, "\ufeff" + EAGLE.replace("\n", "\r\n"), "---\n" + EAGLE + "\n\n# \tend"])
@@ -74,16 +76,16 @@ def test_quoted_values_count(tmp_path):
     assert len(found) == 1 and "over 4096 tokens" in found[0]
 
 
-@pytest.mark.parametrize("source", [pytest.param("TRTLLM_SRC", marks=hosts.NEEDS_SOURCE), None])
+@pytest.mark.parametrize(("version", "level"), [("1.3.0rc3", "error"), ("1.3.0rc13", "warning"), (None, "warning")])
 @pytest.mark.parametrize(
     ("backend", "sm", "is_named"), [("TRTLLM", 121, True), ("TRTLLM", 100, False), ("CUTLASS", 121, False)]
 )
-def test_the_data_centres_moe_backend_is_named_on_a_spark(tmp_path, monkeypatch, source, backend, sm, is_named):
-    """It is certain to fail only where the release's source says so."""
-    monkeypatch.setattr(installed, "package_folder", lambda: source and Path(os.environ[source], "tensorrt_llm"))
+def test_the_data_centres_moe_backend_is_named_on_a_spark(tmp_path, monkeypatch, version, level, backend, sm, is_named):
+    """It is certain to fail only on the releases that are known to refuse it."""
+    monkeypatch.setattr(installed, "version", lambda: version)
     monkeypatch.setattr(engine_checks, "first_gpu", lambda: Gpu("GPU", sm))
     found = [one for one in findings(tmp_path, f"moe_config:\n  backend: {backend}\n") if " moe: " in one]
-    assert [one.split()[0] for one in found] == ["error" if source else "warning"] * is_named
+    assert [one.split()[0] for one in found] == [level] * is_named
     assert all("line 2" in one and "CUTLASS" in one for one in found)
 
 
@@ -183,9 +185,9 @@ def test_a_fine_tune_is_known_by_the_revision_that_is_given(flag, tmp_path, cach
     (refs := checkpoint.parent.parent / "refs").joinpath("main").rename(refs / "v2")
     (options := tmp_path / "options.yml").write_text("revision: v2")
     del os.environ[vocabulary.VARIABLE]
-    plan = make_plan(["acme/coder", "--port", "0", flag, str(options) if flag == "--config" else "v2"], {})
-    levels = {finding.check: finding.level for finding in check_start(plan)}
-    assert plan.downloads_gpt_oss and levels["model"] == levels["vocabulary"] == "ok"
+    invocation = read_invocation(["acme/coder", "--port", "0", flag, str(options) if flag == "--config" else "v2"], {})
+    levels = {finding.check: finding.level for finding in check_start(invocation)}
+    assert invocation.is_gpt_oss and invocation.names_a_download and levels["model"] == levels["vocabulary"] == "ok"
 
 
 @pytest.mark.slow

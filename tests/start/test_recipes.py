@@ -1,24 +1,26 @@
 import json
+from pathlib import Path
 
 import pytest
+import yaml
 
 from support import hosts
 from support.commands import harmony
 from support.harmony import RECOVERABLE_CALL, TOOLS
-from trtllm_harmony_fix.launch.plan import make_plan
+from trtllm_harmony_fix.launch.invocation import read_invocation
 from trtllm_harmony_fix.launch.recipes import bundled_names, load_recipe
 
 AGENTS, DRAFT = "gpt-oss-120b-eagle3-agents", "nvidia/gpt-oss-120b-Eagle3-long-context"
 HEAD = "format: trtllm-harmony-recipe\nversion: 1\nmodel: m\n"
 
 
-def plan(*arguments, recipe=AGENTS, **environment):
-    return make_plan(list(map(str, arguments)), {"TRTLLM_HARMONY_RECIPE": str(recipe), **environment})
+def invoked(*arguments, recipe=AGENTS, **environment):
+    return read_invocation(list(map(str, arguments)), {"TRTLLM_HARMONY_RECIPE": str(recipe), **environment})
 
 
 def with_yaml(tmp_path, text, *arguments):
     (tmp_path / "mine.yml").write_text(text)
-    return plan("--config", tmp_path / "mine.yml", *arguments)
+    return invoked("--config", tmp_path / "mine.yml", *arguments)
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
@@ -50,14 +52,14 @@ def test_the_variable_works_with_the_stock_command_too():
 
 
 def test_the_users_model_and_flags_win():
-    assert plan().arguments[:2] == ["serve", "openai/gpt-oss-120b"]
-    mine = plan(
+    assert invoked().arguments[:2] == ["serve", "openai/gpt-oss-120b"]
+    mine = invoked(
         "serve", "--trust_remote_code", "/mine", "--max_batch_size=9", "--kv_cache_free_gpu_memory_fraction", "0.3"
     )
     assert mine.line.model == "/mine" and "openai/gpt-oss-120b" not in mine.arguments
     assert mine.engine_settings["max_batch_size"] == 9 and "--max_batch_size" not in mine.arguments
     assert mine.options["kv_cache_config"] == {"free_gpu_memory_fraction": 0.3, "enable_block_reuse": True}
-    assert plan("--tensor_parallel_size", "4", recipe="gpt-oss-120b-two-sparks").arguments.count("--tp_size") == 0
+    assert invoked("--tensor_parallel_size", "4", recipe="gpt-oss-120b-two-sparks").arguments.count("--tp_size") == 0
 
 
 @pytest.mark.parametrize(
@@ -81,8 +83,8 @@ def test_the_recipes_cuda_graphs_follow_the_users_batch_size(tmp_path, flags, mi
 
 
 def test_a_variable_wins_over_the_recipe():
-    assert plan().settings.reasoning_effort == "medium"
-    assert plan(TRTLLM_HARMONY_REASONING_EFFORT="high").settings.reasoning_effort == "high"
+    assert invoked().settings.reasoning_effort == "medium"
+    assert invoked(TRTLLM_HARMONY_REASONING_EFFORT="high").settings.reasoning_effort == "high"
 
 
 @pytest.mark.parametrize(
@@ -100,14 +102,14 @@ def test_the_users_yaml_wins_key_by_key(tmp_path, mine, expected):
     assert "--max_seq_len" not in merged.arguments and merged.upstream_arguments().count("--extra_llm_api_options") == 1
 
 
-def test_a_recipe_is_fitted_to_the_release_and_to_the_cache(tmp_path, release, cached):
-    release("speculative_config", "speculative_model", "decoding_type")
+def test_a_recipe_is_fitted_to_the_release_and_to_the_cache(tmp_path, cached):
     (tmp_path / "mine.yml").write_text(HEAD + "options: o.yml\n")
     (tmp_path / "o.yml").write_text(
         f"speculative_config: {{speculative_model_dir: {DRAFT}, allow_advanced_sampling: true}}"
     )
     snapshot = cached(DRAFT)
-    assert plan(recipe=tmp_path / "mine.yml").options == {"speculative_config": {"speculative_model": str(snapshot)}}
+    _, _, file, *_ = invoked(recipe=tmp_path / "mine.yml").upstream_arguments({"speculative_config.speculative_model"})
+    assert yaml.safe_load(Path(file).read_text()) == {"speculative_config": {"speculative_model": str(snapshot)}}
 
 
 def test_a_stored_recipe_opens():
@@ -124,7 +126,7 @@ def test_a_recipe_as_people_type_it(tmp_path):
 @pytest.mark.parametrize("name", [*bundled_names(), hosts.TESTS / "stored" / "recipe-v1"])
 def test_what_show_prints_is_the_same_recipe_in_one_file(tmp_path, name):
     (saved := tmp_path / "mine.yml").write_text(shown := harmony("recipe", "show", name).stdout)
-    original, copy = plan(recipe=name), plan(recipe=saved)
+    original, copy = invoked(recipe=name), invoked(recipe=saved)
     assert (copy.arguments, copy.options) == (original.arguments, original.options) and "  # " in shown
     assert load_recipe(str(saved)).settings == load_recipe(str(name)).settings
     assert harmony("recipe", "show", saved).stdout == shown
@@ -201,7 +203,7 @@ def test_an_export_heeds_the_whole_recipe(tmp_path, recipe, options, status, say
 
 def test_only_a_whole_draft_on_one_machine_is_pinned_to_its_folder(cached):
     def draft(**environment):
-        return plan(**environment).options["speculative_config"]["speculative_model_dir"]
+        return invoked(**environment).options["speculative_config"]["speculative_model_dir"]
 
     snapshot = cached(DRAFT)
     assert (draft(), draft(TLLM_SPAWN_PROXY_PROCESS="1")) == (str(snapshot), DRAFT)

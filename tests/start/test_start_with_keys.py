@@ -6,7 +6,7 @@ import pytest
 
 from support import hosts
 from support.commands import harmony
-from trtllm_harmony_fix.cli.serve_arguments import plan_of
+from trtllm_harmony_fix.cli.serve_arguments import invocation_of
 from trtllm_harmony_fix.launch.access import check_access
 
 KEYS = "open-sesame,s3"
@@ -19,14 +19,14 @@ APPLY = "import trtllm_harmony_fix as fix; fix.apply(); from tensorrt_llm.comman
 
 
 def finding(*arguments):
-    (found,) = check_access(plan_of(arguments))
+    (found,) = check_access(invocation_of(arguments))
     return found
 
 
 @pytest.mark.parametrize("arguments", ["m --grpc", "serve --grpc m", "disaggregated -c a", "disaggregated_mpi_worker"])
 def test_keys_that_could_not_be_enforced_stop_the_start(arguments):
     assert finding(*arguments.split(), "--harmony-api-key", KEYS).level == "error"
-    assert not list(check_access(plan_of(arguments.split())))
+    assert not list(check_access(invocation_of(arguments.split())))
 
 
 @pytest.mark.parametrize("arguments", ["m", "serve m", "mm_embedding_serve m", "embeddings m", "disaggregated --help"])
@@ -58,7 +58,7 @@ def test_each_way_in_refuses(host, command, env):
 
 
 def test_a_repeated_flag_adds_up():
-    plan = plan_of(["--harmony-api-key", "a", "m", "--harmony_api_key=b,c", "--port", "1"])
+    plan = invocation_of(["--harmony-api-key", "a", "m", "--harmony_api_key=b,c", "--port", "1"])
     assert (plan.settings.api_key, plan.arguments) == (("a", "b", "c"), ["m", "--port", "1"])
 
 

@@ -213,9 +213,9 @@ from tensorrt_llm._utils import mpi_rank
 from tensorrt_llm.executor.utils import create_mpi_comm_session
 from tensorrt_llm.llmapi.llm_utils import CachedModelLoader, _ModelWrapper
 from trtllm_harmony_fix.base.log import show_log
-from trtllm_harmony_fix.app import worker
+from trtllm_harmony_fix.app import rank
 from trtllm_harmony_fix.app.workers import Workers
-from trtllm_harmony_fix.hooks import download, worker_entry
+from trtllm_harmony_fix.hooks.in_server import download, worker_entry
 from trtllm_harmony_fix.hooks.patcher import Patcher
 
 show_log()
@@ -224,7 +224,7 @@ download.install(Patcher())
 loader = CachedModelLoader(types.SimpleNamespace(parallel_config=types.SimpleNamespace(is_multi_gpu=True)), None, session)
 loader._download_hf_model_if_needed(_ModelWrapper("openai/gpt-oss-20b"))
 workers.give_orders(3, ["sampler-audit"])
-ran = session.submit_sync(worker_entry._WorkerMain(mpi_rank, worker.current_orders))
+ran = session.submit_sync(worker_entry._FirstTask(mpi_rank, rank.current_orders))
 workers.hear()
 print("result", json.dumps([sorted(ran), [report["rank"] for report in workers.reports], workers.silent_ranks]))
 """  # noqa: E501
@@ -233,14 +233,11 @@ print("result", json.dumps([sorted(ran), [report["rank"] for report in workers.r
 @pytest.mark.timeout(900)  # five processes import the real TensorRT-LLM
 @pytest.mark.parametrize("host", [hosts.REAL])
 def test_under_the_real_launcher_a_node_without_the_package_starts_and_is_named(host, tmp_path):
-    # The rig's own environment has no mpi4py, so that it fakes MPI for the other tests.
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--disable-pip-version-check"]
-    subprocess.run([*pip, "--target", tmp_path / "mpi", "mpi4py"], check=True)
     program(tmp_path / "bare" / "trtllm_harmony_fix.py", "raise ModuleNotFoundError('not installed here')")
     launcher = Path(os.environ["TRTLLM_SRC"], "tensorrt_llm", "llmapi", "trtllm-llmapi-launch")
     command = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
-    for rank, first in enumerate(["mpi", "mpi", "bare"]):
-        own = [f"PYTHONPATH={tmp_path / first}:{tmp_path / 'mpi'}", f"HF_HUB_CACHE={tmp_path / str(rank)}"]
+    for rank, first in enumerate(["whole", "whole", "bare"]):
+        own = [f"PYTHONPATH={tmp_path / first}", f"HF_HUB_CACHE={tmp_path / str(rank)}"]
         command += [*[":"] * bool(rank), "-n", "1", "env", *own, "bash", launcher, "python3", "-c", SERVER]
     with running() as hub:
         env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "OMPI_MCA_mpi_yield_when_idle": "1"}

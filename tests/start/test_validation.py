@@ -2,12 +2,14 @@
 
 import functools
 import json
+import os
 import socket
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from cpu_rig.kernel import OF_THE_TREE, with_library
 from support import hosts
 from support.loopback import free_port
 from trtllm_harmony_fix.launch.recipes import bundled_names
@@ -57,17 +59,13 @@ CASES = [
 ]
 IN_ONE_PROCESS = """
 import json, pathlib
-from trtllm_harmony_fix.app.validation import _rehearse
-from trtllm_harmony_fix.cli.serve_arguments import plan_of
-from trtllm_harmony_fix.hooks.patcher import Installation
-from unittest import mock
+from trtllm_harmony_fix.app.rehearsal import rehearse
+from trtllm_harmony_fix.cli.serve_arguments import invocation_of
 
 answers = []
 for text, arguments, _ in {cases!r}:
     pathlib.Path({file!r}).write_text(text)
-    with mock.patch("trtllm_harmony_fix.app.validation.Installation", return_value=(hooks := Installation())):
-        findings = _rehearse(plan_of([{model!r}, *arguments.replace("FILE", {file!r}).split()]))
-    hooks.undo()
+    findings, _ = rehearse(invocation_of([{model!r}, *arguments.replace("FILE", {file!r}).split()]))
     answers.append([str(finding).replace({file!r}, "FILE") for finding in findings])
 print("\\n" + json.dumps(answers))
 """
@@ -76,7 +74,9 @@ print("\\n" + json.dumps(answers))
 @functools.cache
 def answers(host):
     with tempfile.TemporaryDirectory() as folder:
-        done = hosts.python(host, IN_ONE_PROCESS.format(cases=CASES, file=f"{folder}/mine.yml", model=MODEL))
+        # With no kernel to repair, the plan would take out the options for speculation before they are judged.
+        kernel = with_library(os.environ | hosts.environment(host), OF_THE_TREE)
+        done = hosts.python(host, IN_ONE_PROCESS.format(cases=CASES, file=f"{folder}/mine.yml", model=MODEL), **kernel)
     assert "Loading weights" not in done.stdout
     return json.loads(done.stdout.splitlines()[-1])
 

@@ -6,7 +6,7 @@ if __name__ == "__worker__":
     from tensorrt_llm.executor.base_worker import BaseWorker
     from tensorrt_llm.serve import postprocess_handlers
 
-    from trtllm_harmony_fix.hooks import draft_budget, finish_shutdown, step_budget
+    from trtllm_harmony_fix.hooks.in_worker import draft_budget, finish_shutdown, step_budget
 
     draft_budget._fill_drafts = step_budget._fit_step = finish_shutdown._busy_after_shutdown = lambda *_: 1 / 0
     enqueue, postprocess = BaseWorker._enqueue_request, postprocess_handlers.completion_stream_post_processor

@@ -58,6 +58,13 @@ def environment(host, **more):
     return {"TRTLLM_SRC": "", "STANDIN_ERA": host or "", "PYTHONPATH": os.pathsep.join(map(str, paths))} | more
 
 
+def in_every_process(host, folder, code, **env):
+    """The variables under which each Python process of a start runs this code first."""
+    (folder / "sitecustomize.py").write_text(code)
+    paths = [str(folder), env.get("PYTHONPATH") or environment(host).get("PYTHONPATH")]
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
 def serve(host, *flags, command=OURS, env=None, **options):
     if host in ("C", "D"):
         from support import kernels

@@ -13,7 +13,8 @@ from tensorrt_llm.bindings import SamplingConfig
 from tensorrt_llm.inputs import get_cache_salt_id as stock
 from tensorrt_llm.llmapi import llm
 
-from trtllm_harmony_fix.hooks import cache_salt, per_request
+from trtllm_harmony_fix.hooks.in_server import cache_salt
+from trtllm_harmony_fix.hooks.in_worker import per_request
 from trtllm_harmony_fix.hooks.patcher import Patcher
 from trtllm_harmony_fix.trtllm import draftless
 

@@ -11,7 +11,7 @@ from cpu_rig import model
 from support import hosts
 from support.commands import harmony
 from trtllm_harmony_fix.check.battery import Scenario
-from trtllm_harmony_fix.cli.serve_arguments import plan_of, split_arguments
+from trtllm_harmony_fix.cli.serve_arguments import invocation_of, split_arguments
 from trtllm_harmony_fix.tune.starts import Start
 from trtllm_harmony_fix.tune.work import MAX_TOKENS, jobs_of_round
 
@@ -50,7 +50,7 @@ def test_a_users_request_is_tagged_and_fills_the_concurrency(api, body, tagged):
 
 def start_of(*arguments):
     arguments = list(map(str, arguments))
-    return Start(plan_of(arguments), os.environ | split_arguments(arguments)[1])
+    return Start(invocation_of(arguments), os.environ | split_arguments(arguments)[1])
 
 
 def test_the_winners_recipe_is_the_users_start_at_another_length(tmp_path, monkeypatch):
@@ -70,7 +70,7 @@ def test_the_winners_recipe_is_the_users_start_at_another_length(tmp_path, monke
     assert start.write_winner(tmp_path, 2, ran_on_gpu=False) == ["HF_TOKEN"]
     assert start.flags_left_out == ["--harmony-api-key"]
     monkeypatch.chdir("/")
-    plan = plan_of(["--harmony-recipe", str(tmp_path)])
+    plan = invocation_of(["--harmony-recipe", str(tmp_path)])
     assert plan.arguments == ["serve", MODEL, "--tp_size", "1", "--port", "8355", "--trust_remote_code"]
     speculation = {"decoding_type": "Eagle", "max_draft_len": 2, "speculative_model_dir": MODEL}
     assert (plan.options, plan.settings.resumes) == (
@@ -82,7 +82,9 @@ def test_the_winners_recipe_is_the_users_start_at_another_length(tmp_path, monke
 
 def test_a_bundled_recipe_without_speculation_keeps_all_else(tmp_path):
     start_of("--harmony-recipe", "gpt-oss-120b-eagle3-agents").write_winner(tmp_path, 0, ran_on_gpu=False)
-    given, winner = (plan_of(["--harmony-recipe", name]) for name in ("gpt-oss-120b-eagle3-agents", str(tmp_path)))
+    given, winner = (
+        invocation_of(["--harmony-recipe", name]) for name in ("gpt-oss-120b-eagle3-agents", str(tmp_path))
+    )
     del given.options["speculative_config"]
     assert (winner.arguments, winner.options) == (given.arguments, given.options)
     assert winner.settings.reasoning_effort == "medium"

@@ -77,7 +77,8 @@ def leave_the_server_to_us() -> None:
 
 def _start(arguments: Sequence[str] | None = None) -> Process:
     from ..launch.settings import SettingError
-    from .start import CannotProtect, start
+    from .process import CannotProtect
+    from .start import start
 
     try:
         return start(arguments)
@@ -87,12 +88,12 @@ def _start(arguments: Sequence[str] | None = None) -> Process:
 
 def _start_with_the_command() -> None:
     """A program may import the command and never run it. If it does run, its arguments make a new start."""
-    from .start import watch_the_command
+    from .start import arguments_for_upstream, watch_the_command
 
-    watch_the_command(_start(), lambda arguments: _start(arguments).plan.upstream_arguments())
+    watch_the_command(_start(), lambda arguments: arguments_for_upstream(_start(arguments)))
 
 
 def _await_orders() -> None:
-    from . import worker
+    from . import rank
 
-    worker.await_orders()
+    rank.await_orders()

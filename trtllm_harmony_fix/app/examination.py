@@ -2,35 +2,22 @@
 
 import shlex
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
 from ..base import installed
-from ..base.catalogue import HOOKS, SKIPPABLE
-from ..base.checkpoint import is_gpt_oss
-from ..kernel.diagnosis import Diagnosis, diagnose_installed
+from ..base.releases import Release
+from ..kernel.diagnosis import diagnose_installed
 from ..launch.findings import Finding
-from ..launch.kernel_decision import KernelAction, decide
+from ..launch.invocation import Invocation
+from ..launch.kernel_decision import KernelDecision, decide_kernel
 from ..launch.plan import Plan
-from ..launch.preflight import check_start, check_vocabulary, kernel_findings
+from ..launch.preflight import check_start, check_vocabulary
 from ..launch.redaction import REMOVED, Redactor
-from ..launch.settings import Settings
-from ..trtllm.lookup import find_in_source, misfit
-from ..trtllm.sampling import sampling_facts, told_to_sample
-from .orchestrators import why_unreachable
-from .validation import validate
+from .rehearsal import Rehearsal, rehearse_in_child
 
-# A start that uses one of these says if it does not fit.
-_SELDOM_USED = ("download", "per-request", "finish-prefill", "step-budget", "postprocess-errors", "port")
-GREEDY = Finding(
-    "sampling",
-    "warning",
-    "With this speculation the likeliest word always wins: a request's temperature and top_p do nothing.",
-    "If you need sampling, use --harmony-engine no-speculation.",
-)
 NOT_INSTALLED = Finding(
     "tensorrt-llm",
     "error",
@@ -43,7 +30,8 @@ NOT_INSTALLED = Finding(
 @dataclass
 class Examination:
     findings: list[Finding]
-    kernel: Diagnosis
+    kernel: KernelDecision | None  # None for a model that is not gpt-oss
+    plan: Plan | None = None
 
     @property
     def would_fail(self) -> bool:
@@ -53,62 +41,50 @@ class Examination:
     def is_unfit(self) -> bool:
         return any(finding.check == "hooks" and finding.level != "ok" for finding in self.findings)
 
+    @property
+    def is_sound(self) -> bool:
+        return not (self.would_fail or self.is_unfit) and (self.kernel is None or self.kernel.is_right)
+
     def to_json(self) -> dict[str, Any]:
-        return {"kernel": self.kernel.to_json(), "findings": [finding._asdict() for finding in self.findings]}
+        return {
+            "kernel": self.kernel and self.kernel.diagnosis.to_json(),
+            "findings": [finding._asdict() for finding in self.findings],
+            "plan": self.plan and self.plan.to_json(),
+        }
 
 
-def examine(plan: Plan, *, is_running: bool = False) -> Examination:
-    """With no model, it examines the machine for gpt-oss with Eagle3. A running server's options need no judging."""
-    model = plan.checkpoint
-    kernel = diagnose_installed(plan.engine_settings if model else None)
-    if model and decide(kernel, plan.settings).action is KernelAction.REPAIR:
-        has_entry = "worker-entry" not in plan.settings.skip
-        kernel = replace(kernel, obstacle=why_unreachable(plan.engine_settings, find_in_source, has_entry=has_entry))
-    findings = list(check_hooks(plan.settings))
-    if not model or is_gpt_oss(model):
-        findings += kernel_findings(kernel, plan.settings)
-    findings += check_start(plan)
-    if model and is_gpt_oss(model) and decide(kernel, plan.settings).action is not KernelAction.NO_SPECULATION:
-        findings += _check_sampling(plan)
-    if not model:
-        findings.append(check_vocabulary(None))
-    elif installed.package_folder() and not is_running and all(finding.level != "error" for finding in plan.findings):
-        findings += validate(plan)
-    return Examination(findings, kernel)
+def examine(invocation: Invocation, *, is_running: bool = False) -> Examination:
+    """With no model, it examines the machine for gpt-oss with Eagle3. A running server has a plan of its own."""
+    findings, is_installed = check_start(invocation), bool(installed.package_folder())
+    is_readable = all(finding.level != "error" for finding in invocation.findings)
+    rehearsal = Rehearsal([])
+    if invocation.model and is_installed and is_readable and not is_running:
+        rehearsal = rehearse_in_child(invocation)
+    if plan := rehearsal.plan:
+        return Examination([*plan.findings, *findings, *rehearsal.findings], plan.kernel, plan)
+    kernel = None
+    if not invocation.model or invocation.is_gpt_oss:
+        diagnosis = diagnose_installed(invocation.engine_settings if invocation.model else None)
+        kernel = decide_kernel(diagnosis, invocation.settings)
+    machine = [_release(invocation) if is_installed else NOT_INSTALLED]
+    machine += [kernel.finding] if kernel and not is_running else []
+    machine += [] if invocation.model else [check_vocabulary(None)]
+    return Examination([*machine, *findings, *rehearsal.findings], kernel)
 
 
-def _check_sampling(plan: Plan) -> Iterator[Finding]:
-    engine_settings = plan.engine_settings
-    if plan.settings.engine != "stock":
-        engine_settings["speculative_config"] = told_to_sample(engine_settings)
-    if installed.package_folder() and sampling_facts(engine_settings).is_greedy:
-        yield GREEDY
+def _release(invocation: Invocation) -> Finding:
+    advice = (
+        "" if invocation.model else "To see whether this package's patches fit it, give doctor a recipe or a model."
+    )
+    return Finding("tensorrt-llm", "ok", f"{Release(installed.version())} is installed.", advice)
 
 
-def check_hooks(settings: Settings) -> Iterator[Finding]:
-    if not installed.package_folder():
-        yield NOT_INSTALLED
-        return
-    release = f"TensorRT-LLM {installed.version() or '(version unknown)'}"
-    if problem := misfit(HOOKS["server"].needs, find_in_source):
-        message = f"This package cannot protect {release}, whose code has changed too much: {problem}."
-        yield Finding("hooks", "error", message, "Upgrade trtllm-harmony-fix.")
-        return
-    wanted = [hook for hook in SKIPPABLE if hook.name not in settings.skip and hook.name not in _SELDOM_USED]
-    unfit = {hook.name: problem for hook in wanted if (problem := misfit(hook.needs, find_in_source))}
-    for name, problem in unfit.items():
-        advice = "Upgrade trtllm-harmony-fix, or serve without speculation."
-        yield Finding("hooks", "warning", f"The patch named {name} does not fit {release}: {problem}.", advice)
-    if not unfit:
-        yield Finding("hooks", "ok", f"All {len(wanted)} of this package's patches fit {release}.")
-
-
-def described(plan: Plan) -> str:
-    redactor = Redactor()
-    settings = vars(plan.settings) | {"skip": sorted(plan.settings.skip), "dry_run": None}
-    settings |= {"api_key": [REMOVED for _ in plan.settings.api_key], "allow_origin": list(plan.settings.allow_origin)}
-    settings["hold_arguments"] = "all" if plan.settings.hold_arguments is None else plan.settings.hold_arguments
+def described(invocation: Invocation, plan: Plan | None) -> str:
+    redactor, given = Redactor(), invocation.settings
+    settings = vars(given) | {"skip": sorted(given.skip), "dry_run": None}
+    settings |= {"api_key": [REMOVED for _ in given.api_key], "allow_origin": list(given.allow_origin)}
+    settings["hold_arguments"] = "all" if given.hold_arguments is None else given.hold_arguments
     settings = {name: value for name, value in settings.items() if value is not False and value not in (None, [])}
-    parts = redactor.ours({"options": redactor.value(plan.options), "settings": settings})
-    command = shlex.join(["trtllm-serve", *redactor.command(plan.arguments)])
-    return f"command: {command}\n{yaml.safe_dump(parts, sort_keys=False)}"
+    parts = {"options": redactor.value(invocation.options), "settings": settings, "plan": plan and plan.to_json()}
+    command = shlex.join(["trtllm-serve", *redactor.command(invocation.arguments)])
+    return f"command: {command}\n{yaml.safe_dump(redactor.ours(parts), sort_keys=False)}"

@@ -1,64 +1,63 @@
-"""What the steps of a start share."""
+"""What the steps of a start share, and the hooks through which TensorRT-LLM calls them."""
 
-import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
-from .. import __version__
-from ..base.catalogue import SKIPPABLE, SWITCHES, WORKER_HOOKS
-from ..hooks.patcher import Fit, Installation
-from ..kernel.diagnosis import Diagnosis
-from ..launch.kernel_decision import KernelAction
+from ..base.catalogue import FEATURES, Conditions, Fit, fits_of
+from ..hooks.in_server.front_ends import has_front_ends
+from ..hooks.patcher import Installation
+from ..launch.download import fetch_config
+from ..launch.invocation import Invocation
 from ..launch.plan import Plan
-from ..serving.asgi import CHAT, RESPONSES
 from ..serving.metrics import Metrics
-from ..trtllm.lookup import misfit
+from ..trtllm.lookup import Upstream, misfit
+from . import rank
 from .workers import Workers
 
-logger = logging.getLogger(__name__)
-_SKIPPED = Fit("skipped", "--harmony-skip")
+
+class CannotProtect(RuntimeError):
+    pass
 
 
 class Process:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.settings = plan, plan.settings
-        self.hooks, self.metrics, self.workers = Installation(), Metrics(), Workers(watch_load=plan.line is not None)
-        self.diagnosis: Diagnosis | None = None  # of the kernel, for gpt-oss
-        self.kernel_action = KernelAction.NONE
-        self.late_misfits: dict[str, str] = {}  # switches that turned out not to fit once the server was built
+    def __init__(self, invocation: Invocation) -> None:
+        self.invocation, self.settings = invocation, invocation.settings
+        self.hooks, self.metrics = Installation(), Metrics()
+        self.workers = Workers(watch_load=invocation.line is not None)
+        self.way_in = Conditions()
+        self.plan: Plan | None = None  # of the LLM that was built last
 
-    def apply(self, hook: str, *arguments: Any) -> None:
-        if hook not in self.settings.skip:
-            self.hooks.apply(hook, *arguments)
+    def patch(
+        self,
+        around_loading: Callable[[dict[str, Any]], AbstractContextManager[None]],
+        once_built: Callable[[Upstream], None],
+        on_refused_options: Callable[[Exception], None],
+    ) -> None:
+        """Applies the hooks that must be in place before there is a plan."""
+        if (guard := self.hooks.apply("server", once_built)).state == "unfit":
+            raise CannotProtect(
+                f"Not even the guard fits this TensorRT-LLM: {guard.detail}. Tool calls could be lost in silence, so "
+                "this will not start. Use a newer trtllm-harmony-fix, or stock trtllm-serve with no speculation."
+            )
+        has_command = self.invocation.line is not None
+        self.way_in = Conditions(has_command, has_command and has_front_ends(), self.invocation.names_a_download)
+        arguments: dict[str, list[Any]] = {
+            "llm": [around_loading],
+            "option-errors": [on_refused_options],
+            "stream-adapter": [self.metrics],
+            "output-adapter": [self.metrics],
+            "worker-entry": [rank.current_orders],
+            "worker-setup": [rank.around_setup],
+        }
+        for name, fit in fits_of(self.way_in, self.settings.skip, {}).items():
+            if FEATURES[name].is_early and fit.state == "applied":
+                self.hooks.apply(name, *arguments.get(name, ()))
+        if self.invocation.model:  # the hook front-ends reads its config before there is a plan
+            fetch_config(self.invocation.model, self.invocation.revision)
 
-    def fit(self, name: str) -> Fit | None:
-        """Of a hook or a switch. None for a hook that this start has no use for."""
-        if name in self.settings.skip:
-            return _SKIPPED
-        if not (switch := next((switch for switch in SWITCHES if switch.name == name), None)):
-            return self.hooks.fits.get(name)
-        problem = self.late_misfits.get(name) or misfit(switch.needs)
-        return Fit("unfit", problem) if problem else Fit("applied")
-
-    def is_on(self, name: str) -> bool:
-        return self.fit(name) == Fit("applied")
-
-    @property
-    def unfixed_routes(self) -> list[str]:
-        """Those that upstream's own handlers would answer. It has none for Messages."""
-        return [route for switch, route in (("chat", CHAT), ("responses", RESPONSES)) if not self.is_on(switch)]
-
-    def report(self) -> list[dict[str, Any]]:
-        """What the status shows as `hooks`. The workers report their own."""
-        shown = ("name", "target", "reason", "link", "removal")
-        return [
-            {key: getattr(feature, key) for key in shown} | fit._asdict()
-            for feature in SKIPPABLE
-            if feature not in WORKER_HOOKS and (fit := self.fit(feature.name))
-        ]
-
-    def announce(self) -> None:
-        mode = self.settings.unfixed
-        logger.info("trtllm-harmony-fix %s. The guard is in place (--harmony-unfixed %s).", __version__, mode)
-        for hook in self.report():
-            level = logging.INFO if hook["state"] == "applied" else logging.WARNING
-            logger.log(level, "Hook %s: %s (%s)", hook["name"], hook["state"], hook["detail"] or hook["target"])
+    def early_fits(self) -> dict[str, Fit]:
+        """Of the switches, and of the hooks that `patch` applies."""
+        problems = {name: misfit(feature.needs) for name, feature in FEATURES.items() if feature.kind == "switch"}
+        misfits = {name: problem for name, problem in problems.items() if problem} | self.hooks.misfits
+        return fits_of(self.way_in, self.settings.skip, misfits)

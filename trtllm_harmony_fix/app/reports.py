@@ -9,11 +9,41 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
+
+from ..hooks.in_worker.per_request import MaskState
+from ..trtllm.facts import EngineFigures
 
 _EVERY = 1.0  # seconds
 _SIGNATURE_BYTES = 32
+
+
+class Orders(TypedDict):
+    hooks: list[str]
+    judge_kernel: bool
+    ranks: int
+    inbox: dict[str, str]  # the server's address
+
+
+class HookState(TypedDict):
+    state: str
+    detail: str
+
+
+class Report(TypedDict):
+    """The status shows it as it is."""
+
+    rank: int
+    host: str
+    pid: int
+    hooks: dict[str, HookState]
+    is_on_every_rank: bool  # this package is
+    edited: list[str]
+    kernel_is_right: bool | None  # None unless the orders asked
+    engine: EngineFigures | None  # None until the engine is set up
+    audit: dict[str, Any] | None
+    per_request: MaskState | None
 
 
 class Inbox:
@@ -32,7 +62,7 @@ class Inbox:
                 self._on_report(json.loads(payload))
 
 
-def send(address: dict[str, str], report: dict[str, Any]) -> bool:
+def send(address: dict[str, str], report: Mapping[str, Any]) -> bool:
     """False if the server is on another machine, or has ended."""
     payload = json.dumps(report).encode()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
@@ -43,7 +73,7 @@ def send(address: dict[str, str], report: dict[str, Any]) -> bool:
     return True
 
 
-def keep_reporting(address: dict[str, str], report: Callable[[], dict[str, Any]]) -> None:
+def keep_reporting(address: dict[str, str], report: Callable[[], Report]) -> None:
     def send_while_heard() -> None:
         while send(address, report()):
             time.sleep(_EVERY)

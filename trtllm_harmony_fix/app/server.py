@@ -1,16 +1,22 @@
 """Builds the service and the guard for an OpenAIServer, and installs the middleware."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp
 
+from ..api.store import MAX_BYTES, Store
+from ..base.catalogue import FEATURES, Fit
 from ..base.checkpoint import at_revision, is_gpt_oss
-from ..hooks import port
+from ..hooks.in_server import port
+from ..launch.decide import keys_would_share
+from ..launch.engine_settings import number
+from ..launch.plan import Plan, is_on, unfixed_routes
+from ..launch.settings import Settings
 from ..serving.access import KeyCheck, OriginCheck
-from ..serving.asgi import RESPONSES
 from ..serving.backend import PromptLimit
 from ..serving.facts import EngineFacts
 from ..serving.guard import Guard
@@ -27,37 +33,50 @@ from ..trtllm.draftless import IS_DRAFTLESS
 from ..trtllm.facts import engine_facts, engine_settings_of
 from ..trtllm.lookup import DoesNotFit, Upstream
 from ..turn.repetition import LOOP_LIMITS
-from .engine import confirm_kernel, kernel_status
-from .examination import GREEDY
 from .exits import exit_now
-from .owners import our_store, separate_caches, separate_upstreams_store
+from .loading import adopt, stop_if_refused
 from .per_request import PerRequest
 from .process import Process
+from .survey import plan_too_late
 from .watchdog import Watchdog
+from .workers import Workers
 
 logger = logging.getLogger(__name__)
+_BYTES_OF_ALL_STORES = 8 * MAX_BYTES
 
 
 def add_middleware(process: Process, server: Upstream) -> None:
     if problem := server.misfit("middleware"):
         raise SystemExit(f"trtllm-harmony: the guard cannot be installed, because {problem}.")
     settings, workers, metrics = process.settings, process.workers, process.metrics
-    may_be_gpt_oss = _may_be_gpt_oss(server)
-    facts, health = _facts(server, process, may_be_gpt_oss=may_be_gpt_oss), EngineHealth()
-    per_request = PerRequest(engine_settings_of(server), facts.speculation, process)
-    backend = _backend(server, process, facts, health, per_request) if may_be_gpt_oss else None
-    guarded, unfixed_routes = (facts, process.unfixed_routes) if may_be_gpt_oss else (None, [])
+    plan, health = _plan_for(server, process), EngineHealth()
+    facts = engine_facts(server, plan, workers.engines.get(0, {}))
+    if plan.is_gpt_oss and facts.context:
+        logger.info("%s", _capacity(facts.context, facts.cache_tokens, is_from_worker=0 in workers.engines))
+    is_pipeline = number(engine_settings_of(server), "pipeline_parallel_size", 1) > 1
+    per_request = PerRequest(plan, workers, is_asked_for=settings.per_request, is_pipeline=is_pipeline)
+    backend, fits = None, dict(plan.hooks)
+    if plan.is_gpt_oss and (switches := [switch for switch in ROUTE_OF_SWITCH if plan.is_on(switch)]):
+        try:
+            backend = EngineBackend(server, facts, health, per_request.needs_salt)
+        except Exception as error:  # the guard takes over
+            is_ours = not isinstance(error, DoesNotFit)
+            logger.warning("Hooks %s: unfit (%s)", ", ".join(switches), error, exc_info=is_ours)
+            fits |= dict.fromkeys(switches, Fit("unfit", str(error)))
+            _separate_upstreams_store(server, process)
+    guarded, unfixed = (facts, unfixed_routes(fits)) if plan.is_gpt_oss else (None, [])
     encode = backend.vocabulary.encode if backend else None
-    guard = Guard(settings.unfixed, bool(facts.speculation), guarded, unfixed_routes, encode)
+    guard = Guard(settings.unfixed, bool(facts.speculation), guarded, unfixed, encode)
     guard.announce()
-    watchdog = Watchdog(health, workers, server.is_running, settings.stall_seconds) if may_be_gpt_oss else None
+    watchdog = Watchdog(health, workers, server.is_running, settings.stall_seconds) if plan.is_gpt_oss else None
     recorder = Recorder(Path(settings.capture).expanduser()) if settings.capture and backend else None
-    self_test = _self_test(server, process, facts)
-    read_ahead = ReadAhead(metrics) if backend and _can_read_ahead(process, facts) else None
+    self_test = _self_test(server, plan, facts, fits)
+    read_ahead = ReadAhead(metrics) if backend and _can_read_ahead(plan, facts) else None
 
     def status() -> dict[str, Any]:
         return {
-            "hooks": process.report(),
+            "plan": plan.to_json(),
+            "hooks": _hook_states(fits, workers),
             **facts.to_json(),
             "workers": workers.reports,
             "silent_ranks": workers.silent_ranks,
@@ -69,21 +88,21 @@ def add_middleware(process: Process, server: Upstream) -> None:
 
     async def run_self_test(app: ASGIApp) -> None:
         await self_test.run(app)
-        if self_test.engine_failed:
-            logger.critical("Not serving, because the engine failed the self-test. Its error is above.")
+        if self_test.refusal:
+            logger.critical("Not serving, because %s", self_test.refusal)
             exit_now(1, workers.family)
 
-    watches = process.is_on("other-models") and not may_be_gpt_oss
+    watches = plan.is_on("other-models") and not plan.is_gpt_oss
     setup = Setup(
         metrics=metrics,
         status=status,
-        service=Service(backend, _service_settings(process), metrics, recorder, read_ahead) if backend else None,
-        routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and process.is_on(switch)],
-        store=our_store(server, process, facts) if backend else None,
+        service=Service(backend, _service_settings(settings, plan), metrics, recorder, read_ahead) if backend else None,
+        routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and plan.is_on(switch)],
+        store=_store(server, settings, facts) if backend else None,
         guard=guard,
         health=health,
         watch=LostCallWatch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
-        joins_prometheus=process.is_on("prometheus"),
+        joins_prometheus=plan.is_on("prometheus"),
         at_shutdown=[part.stop for part in (watchdog, read_ahead) if part],
         after_shutdown=[watchdog.cancel_deadline] if watchdog else [],
         at_start=[*([watchdog.start] if watchdog else []), run_self_test, per_request.announce],
@@ -94,23 +113,26 @@ def add_middleware(process: Process, server: Upstream) -> None:
     # Outermost. The origin comes first: a browser's preflight has no key, and its page must be able to read a 401.
     key_check = [Middleware(KeyCheck, settings.api_key)] if settings.api_key else []
     server.middleware[:0] = [Middleware(OriginCheck, settings.allow_origin), *key_check]
-    separate_caches(server, process)
-    if RESPONSES not in setup.routes:
-        separate_upstreams_store(server, process)
-    if per_request.is_wanted:
-        process.apply("cache-salt")
     port.before_listening()
 
 
-def _facts(server: Upstream, process: Process, *, may_be_gpt_oss: bool) -> EngineFacts:
-    kernel_is_right = may_be_gpt_oss and confirm_kernel(process, engine_settings_of(server))
-    figures = process.workers.engines.get(0, {})
-    facts = engine_facts(server, figures, kernel_status(process), kernel_is_right=kernel_is_right)
-    if may_be_gpt_oss and facts.context:
-        logger.info("%s", _capacity(facts.context, facts.cache_tokens, is_from_worker=bool(figures)))
-    if may_be_gpt_oss and facts.sampling.is_greedy:
-        logger.warning("%s %s", GREEDY.message, GREEDY.advice)
-    return facts
+def _plan_for(server: Upstream, process: Process) -> Plan:
+    """There is none yet if the LLM was built before the hooks were in place, or if its name misled us."""
+    model_is_gpt_oss = _may_be_gpt_oss(server)
+    if process.plan and process.plan.is_gpt_oss == model_is_gpt_oss:
+        return process.plan
+    adopt(process, plan := plan_too_late(process, engine_settings_of(server), model_is_gpt_oss))
+    return plan
+
+
+def _hook_states(fits: dict[str, Fit], workers: Workers) -> list[dict[str, Any]]:
+    """Those that can be skipped. A worker's hook is applied only if every rank that reports says so."""
+    states = {name: fit._asdict() for name, fit in fits.items() if FEATURES[name].can_be_skipped}
+    for report in workers.reports:
+        for name in (name for name in states if FEATURES[name].kind == "worker" and states[name]["state"] == "applied"):
+            states[name] = {**report["hooks"].get(name, {"state": "unfit", "detail": "a rank lacks this package"})}
+    shown = ("name", "kind", "target", "reason", "link", "removal")
+    return [{key: getattr(FEATURES[name], key) for key in shown} | state for name, state in states.items()]
 
 
 def _capacity(context: PromptLimit, cache_tokens: int | None, *, is_from_worker: bool) -> str:
@@ -130,46 +152,46 @@ def _may_be_gpt_oss(server: Upstream) -> bool:
     return not name or is_gpt_oss(at_revision(name, getattr(args, "revision", None)))
 
 
-def _backend(
-    server: Upstream, process: Process, facts: EngineFacts, health: EngineHealth, per_request: PerRequest
-) -> EngineBackend | None:
-    """If there can be none, the routes are reported as unfit, and the guard takes over."""
-    if not (routes := [switch for switch in ROUTE_OF_SWITCH if process.is_on(switch)]):
+def _store(server: Upstream, settings: Settings, facts: EngineFacts) -> Store | None:
+    if os.environ.get("TRTLLM_RESPONSES_API_DISABLE_STORE") or facts.front_ends > 1:
         return None
-    try:
-        if not server.uses_harmony:
-            raise DoesNotFit("the server does not use Harmony for this model")
-        return EngineBackend(server, facts, health, per_request.needs_salt)
-    except Exception as error:
-        logger.warning("Hooks %s: unfit (%s)", ", ".join(routes), error, exc_info=not isinstance(error, DoesNotFit))
-        process.late_misfits |= dict.fromkeys(routes, str(error))
+    # Upstream's own store is also off with postprocess workers, which are no obstacle to ours.
+    if server.stores_responses is False and not server.llm.args.num_postprocess_workers:
         return None
+    return Store(min(MAX_BYTES, _BYTES_OF_ALL_STORES // max(len(settings.api_key), 1)))
 
 
-def _service_settings(process: Process) -> ServiceSettings:
-    settings = process.settings
+def _separate_upstreams_store(server: Upstream, process: Process) -> None:
+    """For when /v1/responses falls to upstream, although the plan was that we answer it."""
+    if server.stores_responses is not False:
+        fit = process.hooks.apply("response-store")
+        if fit.state == "unfit" and len(process.settings.api_key) > 1:
+            stop_if_refused([keys_would_share(fit.detail, FEATURES["response-store"].way_on)])
+
+
+def _service_settings(settings: Settings, plan: Plan) -> ServiceSettings:
     return ServiceSettings(
         resumes=settings.resumes,
         hold_arguments=settings.hold_arguments,
         loop_limits=None if settings.keep_loops else LOOP_LIMITS,
         reasoning_effort=settings.reasoning_effort,
-        remembers_reasoning=process.is_on("remember-reasoning"),
+        remembers_reasoning=plan.is_on("remember-reasoning"),
     )
 
 
-def _can_read_ahead(process: Process, facts: EngineFacts) -> bool:
+def _can_read_ahead(plan: Plan, facts: EngineFacts) -> bool:
     """One of several front ends cannot know that no request is running."""
     is_alone = not facts.is_disaggregated and facts.front_ends == 1
-    return bool(process.is_on("read-ahead") and facts.reuses_blocks and is_alone)
+    return bool(plan.is_on("read-ahead") and facts.reuses_blocks and is_alone)
 
 
-def _self_test(server: Upstream, process: Process, facts: EngineFacts) -> SelfTest:
+def _self_test(server: Upstream, plan: Plan, facts: EngineFacts, fits: dict[str, Fit]) -> SelfTest:
     if not server.uses_harmony:
         return SelfTest("skipped", "the model is not served as gpt-oss")
     if facts.is_disaggregated:
         return SelfTest("skipped", "this server has a disaggregated role")
-    if not process.is_on("self-test"):
+    if not plan.is_on("self-test"):
         return SelfTest("skipped", "--harmony-skip")
-    if not process.is_on("chat"):
+    if not is_on(fits, "chat"):
         return SelfTest("failed", "the fix is not in place on /v1/chat/completions")
-    return SelfTest()
+    return SelfTest(stops_if_damaged=plan.stops_if_damaged)

@@ -1,42 +1,33 @@
 """The one start-up. The launcher, TRTLLM_HARMONY=1 and `apply()` all run it."""
 
-import contextlib
+import dataclasses
 import importlib.util
-import logging
+import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
-from ..base.checkpoint import at_revision, is_gpt_oss
+from ..base.catalogue import FEATURES
 from ..base.log import show_log
-from ..hooks.kernel_repair import UNVERIFIED
+from ..hooks.in_server.front_ends import has_front_ends
 from ..launch.access import unenforceable_keys
 from ..launch.command_line import CommandLine
-from ..launch.download import fetch_config
-from ..launch.kernel_decision import KernelAction
-from ..launch.plan import Plan, make_plan
+from ..launch.findings import log_findings
+from ..launch.invocation import Invocation, read_invocation
+from ..launch.option_mistakes import option_mistakes
 from ..launch.preflight import check_start
 from ..launch.settings import Settings
-from ..launch.vocabulary import needs_weights_first
-from ..serving.guard import stop_if_unfixed
 from ..trtllm.lookup import Upstream
-from ..trtllm.options import came_after_acceptance
-from . import worker
-from .engine import confirm_kernel, load_vocabulary, prepare_engine, stop_if_never_repaired, stopping_at_a_bad_report
+from ..trtllm.options import known_options, option_names
 from .examination import NOT_INSTALLED, described, examine
-from .process import Process
+from .loading import around_loading, stop_if_refused
+from .process import CannotProtect, Process
 from .server import add_middleware
-from .validation import NOT_STARTING, stop_on_mistakes
+from .survey import plan_too_late
 from .workers import is_further_front_end
 
-logger = logging.getLogger(__name__)
-_LEVELS = {"ok": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
+_NOT_STARTING = "trtllm-harmony: not starting, because of the errors above. Nothing has been loaded."
 _patched: list[Process] = []  # this process, once it is
-
-
-class CannotProtect(RuntimeError):
-    pass
 
 
 def start(arguments: Sequence[str] | None = None) -> Process:
@@ -44,97 +35,43 @@ def start(arguments: Sequence[str] | None = None) -> Process:
     if _patched and arguments is None:
         return _patched[0]
     stop()
+    os.environ.setdefault("TRTLLM_NO_USAGE_STATS", "1")  # later releases report to NVIDIA unless told not to
 
-    # 1. Plan: read the settings, the recipe and the options file.
-    plan = make_plan(arguments)
+    # 1. Read the settings, the recipe and the options file.
+    invocation = read_invocation(arguments)
 
     # 2. Check, in seconds, what would otherwise fail after minutes.
     show_log()
     if arguments is not None:
-        _check(plan)
+        _check(invocation)
     _require_tensorrt_llm()
 
     # 3. Patch. TensorRT-LLM stays in charge of the process, and calls back for
-    # 4. `_around_loading`, as the weights load, and
+    # 4. `around_loading`, which has the plan made and carries it out, and
     # 5. `add_middleware`, once its server is built.
-    _patch(process := Process(plan))
-    _require_enforceable_keys(plan)
+    _patch(process := Process(invocation))
+    _require_enforceable_keys(invocation)
     return process
+
+
+def arguments_for_upstream(process: Process) -> list[str]:
+    return process.invocation.upstream_arguments(option_names())
+
+
+def start_for_a_program() -> dict[str, str]:
+    """For `apply()`. The program may go on to run trtllm-serve, whose arguments are then left as they are."""
+    process = start()
+    if has_front_ends() and "front-ends" not in process.settings.skip:
+        process.way_in = dataclasses.replace(process.way_in, has_front_ends=True)
+        process.hooks.apply("front-ends")
+    if process.settings.api_key:
+        watch_the_command(process, partial(_with_enforceable_keys, process.settings))
+    return {name: fit.state for name, fit in process.early_fits().items() if FEATURES[name].can_be_skipped}
 
 
 def stop() -> None:
     while _patched:
         _patched.pop().hooks.undo()
-
-
-def _check(plan: Plan) -> None:
-    if plan.settings.dry_run:
-        examination = examine(plan)
-        print(*examination.findings, "", described(plan), sep="\n", end="")
-        sys.exit(int(examination.would_fail))
-    if is_further_front_end():  # it shares the first one's port
-        return
-    findings = check_start(plan)
-    for finding in findings:
-        logger.log(_LEVELS[finding.level], "%s: %s %s", finding.check, finding.message, finding.advice)
-    _require_tensorrt_llm()
-    if any(finding.level == "error" for finding in findings):
-        sys.exit(NOT_STARTING)
-
-
-def _patch(process: Process) -> None:
-    plan = process.plan
-    _patched.append(process)  # first, since importing TensorRT-LLM can bring us back to `start`
-    if (guard := process.hooks.apply("server", partial(add_middleware, process))).state == "unfit":
-        stop()
-        raise CannotProtect(
-            f"Not even the guard fits this TensorRT-LLM: {guard.detail}. Tool calls could be lost in silence, so this "
-            "will not start. Use a newer trtllm-harmony-fix, or stock trtllm-serve with no speculation."
-        )
-    if (loading := process.hooks.apply("llm", partial(_around_loading, process))).state == "unfit":
-        process.announce()
-        if plan.settings.engine == "no-speculation":
-            stop()
-            raise CannotProtect(f"Speculation cannot be turned off: {loading.detail}. Remove it from the YAML.")
-        logger.warning("The kernel cannot be checked or repaired: %s.", loading.detail)
-    process.apply("stream-adapter", process.metrics)
-    process.apply("output-adapter", process.metrics)
-    process.apply("worker-entry", worker.current_orders)
-    process.apply("worker-setup", worker.around_setup)
-    if plan.line:
-        process.apply("front-ends")
-        process.apply("port")
-        process.apply("option-errors", partial(stop_on_mistakes, plan))
-    if plan.model:
-        fetch_config(plan.model, plan.revision)
-    if loading.state == "unfit":
-        stop_if_never_repaired(process, loading.detail)
-    if plan.downloads_gpt_oss:
-        process.apply("download")
-
-
-@contextlib.contextmanager
-def _around_loading(process: Process, engine_settings: dict[str, Any]) -> Iterator[None]:
-    """Judge the kernel and give the workers their orders. Then the weights load, and the workers report."""
-    process.announce()
-    model, revision = engine_settings["model"], engine_settings.get("revision")
-    fetch_config(model, revision)
-    if not (must_wait := needs_weights_first(checkpoint := at_revision(model, revision))):
-        load_vocabulary(process, checkpoint)
-    if prepare_engine(process, engine_settings):
-        stop_if_unfixed(process.settings.unfixed, process.unfixed_routes)
-    try:
-        with stopping_at_a_bad_report(process):
-            yield
-    except Exception as error:
-        if process.kernel_action is KernelAction.REPAIR and came_after_acceptance(error):
-            logger.error("The engine failed to start with its kernel edited. %s", UNVERIFIED)
-        raise
-    process.workers.hear()
-    if is_gpt_oss(checkpoint):
-        confirm_kernel(process, engine_settings)
-    if must_wait:
-        load_vocabulary(process, at_revision(model, revision))
 
 
 def watch_the_command(process: Process, revise: Callable[[Sequence[str]], list[str]]) -> None:
@@ -143,16 +80,48 @@ def watch_the_command(process: Process, revise: Callable[[Sequence[str]], list[s
         raise CannotProtect(f"Keys cannot be enforced here: {command.detail}. Start with trtllm-harmony-serve.")
 
 
-def with_enforceable_keys(settings: Settings, arguments: Sequence[str]) -> list[str]:
+def _check(invocation: Invocation) -> None:
+    if invocation.settings.dry_run:
+        examination = examine(invocation)
+        print(*examination.findings, "", described(invocation, examination.plan), sep="\n", end="")
+        sys.exit(int(examination.would_fail))
+    if is_further_front_end():  # it shares the first one's port
+        return
+    log_findings(findings := check_start(invocation))
+    _require_tensorrt_llm()
+    if any(finding.level == "error" for finding in findings):
+        sys.exit(_NOT_STARTING)
+
+
+def _patch(process: Process) -> None:
+    invocation = process.invocation
+    _patched.append(process)  # first, since importing TensorRT-LLM can bring us back to `start`
+    try:
+        process.patch(partial(around_loading, process), partial(add_middleware, process), partial(_explain, invocation))
+    except CannotProtect:
+        stop()
+        raise
+    if invocation.model and not process.hooks.is_applied("llm"):  # a refusal need not wait for the weights
+        stop_if_refused(plan_too_late(process, invocation.engine_settings, invocation.is_gpt_oss).findings)
+
+
+def _explain(invocation: Invocation, refusal: Exception) -> None:
+    """A refusal that cannot be traced to a key of the options is left for upstream to report."""
+    if mistakes := option_mistakes(refusal, invocation, known_options()):
+        log_findings(mistakes)
+        sys.exit(_NOT_STARTING)
+
+
+def _with_enforceable_keys(settings: Settings, arguments: Sequence[str]) -> list[str]:
     """The arguments as they came. Raises CannotProtect if they would start a server that takes no notice of keys."""
-    _require_enforceable_keys(Plan(settings, list(arguments), CommandLine.read(arguments)))
+    _require_enforceable_keys(Invocation(settings, list(arguments), CommandLine.read(arguments)))
     return list(arguments)
 
 
-def _require_enforceable_keys(plan: Plan) -> None:
-    if not (plan.settings.api_key and plan.arguments):
+def _require_enforceable_keys(invocation: Invocation) -> None:
+    if not (invocation.settings.api_key and invocation.arguments):
         return  # without loading the command
-    if refusal := unenforceable_keys(plan, getattr(Upstream().command, "commands", ())):
+    if refusal := unenforceable_keys(invocation, getattr(Upstream().command, "commands", ())):
         raise CannotProtect(f"{refusal.message} {refusal.advice}")
 
 

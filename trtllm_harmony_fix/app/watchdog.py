@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 
 from ..harmony.faults import Fault
 from ..serving.health import EngineHealth
+from ..trtllm.facts import EngineFigures
 from .exits import exit_now
 from .workers import Workers
 
@@ -99,11 +100,11 @@ class _StallClock:
 
     def __init__(self, health: EngineHealth) -> None:
         self._health, self._outputs, self._read_at = health, health.steps, time.monotonic()
-        self._steps: dict[int, int] = {}
+        self._steps: dict[int, int | None] = {}
         self._without_a_step = 0.0
         self._idle_while_awaited = 0.0  # new requests make steps even when no output gets back, so steps leave this be
 
-    def read(self, engines: dict[int, dict[str, Any]]) -> float:
+    def read(self, engines: dict[int, EngineFigures]) -> float:
         health, now = self._health, time.monotonic()
         elapsed, self._read_at = now - self._read_at, now
         counting = {rank: engine for rank, engine in engines.items() if engine["steps"] is not None}

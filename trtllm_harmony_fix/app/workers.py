@@ -12,10 +12,10 @@ from typing import Any
 
 import psutil
 
-from ..hooks.kernel_repair import UNVERIFIED
-from . import worker
+from ..trtllm.facts import EngineFigures
+from . import rank as own_rank
 from .exits import exit_now, has_ended, with_descendants
-from .reports import Inbox, send
+from .reports import Inbox, Orders, Report, send
 
 logger = logging.getLogger(__name__)
 _GRACE_SECONDS = 3.0
@@ -37,22 +37,22 @@ class Workers:
         self.processes: dict[int, psutil.Process] = {}  # of the ranks on this machine
         self.family: set[psutil.Process] = set()  # those, and what they started: all must end with the server
         self._watches_load, self._has_loaded, self._after_load = watch_load, threading.Event(), contextlib.ExitStack()
-        self._received: dict[int, dict[str, Any]] = {}
+        self._received: dict[int, Report] = {}
         self._without_package: set[int] = set()
         self._ranks = 0
 
     def give_orders(self, ranks: int, hooks: list[str], *, judge_kernel: bool = False) -> None:
         """The workers that start next apply these hooks, and report. With no ranks, they are left alone."""
         self._ranks, self._received, self._without_package, self.processes = ranks, {}, set(), {}
-        inherited, os.environ[worker.ORDERS_VARIABLE] = worker.current_orders(), ""
+        inherited, os.environ[own_rank.ORDERS_VARIABLE] = own_rank.current_orders(), ""
         if not ranks:
             return
         inbox = Inbox(functools.partial(_receive, self._received, self._without_package, self.processes, []))
         if inherited and is_further_front_end():  # it starts no workers, so the first one passes their reports on
             send(inherited["inbox"], {"front_end": inbox.address})
         else:
-            orders = {"hooks": hooks, "judge_kernel": judge_kernel, "ranks": ranks, "inbox": inbox.address}
-            os.environ[worker.ORDERS_VARIABLE] = json.dumps(orders)
+            orders: Orders = {"hooks": hooks, "judge_kernel": judge_kernel, "ranks": ranks, "inbox": inbox.address}
+            os.environ[own_rank.ORDERS_VARIABLE] = json.dumps(orders)
             if self._watches_load:
                 self._watch_load()
 
@@ -84,7 +84,7 @@ class Workers:
         self._note_family()
         if ranks := self.silent_ranks:
             logger.warning(
-                "Engine rank %s never reported. Install trtllm-harmony-fix on every node. Under Ray or RPC, set "
+                "Engine rank %s never reported. Install trtllm-harmony-fix on every node. Under Ray, set "
                 "TRTLLM_HARMONY=1 there too; then only this machine's ranks can report.",
                 ", ".join(map(str, ranks)),
             )
@@ -99,26 +99,27 @@ class Workers:
         return [rank for rank, process in self.processes.copy().items() if has_ended(process)]
 
     @property
-    def reports(self) -> list[dict[str, Any]]:
-        return [worker.refreshed(report) for _, report in sorted(dict(self._received).items())]
+    def reports(self) -> list[Report]:
+        return [own_rank.refreshed(report) for _, report in sorted(dict(self._received).items())]
 
     @property
     def silent_ranks(self) -> list[int]:
         return sorted(set(range(self._ranks)) - set(self._received))
 
     @property
-    def engines(self) -> dict[int, dict[str, Any]]:
+    def engines(self) -> dict[int, EngineFigures]:
         """The latest figures of each rank on this machine."""
         return {report["rank"]: report["engine"] for report in self.reports if report["engine"]}
 
 
 def _receive(
-    received: dict[int, dict[str, Any]],
+    received: dict[int, Report],
     without_package: set[int],
     processes: dict[int, psutil.Process],
     front_ends: list[dict[str, str]],
-    report: dict[str, Any],
+    report: Any,
 ) -> None:
+    """`report` is a Report, the word of a rank that lacks this package, or the address of a further front end."""
     if "front_end" in report:
         front_ends.append(report["front_end"])
         for earlier in received.values():
@@ -142,11 +143,11 @@ def _receive(
     received[report["rank"]] = report
 
 
-def _log_report(report: dict[str, Any]) -> None:
+def _log_report(report: Report) -> None:
     for name, hook in report["hooks"].items():
         if hook["state"] == "applied":
             logger.info("Rank %d, hook %s: applied", report["rank"], name)
         else:
             logger.warning("Rank %d, hook %s: %s (%s).", report["rank"], name, hook["state"], hook["detail"])
     if report["edited"]:
-        logger.warning("Rank %d edited the kernel (%s). %s", report["rank"], ", ".join(report["edited"]), UNVERIFIED)
+        logger.info("Rank %d edited the kernel (%s).", report["rank"], ", ".join(report["edited"]))

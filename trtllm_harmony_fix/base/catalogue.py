@@ -1,31 +1,83 @@
-"""Every hook and switch, described once. The status and the docs come from here. Importing this loads nothing heavy."""
+"""Every hook and switch, described once. The plan, the status and the docs come from here."""
 
+import enum
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+from .releases import Change, Release
+from .speculation import Speculation
 
 _UPSTREAM = "https://github.com/NVIDIA/TensorRT-LLM"
 _LOST_CALLS = f"{_UPSTREAM}/issues/16377"
 
 
 @dataclass(frozen=True)
+class Conditions:
+    """What decides whether a start needs a hook. The first three are known before the LLM's arguments are."""
+
+    has_command: bool = False  # trtllm-serve runs, and not a program that builds the server itself
+    has_front_ends: bool = False  # this release has that option
+    names_a_download: bool = False
+    release: Release = Release(None)  # noqa: RUF009 (it is frozen)
+    is_gpt_oss: bool = False
+    mends_engine: bool = False  # it is gpt-oss, and --harmony-engine is not `stock`
+    speculation: Speculation | None = None
+    edits_kernel: bool = False
+    reads_in_chunks: bool = False
+    reuses_blocks: bool = False
+    is_pipeline: bool = False
+    has_postprocess_workers: bool = False
+    shares_memory: bool = False
+    per_request: bool = False
+    has_several_keys: bool = False
+    upstream_stores_responses: bool = False
+
+
+class IfUnfit(enum.Enum):
+    STOP = "The start stops."
+    STOP_WITH_SEVERAL_KEYS = "A start with several keys stops."
+    NO_SPECULATION = "No speculation."
+    WARN = "A warning."
+
+
+class Fit(NamedTuple):
+    state: Literal["applied", "skipped", "unfit", "failed"]
+    detail: str = ""
+
+
+@dataclass(frozen=True)
 class Feature:
+    kind: ClassVar[str]
     name: str
     target: str
     reason: str
     link: str
     removal: str
     needs: tuple[str, ...] = ()  # keys of the table in trtllm/names.py
+    is_needed: Callable[[Conditions], object] = lambda start: True
+    if_unfit: IfUnfit = IfUnfit.WARN
+    way_on: str = ""  # for a start that it stops
+    can_be_skipped: bool = True
+    is_early: bool = False  # it is applied before the plan is made, and has fitted or not by then
 
 
-@dataclass(frozen=True)
 class Switch(Feature):
     """A setting that turns a part of this package off. It patches nothing."""
 
+    kind = "switch"
 
-@dataclass(frozen=True)
-class Hook(Feature):
-    """A patch. The module of its name in `hooks/` installs it."""
 
-    can_be_skipped: bool = True
+class ServerHook(Feature):
+    """A patch, which the module of its name in `hooks/in_server/` installs."""
+
+    kind = "server"
+
+
+class WorkerHook(Feature):
+    """A patch, which the module of its name in `hooks/in_worker/` installs."""
+
+    kind = "worker"
 
 
 _FOR_TOKENS = ("generate_async", "to_sampling_params")
@@ -92,7 +144,7 @@ SWITCHES = (
 )
 
 SERVER_HOOKS = (
-    Hook(
+    ServerHook(
         name="command",
         target="commands.serve.main",
         reason="Under TRTLLM_HARMONY=1, trtllm-serve gets the launcher's checks and recipes.",
@@ -100,8 +152,10 @@ SERVER_HOOKS = (
         removal="No other hook is needed.",
         needs=("run_command",),
         can_be_skipped=False,
+        is_needed=lambda start: False,  # no part of a plan: it is a way in
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="rehearsal",
         target="BaseLLM.args, in a child process of doctor",
         reason="TensorRT-LLM cannot check its flags and options without going on to load the model.",
@@ -109,8 +163,10 @@ SERVER_HOOKS = (
         removal="trtllm-serve can check them and exit.",
         needs=("build_llm", "load_model"),
         can_be_skipped=False,
+        is_needed=lambda start: False,  # no part of a plan: it ends a start that was never meant
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="option-errors",
         target="commands.serve.serve",
         reason="A refused option ends in a traceback that gives neither its line nor its right place.",
@@ -118,16 +174,20 @@ SERVER_HOOKS = (
         removal="Upstream's error gives both.",
         needs=("serve_command", "build_llm"),
         can_be_skipped=False,
+        is_needed=lambda start: start.has_command,
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="front-ends",
         target="the default of --num_serve_frontends",
         reason="Later releases start 8 server processes, which share no stored responses, reasoning or counters.",
         link=f"{_UPSTREAM}/pull/19379",
         removal="They share that state.",
         needs=("serve_command",),
+        is_needed=lambda start: start.has_front_ends,
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="llm",
         target="BaseLLM.__init__",
         reason="Just before the weights load is the last cheap moment to judge the kernel, or to stop.",
@@ -135,8 +195,9 @@ SERVER_HOOKS = (
         removal="No worker hook is needed.",
         needs=("build_llm",),
         can_be_skipped=False,
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="server",
         target="OpenAIServer.__init__",
         reason="It installs the middleware, which holds our routes and the guard.",
@@ -144,48 +205,56 @@ SERVER_HOOKS = (
         removal="No route's switch is needed.",
         needs=("server_class",),
         can_be_skipped=False,
+        if_unfit=IfUnfit.STOP,
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="stream-adapter",
         target="HarmonyStreamState.process_token_batch",
         reason="For code that calls the adapter itself: one bad token drops the whole batch.",
         link=f"{_UPSTREAM}/issues/10612",
         removal="Upstream's stream parser recovers from a damaged header.",
         needs=("build_stream_state", "process_token_batch"),
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="output-adapter",
         target="HarmonyAdapter.harmony_output_to_openai",
         reason="For code that calls the adapter itself: a damaged call is dropped, or returned as raw markup.",
         link=_LOST_CALLS,
         removal="Upstream's parser recovers from a damaged header.",
         needs=("harmony_output_to_openai",),
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="download",
         target="llm_utils.download_hf_model",
         reason="Upstream downloads all three copies of the weights of gpt-oss, and loads one.",
         link="https://huggingface.co/openai/gpt-oss-120b/tree/main",
         removal="Upstream leaves out the folders `original` and `metal`.",
         needs=("download_hf_model",),
+        is_needed=lambda start: start.is_gpt_oss and start.names_a_download,
     ),
-    Hook(
+    ServerHook(
         name="port",
         target="the listening socket of commands.serve",
         reason="Without SO_REUSEADDR, a restart cannot bind its port for a minute.",
         link="https://man7.org/linux/man-pages/man7/socket.7.html",
         removal="Upstream sets that option.",
         needs=("command_sockets",),
+        is_needed=lambda start: start.has_command,
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="worker-entry",
         target="executor.proxy.worker_main, RpcWorker.main_task",
         reason="The engine runs in other processes, which a patch in the server never reaches.",
         link=_LOST_CALLS,
         removal="No worker hook is needed.",
         needs=("worker_main", "setup_engine", "build_llm"),
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="worker-setup",
         target="BaseWorker.setup_engine",
         reason="Under Ray, or in the server's own process, a worker does not start in `worker_main`.",
@@ -193,8 +262,9 @@ SERVER_HOOKS = (
         removal="No worker hook is needed.",
         needs=("setup_engine",),
         can_be_skipped=False,
+        is_early=True,
     ),
-    Hook(
+    ServerHook(
         name="cache-salt",
         target="LLM.generate_async, get_cache_salt_id",
         reason="A request's cache salt keeps its prompts from other keys, and tells every rank to accept no draft. "
@@ -203,8 +273,11 @@ SERVER_HOOKS = (
         removal="Upstream has keys, and the hook per-request is not needed.",
         needs=("generate_with_salt",),
         can_be_skipped=False,
+        is_needed=lambda start: start.per_request or (start.has_several_keys and start.reuses_blocks),
+        if_unfit=IfUnfit.STOP_WITH_SEVERAL_KEYS,
+        way_on="Set kv_cache_config.enable_block_reuse to false",
     ),
-    Hook(
+    ServerHook(
         name="response-store",
         target="ConversationHistoryStore",
         reason="Any client can read or replace another's stored response. Applied only if upstream answers Responses.",
@@ -212,89 +285,117 @@ SERVER_HOOKS = (
         removal="Upstream has keys, and overwrites no response.",
         needs=("response_store", "load_response"),
         can_be_skipped=False,
+        is_needed=lambda start: start.upstream_stores_responses,
+        if_unfit=IfUnfit.STOP_WITH_SEVERAL_KEYS,
+        way_on="Set TRTLLM_RESPONSES_API_DISABLE_STORE=1",
     ),
 )
 
 WORKER_HOOKS = (
-    Hook(
+    WorkerHook(
         name="kernel-repair",
         target="the text of mha.cu in TensorRT-LLM's library, in memory",
         reason="The multi-token attention kernel leaves out attention sinks and shifts its window.",
         link=f"{_UPSTREAM}/pull/15739",
         removal="The release is 1.3.0rc21 or later.",
+        is_needed=lambda start: start.edits_kernel,
+        if_unfit=IfUnfit.NO_SPECULATION,
     ),
-    Hook(
+    WorkerHook(
         name="finish-prefill",
         target="PyExecutor._try_cancel_request",
         reason="A request cancelled in mid-prompt leaves blocks in the cache that were never computed.",
         link=f"{_UPSTREAM}/pull/12673",
         removal="Every supported release has that fix, of April 2026.",
         needs=("try_cancel",),
+        is_needed=lambda start: start.mends_engine and start.reuses_blocks and start.reads_in_chunks,
     ),
-    Hook(
+    WorkerHook(
         name="draft-budget",
         target="PyExecutor._schedule",
         reason="With speculation, a prompt beside a running request can exceed max_num_tokens and end the engine.",
         link=f"{_UPSTREAM}/pull/16101",
         removal="Every supported release has that fix, of July 2026.",
         needs=("schedule",),
+        is_needed=lambda start: (
+            start.mends_engine
+            and start.speculation
+            and start.speculation.is_one_model
+            and not start.release.has(Change.BUDGETS_DRAFTS)
+        ),
+        if_unfit=IfUnfit.NO_SPECULATION,
     ),
-    Hook(
+    WorkerHook(
         name="step-budget",
         target="PyExecutor._schedule",
         reason="If less of the cache is reused than the scheduler expected, a step can exceed max_num_tokens.",
         link=f"{_UPSTREAM}/issues/13318",
         removal="Every supported release fits a step to the real reuse, with or without chunked prefill.",
         needs=("schedule",),
+        # A pipeline's later ranks size their chunks without `_schedule`, and would disagree with the first.
+        is_needed=lambda start: start.mends_engine and start.reuses_blocks and not start.is_pipeline,
     ),
-    Hook(
+    WorkerHook(
         name="finish-shutdown",
         target="PyExecutor._fetch_and_enqueue_requests",
         reason="After a shutdown with a request active, the engine's loop waits on its empty queue for ever.",
         link=f"{_UPSTREAM}/blob/main/tensorrt_llm/_torch/pyexecutor/py_executor.py",
         removal="Upstream's loop never waits after a shutdown.",
         needs=("fetch_requests",),
+        is_needed=lambda start: start.mends_engine,
     ),
-    Hook(
+    WorkerHook(
         name="request-errors",
         target="GenerationExecutorWorker._enqueue_request and _engine_response_callback, RpcWorker.submit",
         reason="An error while a request is submitted, or one for each of its choices, stops every request.",
         link=f"{_UPSTREAM}/blob/main/tensorrt_llm/executor/base_worker.py",
         removal="Upstream fails such a request alone.",
         needs=("enqueue_request", "filter_response", "request_error"),
+        is_needed=lambda start: start.mends_engine,
     ),
-    Hook(
+    WorkerHook(
         name="postprocess-errors",
         target="PostprocWorker._mainloop",
         reason="One request's error ends a postprocess worker, and later requests get no answer.",
         link=f"{_UPSTREAM}/blob/main/tensorrt_llm/executor/postproc_worker.py",
         removal="Upstream fails such a request alone.",
         needs=("postprocess_loop", "error_response"),
+        is_needed=lambda start: start.mends_engine and start.has_postprocess_workers,
     ),
-    Hook(
+    WorkerHook(
         name="release-weights",
         target="ModelLoader.load",
         reason="On a Spark the weights' files stay in the page cache, and the KV cache gets only what is left.",
         link=f"{_UPSTREAM}/pull/15215",
         removal="Upstream counts the page cache as free, or releases it.",
         needs=("load_weights",),
+        is_needed=lambda start: start.mends_engine and start.shares_memory,
     ),
-    Hook(
+    WorkerHook(
         name="sampler-audit",
         target="Eagle3OneModelSampler.update_requests, or SpecSampler's",
         reason="Shows whether accepted tokens reach the request, and how many are accepted per step.",
         link=_LOST_CALLS,
         removal="The cause of that issue is confirmed to lie elsewhere.",
         needs=("sampler_class",),
+        is_needed=lambda start: start.mends_engine and start.speculation,
     ),
-    Hook(
+    WorkerHook(
         name="per-request",
         target="SpecWorkerBase._apply_force_accepted_tokens, SpecMetadata.populate_sampling_params_for_one_model",
         reason="One-model speculation cannot be turned off for one request. Applied only with --harmony-per-request.",
         link=_LOST_CALLS,
         removal="Upstream lets a request turn one-model speculation off.",
         needs=("prepare_sampling", "force_acceptance"),
+        is_needed=lambda start: start.per_request,
     ),
 )
-HOOKS = {hook.name: hook for hook in (*SERVER_HOOKS, *WORKER_HOOKS)}
-SKIPPABLE: tuple[Feature, ...] = (*SWITCHES, *(hook for hook in HOOKS.values() if hook.can_be_skipped))
+HOOKS: dict[str, Feature] = {hook.name: hook for hook in (*SERVER_HOOKS, *WORKER_HOOKS)}
+FEATURES: dict[str, Feature] = {switch.name: switch for switch in SWITCHES} | HOOKS
+
+
+def fits_of(conditions: Conditions, skipped: Collection[str], misfits: Mapping[str, str]) -> dict[str, Fit]:
+    """Of each hook and switch that a start needs. `misfits` says what is wrong with those that do not fit."""
+    fits = {name: Fit("unfit", problem) for name, problem in misfits.items()}
+    fits |= dict.fromkeys(skipped, Fit("skipped", "--harmony-skip"))
+    return {name: fits.get(name, Fit("applied")) for name, feature in FEATURES.items() if feature.is_needed(conditions)}

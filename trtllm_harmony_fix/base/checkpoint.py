@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 NO_WEIGHTS = "its weights"
@@ -59,5 +60,6 @@ def is_gpt_oss(model: object) -> bool:
     return bool(re.search("gpt[-_]?oss", str(model), re.IGNORECASE))
 
 
-def is_served_with_harmony(model: object) -> bool:
-    return is_gpt_oss(model) and os.environ.get("DISABLE_HARMONY_ADAPTER") != "1"
+def uses_harmony(model_is_gpt_oss: bool, environment: Mapping[str, str]) -> bool:
+    """Upstream can be told to serve gpt-oss as it does any other model."""
+    return model_is_gpt_oss and environment.get("DISABLE_HARMONY_ADAPTER") != "1"

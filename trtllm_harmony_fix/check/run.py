@@ -30,7 +30,7 @@ _ROUTES = {
 }
 _MAX_TIMEOUTS_IN_A_ROW = 3
 _QUICK_SECONDS = 10.0
-_ABOUT_THE_ENGINE = ("version", "engine", "kernel", "context", "guard")  # keys of the status
+_ABOUT_THE_ENGINE = ("version", "plan", "engine", "kernel", "context", "guard")  # keys of the status
 
 
 class CheckJob(NamedTuple):
@@ -170,7 +170,7 @@ class Checker:
 
     def _require_per_request(self, status: dict[str, Any] | None) -> None:
         """It asks the status, because another server may take the field and ignore it."""
-        reason, speculates = field_at(status, "per_request", "reason"), field_at(status, "guard", "speculation")
+        reason, speculates = field_at(status, "per_request", "reason"), field_at(status, "plan", "speculation")
         if not field_at(status, "per_request"):
             reason = "it is not a trtllm-harmony-serve that was started with --harmony-per-request"
         if reason or not speculates:

@@ -18,7 +18,7 @@ from ..check.run import INTERRUPTED, Checker, CheckJob, streamed_and_not
 from ..check.tables import check_table
 from ..launch.redaction import Redactor
 from .running import running_server
-from .serve_arguments import plan_of
+from .serve_arguments import invocation_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 EXIT_INTERRUPTED = 130
@@ -90,7 +90,7 @@ def _local_options(url: str) -> dict[str, Any] | None:
         return None
     redactor = Redactor(running.environment)
     try:
-        return redactor.options(plan_of(running.arguments, running.environment).engine_settings)
+        return redactor.options(invocation_of(running.arguments, running.environment).engine_settings)
     except BadInput as error:
         click.echo(f"The server's options are left out: {redactor.text(error.message)}", err=True)
         return None

@@ -16,7 +16,7 @@ from ..launch.settings import OPTIONS
 from .deployment import Deployment
 from .exports import EXPORTS
 from .mounts import named_paths
-from .serve_arguments import PASS_THROUGH, plan_of, split_arguments
+from .serve_arguments import PASS_THROUGH, invocation_of, split_arguments
 
 _PORT = click.IntRange(1, 65535)
 _NOT_EXPORTED = {
@@ -82,7 +82,7 @@ def export(
     """
     _refuse_slips(name, arguments)
     one = _load(name)
-    plan = plan_of(arguments, {"TRTLLM_HARMONY_RECIPE": name})
+    plan = invocation_of(arguments, {"TRTLLM_HARMONY_RECIPE": name})
     if not plan.line:
         raise BadInput("Only a start that serves a model can be exported.")
     for finding in plan.findings:

@@ -10,18 +10,18 @@ from typing import Any
 import click
 
 from ..app.examination import examine
-from ..app.worker import ORDERS_VARIABLE
+from ..app.rank import ORDERS_VARIABLE
 from ..base.checkpoint import local_folder
 from ..base.files import BadInput, write_file
 from ..check.client import Client, Unreachable, server_url
 from ..kernel.check.on_gpu import installed_kernel_check
+from ..launch.invocation import Invocation
 from ..launch.machine import machine_facts
-from ..launch.plan import Plan
 from ..launch.recipes import draft_of
 from ..launch.redaction import Redactor
 from ..serving.capture import Capture
 from .running import RunningServer, running_server
-from .serve_arguments import PASS_THROUGH, plan_of
+from .serve_arguments import PASS_THROUGH, invocation_of
 from .turn_files import REPORT_FORMAT, read_captures
 
 VERSION = 1
@@ -48,13 +48,15 @@ def report(
     url = url and server_url(url)
     running = None if arguments else running_server(url)
     started = running or RunningServer(list(arguments), dict(os.environ))
-    redactor, plan = Redactor(started.environment), plan_of(started.arguments, started.environment)
-    facts = machine_facts() | redactor.value(_start(plan, started, redactor))
-    facts |= examine(plan, is_running=bool(running)).to_json()
+    redactor, invocation = Redactor(started.environment), invocation_of(started.arguments, started.environment)
+    facts = machine_facts() | redactor.value(_start(invocation, started, redactor))
+    facts |= examine(invocation, is_running=bool(running)).to_json()
     if running:
         facts["findings"] = [finding for finding in facts["findings"] if finding["check"] not in ("port", "memory")]
     facts["kernel_check"] = installed_kernel_check()
-    facts["status"] = _status(url or (running and running.url), plan.settings.api_key if running else ())
+    facts["status"] = _status(url or (running and running.url), invocation.settings.api_key if running else ())
+    if running and isinstance(facts["status"], dict):
+        facts["plan"] = facts["status"].get("plan")
     content = {"format": REPORT_FORMAT, "version": VERSION, **redactor.ours(facts)}
     content["captures"] = [capture.to_json() for path in captures for capture in _chosen(path, redactor)]
     text = json.dumps(content, indent=1) + "\n"
@@ -66,11 +68,11 @@ def report(
         click.echo(text, nl=False)
 
 
-def _start(plan: Plan, started: RunningServer, redactor: Redactor) -> dict[str, Any]:
-    names = [name for name in (plan.model, draft_of(plan.options)) if name]
+def _start(invocation: Invocation, started: RunningServer, redactor: Redactor) -> dict[str, Any]:
+    names = [name for name in (invocation.model, draft_of(invocation.options)) if name]
     return {
         "command": redactor.command(started.arguments),
-        "options": plan.options,
+        "options": invocation.options,
         "model_folders": {name: str(local_folder(name)) for name in names},  # a cached one ends in its revision
         "environment": _relevant(started.environment),
     }

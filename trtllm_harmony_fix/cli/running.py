@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import psutil
 
+from ..base.files import BadInput
 from ..launch.command_line import OPTIONS_FILE, CommandLine
+from ..launch.settings import SettingError
+from .serve_arguments import invocation_of, split_arguments
 
 _COMMANDS = ("trtllm-harmony-serve", "trtllm-serve")
 
@@ -25,8 +28,8 @@ def running_server(url: str | None) -> RunningServer | None:
     for process in psutil.process_iter():
         try:
             found = _server_in(process)
-        except psutil.Error:
-            continue  # it has ended, or is another user's
+        except (psutil.Error, BadInput, SettingError):
+            continue  # it has ended, is another user's, or is about to refuse its own arguments
         if found and (not wanted or urllib.parse.urlsplit(found.url or "").port == wanted.port):
             return found
     return None
@@ -35,9 +38,14 @@ def running_server(url: str | None) -> RunningServer | None:
 def _server_in(process: psutil.Process) -> RunningServer | None:
     words = process.cmdline()
     start = next((index + 1 for index, word in enumerate(words[:2]) if os.path.basename(word) in _COMMANDS), None)
-    if start is None or not (line := CommandLine.read(words[start:])) or not str(line.flags.get("port", 0)).isdigit():
+    if start is None or not (given := CommandLine.read(arguments := words[start:])):
         return None
-    arguments = words[start:]
-    if isinstance(options := line.flags.get(OPTIONS_FILE), str) and not os.path.isabs(options):
-        arguments = [*arguments, f"--{OPTIONS_FILE}", os.path.join(process.cwd(), options)]
-    return RunningServer(arguments, process.environ(), f"http://localhost:{line.flags.get('port', 8000)}")
+    environment, folder = process.environ(), process.cwd()
+    # Its files are read again from here, and its relative paths start at its own folder.
+    if isinstance(options := given.flags.get(OPTIONS_FILE), str) and not os.path.isabs(options):
+        arguments += [f"--{OPTIONS_FILE}", os.path.join(folder, options)]
+    recipe = (environment | split_arguments(arguments)[1]).get("TRTLLM_HARMONY_RECIPE")
+    if recipe and not os.path.isabs(recipe) and os.path.exists(path := os.path.join(folder, recipe)):
+        arguments += ["--harmony-recipe", path]
+    line = invocation_of(arguments, environment).line  # the port may be the recipe's
+    return RunningServer(arguments, environment, f"http://localhost:{line.port}") if line and line.port else None

@@ -35,18 +35,20 @@ def _show_help_if_wanted(arguments: list[str]) -> None:
 
 def _run(arguments: list[str]) -> None:
     from ..app import autoload
-    from ..app.start import CannotProtect, start
+    from ..app.process import CannotProtect
+    from ..app.start import arguments_for_upstream, start
     from ..trtllm.lookup import DoesNotFit, find
 
     autoload.leave_the_server_to_us()
     try:
-        plan = start(arguments).plan
+        process = start(arguments)
         command = find("command")
     except CannotProtect as error:
         _fail(str(error))
     except DoesNotFit as error:
         _fail(f"TensorRT-LLM's own command cannot be loaded: {error}.")
-    command(args=plan.upstream_arguments())  # sys.argv stays ours: later releases start further front ends from it
+    # sys.argv stays ours, because later releases start further front ends from it.
+    command(args=arguments_for_upstream(process))
 
 
 def _fail(message: str) -> NoReturn:

@@ -8,7 +8,7 @@ import click
 
 from ..base.files import BadInput
 from ..launch.command_line import CommandLine
-from ..launch.plan import Plan, make_plan
+from ..launch.invocation import Invocation, read_invocation
 from ..launch.settings import OPTIONS, SettingError, nearest
 
 PASS_THROUGH = {"ignore_unknown_options": True}
@@ -72,12 +72,16 @@ def _with_lists_joined(words: list[str]) -> list[str]:
     return [*(f"{flag}={','.join(values)}" for flag, values in lists.items()), *kept]
 
 
-def plan_of(arguments: Sequence[str], environment: Mapping[str, str] = os.environ) -> Plan:
+def invocation_of(arguments: Sequence[str], environment: Mapping[str, str] = os.environ) -> Invocation:
     try:
         upstream, variables = split_arguments(arguments)
-        plan = make_plan(upstream, {**environment, **variables})
+        invocation = read_invocation(upstream, {**environment, **variables})
     except SettingError as error:
         raise BadInput(str(error)) from error
-    if plan.line and upstream and not (plan.line.model or plan.settings.recipe or plan.findings):
+    if (
+        invocation.line
+        and upstream
+        and not (invocation.line.model or invocation.settings.recipe or invocation.findings)
+    ):
         raise BadInput(f"{' '.join(upstream)}: not an option of this command, and no model or recipe is given.")
-    return plan
+    return invocation

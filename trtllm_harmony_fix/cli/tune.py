@@ -22,7 +22,7 @@ from ..tune.starts import Start
 from ..tune.tuner import Tuner, Workload
 from ..tune.verdict import verdict_on
 from .check import EXIT_INTERRUPTED
-from .serve_arguments import PASS_THROUGH, plan_of, split_arguments
+from .serve_arguments import PASS_THROUGH, invocation_of, split_arguments
 
 _SECONDS = click.FloatRange(0.01, 86_400)
 
@@ -96,10 +96,10 @@ def tune(
 
 
 def _checked_start(arguments: tuple[str, ...]) -> Start:
-    plan = plan_of(arguments)
-    if errors := [finding for finding in check_start(plan) if finding.level == "error"]:
+    invocation = invocation_of(arguments)
+    if errors := [finding for finding in check_start(invocation) if finding.level == "error"]:
         raise BadInput("\n".join(printable(f"{error.message} {error.advice}") for error in errors))
-    return Start(plan, os.environ | split_arguments(arguments)[1])
+    return Start(invocation, os.environ | split_arguments(arguments)[1])
 
 
 def _conclude(tuning: Tuning, start: Start, out: Path, as_json: bool) -> None:

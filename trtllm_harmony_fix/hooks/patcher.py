@@ -4,9 +4,9 @@ import functools
 import importlib
 import logging
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from ..base.catalogue import HOOKS
+from ..base.catalogue import HOOKS, Fit
 from ..trtllm.lookup import DoesNotFit, locate
 
 logger = logging.getLogger(__name__)
@@ -58,11 +58,6 @@ class Patcher:
             self._undo.pop()()
 
 
-class Fit(NamedTuple):
-    state: Literal["applied", "skipped", "unfit", "failed"]
-    detail: str = ""
-
-
 class Installation:
     """The hooks of one process, and how each fared."""
 
@@ -81,6 +76,10 @@ class Installation:
         failure = patcher.failure if (patcher := self._patchers.get(name)) else None
         return Fit("failed", failure) if failure else self.fits.get(name)
 
+    @property
+    def misfits(self) -> dict[str, str]:
+        return {name: fit.detail for name, fit in self.fits.items() if fit.state == "unfit"}
+
     def is_applied(self, name: str) -> bool:
         return self.fits.get(name) == Fit("applied")
 
@@ -94,7 +93,8 @@ class Installation:
         try:
             for need in HOOKS[name].needs:
                 locate(need)
-            importlib.import_module(f"{__package__}.{name.replace('-', '_')}").install(patcher, *arguments)
+            module = f"{__package__}.in_{HOOKS[name].kind}.{name.replace('-', '_')}"
+            importlib.import_module(module).install(patcher, *arguments)
         except Exception as error:
             patcher.undo()
             if not isinstance(error, DoesNotFit):

@@ -10,13 +10,13 @@ from types import MappingProxyType
 from typing import Any
 
 from ..base import installed
+from ..base.releases import Change, Release
 from ..base.speculation import Speculation, setting
 from . import scan
 from .edits import DEFECTIVE, UNKNOWN, WORST_FIRST, CannotEdit, changes_for, load_edits
 from .gpu import Gpu, first_gpu, has_another_kernel
 
 logger = logging.getLogger(__name__)
-FIRST_FIXED_RELEASE = "1.3.0rc21"
 LATER_FIXES = (
     "A release with both fixes of upstream PR 15739 may still lack those of PRs 18141 and 19220 (races, and NaN in "
     "the sink term), which this scan does not look for. 1.3.0rc29 and later should have all of them."
@@ -81,7 +81,7 @@ def diagnose_installed(engine_settings: Any) -> Diagnosis:
     except Exception:
         logger.exception("The attention kernel could not be checked.")
         diagnosis = diagnose((), None, engine_settings)
-    return dataclasses.replace(diagnosis, release_is_fixed=installed.is_at_least(FIRST_FIXED_RELEASE))
+    return dataclasses.replace(diagnosis, release_is_fixed=Release(installed.version()).has(Change.FIXED_KERNEL))
 
 
 def _obstacle(sources: Iterable[bytes], settings: Any) -> str | None:

@@ -11,10 +11,6 @@ from typing import NamedTuple
 from ..base.files import data_folder
 
 DEFECTIVE, UNKNOWN, FIXED, ABSENT = WORST_FIRST = ("defective", "unknown", "fixed", "absent")
-EVIDENCE = (
-    "The edited kernel matches a plain softmax when run on a CPU, but has not run on a GPU: "
-    "trtllm-harmony kernel-check tests it on yours."
-)
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 

@@ -1,6 +1,11 @@
 """What a check found, and what to do about it."""
 
+import logging
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
+
+logger = logging.getLogger(__name__)
+_LOG_LEVELS = {"ok": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
 
 
 class Finding(NamedTuple):
@@ -11,6 +16,11 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.level:<7} {self.check}: {self.message} {self.advice}".rstrip()
+
+
+def log_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        logger.log(_LOG_LEVELS[finding.level], "%s: %s %s", finding.check, finding.message, finding.advice)
 
 
 class CannotStart(Exception):

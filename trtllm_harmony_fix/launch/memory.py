@@ -1,17 +1,21 @@
-"""Compares free memory with the model's size. On a Spark the GPU and the host share one pool."""
+"""Checks that the model fits, and leaves the host some memory. On a Spark the GPU and the host share one pool."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 import psutil
 
 from ..base.checkpoint import local_folder, missing_weights
+from ..base.speculation import setting
 from ..kernel.gpu import Gpu
+from .engine_settings import KV_CACHE, OptionChange, number
 from .findings import Finding
 
 GIB = 1 << 30
 _HEADROOM = 8 * GIB  # for the KV cache, the runtime and the host
 _PUBLISHED_SIZES = {"gpt-oss-120b": 61 * GIB, "gpt-oss-20b": 13 * GIB}
 _SPARK = 121
+_UPSTREAMS_FRACTION, _LARGEST_FRACTION = 0.9, 0.7  # of the free memory, for the KV cache
 
 
 def published_size(model: str) -> int:
@@ -22,6 +26,16 @@ def published_size(model: str) -> int:
 def shares_memory(gpu: Gpu | None) -> bool:
     """With the host. Any GPU but a Spark's has memory of its own."""
     return gpu is None or gpu.sm == _SPARK
+
+
+def memory_for_the_host(engine_settings: Any, known_options: Collection[str]) -> Iterator[OptionChange]:
+    """Once the weights' files have left the page cache, most of a Spark's memory is free for the engine to take."""
+    cache = setting(engine_settings, KV_CACHE)
+    if _LARGEST_FRACTION < (fraction := number(cache, "free_gpu_memory_fraction", _UPSTREAMS_FRACTION)) <= 1:
+        reason = f"the GPU shares its memory with the host, which {fraction:g} would leave so little that it can freeze"
+        yield OptionChange(f"{KV_CACHE}.free_gpu_memory_fraction", _LARGEST_FRACTION, reason)
+    if setting(cache, "host_cache_size") is None and (option := f"{KV_CACHE}.host_cache_size") in known_options:
+        yield OptionChange(option, 0, "some releases would otherwise pin half of that memory as a second cache")
 
 
 def check_memory(model: str, draft: str | None, ranks: int, gpu: Gpu | None) -> Iterable[Finding]:

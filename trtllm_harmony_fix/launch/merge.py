@@ -1,18 +1,18 @@
 """Combines a recipe with the user's own flags and options, which win, and fits it to the installed release."""
 
 import copy
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import yaml
 
-from ..base import installed
 from ..base.checkpoint import local_folder, missing_weights
 from .command_line import canonical
-from .findings import Finding
+from .engine_settings import SPECULATION
 from .recipes import DRAFT_KEYS, Recipe
 
-_SPECULATION = "speculative_config"
+logger = logging.getLogger(__name__)
 _GRAPHS, _BATCH = "cuda_graph_config", "max_batch_size"
 _ONLY_IN_SOME_RELEASES = ("allow_advanced_sampling", "eagle3_one_model")
 _KV_CACHE_FLAGS = {"free_gpu_memory_fraction": "free_gpu_memory_fraction", "kv_cache_dtype": "dtype"}
@@ -29,23 +29,24 @@ def recipe_flags(recipe: Recipe, user_flags: Mapping[str, Any], user_options: Ma
 
 def merged_options(
     recipe: Recipe, user_flags: Mapping[str, Any], user_options: Mapping[str, Any], *, on_one_machine: bool
-) -> tuple[dict[str, Any], list[Finding]]:
+) -> dict[str, Any]:
     options = {key: copy.deepcopy(value) for key, value in recipe.option_values.items() if key not in user_flags}
     for flag, key in _KV_CACHE_FLAGS.items():
         if flag in user_flags and isinstance(options.get("kv_cache_config"), dict):
             options["kv_cache_config"][key] = scalar(user_flags[flag])
     _fit_cuda_graphs(options, recipe, user_options.get(_BATCH, scalar(user_flags.get(_BATCH))), user_options)
-    ours, theirs = options.get(_SPECULATION), user_options.get(_SPECULATION)
-    findings = list(_fit(ours, on_one_machine)) if isinstance(ours, dict) else []
+    ours, theirs = options.get(SPECULATION), user_options.get(SPECULATION)
+    if isinstance(ours, dict) and on_one_machine:
+        _use_cached_draft(ours)
     if isinstance(ours, dict) and isinstance(theirs, dict):
         if not str(theirs.get("decoding_type", "Eagle")).startswith("Eagle"):
             ours.clear()  # another kind of speculation has other keys
         for key in DRAFT_KEYS if theirs.keys() & DRAFT_KEYS else ():
             ours.pop(key, None)
     options = _overlaid(options, user_options)
-    if not options.get(_SPECULATION):
-        options.pop(_SPECULATION, None)  # `null` turns the recipe's off, and upstream refuses that value
-    return options, findings
+    if not options.get(SPECULATION):
+        options.pop(SPECULATION, None)  # `null` turns the recipe's off, and upstream refuses that value
+    return options
 
 
 def scalar(flag_value: Any) -> Any:
@@ -67,17 +68,27 @@ def _fit_cuda_graphs(options: dict[str, Any], recipe: Recipe, batch: Any, user_o
         graphs[_BATCH] = batch
 
 
-def _fit(speculation: dict[str, Any], on_one_machine: bool) -> Iterator[Finding]:
-    known = installed.option_names()
-    for key in _ONLY_IN_SOME_RELEASES:
-        if known and key not in known and speculation.pop(key, None) is not None:
-            yield Finding("recipe", "ok", f"{key} is left out, because this release has no such option.")
+def fitted(options: Mapping[str, Any], recipe: Recipe, known_options: Collection[str]) -> dict[str, Any]:
+    """The recipe's options for speculation, under the names that this release takes. The user's are left as given."""
+    options, ours = copy.deepcopy(dict(options)), recipe.option_values.get(SPECULATION)
+    if not (known_options and isinstance(ours, dict) and isinstance(section := options.get(SPECULATION), dict)):
+        return options
+    unknown = {key for key in section.keys() & ours.keys() if f"{SPECULATION}.{key}" not in known_options}
+    for key in unknown.intersection(_ONLY_IN_SOME_RELEASES):
+        if section[key] == ours[key]:
+            logger.info("The recipe's %s is left out, because this release has no such option.", key)
+            del section[key]
+    for key in unknown.intersection(DRAFT_KEYS):
+        accepted = next((name for name in DRAFT_KEYS if f"{SPECULATION}.{name}" in known_options), key)
+        section[accepted] = section.pop(key)
+    return options
+
+
+def _use_cached_draft(speculation: dict[str, Any]) -> None:
+    """Older releases take only a folder. Given its name, newer ones complete it, on every machine."""
     for key in speculation.keys() & DRAFT_KEYS:
-        accepted = next((name for name in (key, *DRAFT_KEYS) if name in (known or ())), key)
-        draft = speculation.pop(key)
-        # Older releases take only a folder. Given its name, newer ones complete it, on every machine.
-        folder = local_folder(draft) if on_one_machine else None
-        speculation[accepted] = str(folder) if folder and not missing_weights(folder) else draft
+        if (folder := local_folder(speculation[key])) and not missing_weights(folder):
+            speculation[key] = str(folder)
 
 
 def _overlaid(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

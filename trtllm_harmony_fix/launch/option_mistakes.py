@@ -10,7 +10,7 @@ import pydantic
 
 from ..base.terminal import clipped, printable
 from .findings import Finding
-from .plan import Plan
+from .invocation import Invocation
 from .yaml_file import MAX_DEPTH
 
 OptionPath = tuple[str, ...]
@@ -26,9 +26,9 @@ class KnownOptions(NamedTuple):
         return [path[-1] for path in self.paths if path[:-1] == section]
 
 
-def option_mistakes(error: Exception, plan: Plan, known: KnownOptions) -> list[Finding]:
+def option_mistakes(error: Exception, invocation: Invocation, known: KnownOptions) -> list[Finding]:
     """Empty if the refusal cannot be traced to a key."""
-    given = dict(_flattened(plan.options, ()))
+    given = dict(_flattened(invocation.options, ()))
     mistakes = dict(_unknown_keys(given, known, _words(str(error))))
     # An error that names a misplaced key is not about the same key in its right place.
     misplaced = {path[-1] for path in mistakes}
@@ -39,7 +39,7 @@ def option_mistakes(error: Exception, plan: Plan, known: KnownOptions) -> list[F
         else:
             mistakes.setdefault(path, (f"is refused: {problem}.", "Correct it, or remove it."))
     return [
-        Finding("yaml", "error", printable(f"{plan.place_of(path)}: {'.'.join(path)} {problem}"), advice)
+        Finding("yaml", "error", printable(f"{invocation.place_of(path)}: {'.'.join(path)} {problem}"), advice)
         for path, (problem, advice) in sorted(mistakes.items(), key=lambda item: list(given).index(item[0]))
     ][:_MAX_FINDINGS]
 

@@ -1,126 +1,76 @@
-"""What a start would do, worked out from its command line, its YAML and its recipe."""
+"""The plan: everything that is decided about a start. `decide` makes it, and the start only carries it out."""
 
-import os
-import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import yaml
+from ..base.catalogue import FEATURES, Fit
+from ..base.releases import Release
+from ..base.speculation import Speculation
+from ..kernel.edits import DEFECTIVE
+from ..serving.asgi import CHAT, RESPONSES
+from ..serving.facts import SamplingFacts
+from .engine_settings import OptionChange
+from .findings import Finding
+from .kernel_decision import KernelAction, KernelDecision, finding_of, verdict_of
 
-from ..base.checkpoint import at_revision, is_gpt_oss
-from . import merge
-from .command_line import OPTIONS_FILE, CommandLine
-from .findings import CannotStart, Finding
-from .recipes import Recipe, draft_of, load_recipe
-from .settings import Settings
-from .yaml_file import YamlFile, check_options, read_yaml
 
-
-@dataclass
+@dataclass(frozen=True)
 class Plan:
-    settings: Settings
-    arguments: list[str]  # for trtllm-serve; with a recipe, less the file of options
-    line: CommandLine | None  # None if the command is not to serve a model
-    options: dict[str, Any] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
-    recipe: Recipe | None = None
-    option_files: list[YamlFile] = field(default_factory=list)  # the one that wins comes first
+    release: Release
+    is_gpt_oss: bool
+    uses_harmony: bool
+    ranks: int
+    speculation: Speculation | None
+    sampling: SamplingFacts
+    kernel: KernelDecision | None  # None for another model
+    kernel_check: Mapping[str, Any] | None  # what kernel-check gave, if the kernel was to be edited
+    hooks: Mapping[str, Fit]  # the hooks and switches that this start has a use for
+    option_changes: tuple[OptionChange, ...]
+    hears_workers: bool
+    needs_right_kernel: bool  # every rank must report one, or the start stops
+    stops_if_damaged: bool  # in most of the self-test's probes
+    per_request_obstacle: str | None  # why `"speculation": false` cannot be honoured
+    findings: tuple[Finding, ...]  # what the owner is told of all this; an error stops the start
 
     @property
-    def model(self) -> str | None:
-        return self.line.model if self.line else None
+    def edits_kernel(self) -> bool:
+        return self.kernel is not None and self.kernel.action is KernelAction.REPAIR
 
-    @property
-    def revision(self) -> str | None:
-        given = (self.line and self.line.flags.get("revision")) or self.options.get("revision")
-        return str(given) if given else None
+    def is_on(self, name: str) -> bool:
+        return is_on(self.hooks, name)
 
-    @property
-    def checkpoint(self) -> str | None:
-        """The model, for whatever reads its files."""
-        return self.model and at_revision(self.model, self.revision)
+    def hooks_to_apply(self, kind: str) -> list[str]:
+        return [name for name in self.hooks if self.is_on(name) and FEATURES[name].kind == kind]
 
-    def place_of(self, option: tuple[str, ...]) -> str:
-        """A key that came by way of an anchor, or was renamed to fit the release, has its section's line."""
-        paths = (option[:length] for length in range(len(option), 0, -1))
-        return next((file.place(*path) for path in paths for file in self.option_files if file.line(*path)), "options")
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "release": self.release.version,
+            "gpt_oss": self.is_gpt_oss,
+            "ranks": self.ranks,
+            "speculation": self.speculation and vars(self.speculation),
+            "sampling": sorted(self.sampling.applied),
+            "kernel": self.kernel.to_json() if self.kernel else {"action": KernelAction.NONE.value},
+            "hooks": {name: {"kind": FEATURES[name].kind, **fit._asdict()} for name, fit in self.hooks.items()},
+            "option_changes": [change._asdict() for change in self.option_changes],
+        }
 
-    def place_of_flag(self, flag: str) -> str | None:
-        """None unless the recipe has it."""
-        file, spellings = self.recipe and self.recipe.file, (flag, flag.lstrip("-"))
-        return next((file.place("flags", key) for key in spellings if file and file.line("flags", key)), None)
-
-    @property
-    def engine_settings(self) -> dict[str, Any]:
-        flags = {name: merge.scalar(value) for name, value in self.line.flags.items()} if self.line else {}
-        # Upstream reads a quoted number or truth value as one.
-        quoted = {name: merge.scalar(value) for name, value in self.options.items()}
-        return flags | self.options | {name: value for name, value in quoted.items() if isinstance(value, int)}
-
-    @property
-    def downloads_gpt_oss(self) -> bool:
-        """Whether it, or its draft head, is given by name."""
-        names = filter(None, [self.model, draft_of(self.options)])
-        return bool(self.model and is_gpt_oss(self.checkpoint)) and not all(map(os.path.isdir, names))
-
-    def upstream_arguments(self) -> list[str]:
-        """With a recipe, the merged options go in a file with no name, so that no way of ending leaves it behind."""
-        if not (self.recipe and self.options):
-            return self.arguments
-        with tempfile.TemporaryFile("w") as file:
-            yaml.safe_dump(self.options, file, sort_keys=False)
-            descriptor = os.dup(file.fileno())
-        return ["serve", f"--{OPTIONS_FILE}", f"/proc/{os.getpid()}/fd/{descriptor}", *self.arguments[1:]]
+    def kernel_status(self) -> dict[str, Any]:
+        """Once the plan has been carried out."""
+        status: dict[str, Any] = self.to_json()["kernel"]
+        if check := self.kernel_check:
+            status["check"] = check
+        if check and self.kernel and self.edits_kernel:
+            status |= {name: "edited" for name, state in self.kernel.diagnosis.defects.items() if state == DEFECTIVE}
+            is_verified = bool(verdict_of(check))
+            status |= {"verified_on_gpu": is_verified, "warning": None if is_verified else finding_of(check).message}
+        return status
 
 
-def make_plan(arguments: Sequence[str] | None, environment: Mapping[str, str] = os.environ) -> Plan:
-    """Without `arguments`, only the settings are read. A mistake in a file becomes a finding."""
-    line = None if arguments is None else CommandLine.read(arguments)
-    recipe, findings = None, []
-    if line and (recipe_name := environment.get("TRTLLM_HARMONY_RECIPE", "").strip()):
-        try:
-            recipe = load_recipe(recipe_name)
-        except CannotStart as error:
-            findings.append(error.finding)
-    settings = Settings.load(environment, recipe.settings if recipe else None)
-    plan = Plan(settings, list(arguments or ()), line, findings=findings)
-    if line:
-        try:
-            _read_options(plan, line)
-            if recipe:
-                _apply_recipe(plan, line, recipe, environment)
-        except CannotStart as error:
-            plan.findings.append(error.finding)
-    return plan
+def is_on(hooks: Mapping[str, Fit], name: str) -> bool:
+    return hooks.get(name) == Fit("applied")
 
 
-def is_under_mpirun(environment: Mapping[str, str]) -> bool:
-    return bool(environment.keys() & {"TLLM_SPAWN_PROXY_PROCESS", "OMPI_COMM_WORLD_SIZE"})
-
-
-def _read_options(plan: Plan, line: CommandLine) -> None:
-    if not isinstance(path := line.flags.get(OPTIONS_FILE), str):
-        return
-    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path) or plan.settings.recipe):
-        plan.findings.append(Finding("yaml", "ok", f"{path} can be read only once, so it is left to TensorRT-LLM."))
-        return
-    file = read_yaml(Path(path))
-    plan.options = file.values
-    plan.option_files.append(file)
-    plan.findings += list(check_options(file)) or [Finding("yaml", "ok", f"{path} is valid YAML.")]
-
-
-def _apply_recipe(plan: Plan, line: CommandLine, recipe: Recipe, environment: Mapping[str, str]) -> None:
-    if recipe.options and not recipe.is_bundled:
-        plan.findings += check_options(recipe.options)
-    plan.option_files += filter(None, [recipe.options])
-    model = [] if line.model else [recipe.model]
-    flags = merge.recipe_flags(recipe, line.flags, plan.options)
-    plan.arguments = ["serve", *model, *flags, *line.without_options_file]
-    on_one_machine = not is_under_mpirun(environment)
-    plan.options, fitted = merge.merged_options(recipe, line.flags, plan.options, on_one_machine=on_one_machine)
-    plan.line, plan.recipe = CommandLine.read(plan.arguments), recipe
-    ran = "" if recipe.ran_on_gpu else " It has not been run on a GPU."
-    plan.findings += [Finding("recipe", "ok", f"{recipe.name}.{ran}"), *fitted]
+def unfixed_routes(hooks: Mapping[str, Fit]) -> list[str]:
+    """Those that upstream's own handlers would answer. It has none for Messages."""
+    return [route for switch, route in (("chat", CHAT), ("responses", RESPONSES)) if not is_on(hooks, switch)]

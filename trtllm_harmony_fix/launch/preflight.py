@@ -1,55 +1,41 @@
 """The checks before a start."""
 
 import errno
-import math
 import os
 import socket
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from ..base.checkpoint import NO_WEIGHTS, is_served_with_harmony, local_folder, missing_weights
-from ..kernel.diagnosis import Diagnosis
+from ..base.checkpoint import NO_WEIGHTS, local_folder, missing_weights, uses_harmony
 from ..kernel.gpu import first_gpu
 from .access import check_access
 from .download import free_disk
 from .engine_checks import check_cuda_graphs, check_moe_backend
+from .engine_settings import count_ranks
 from .findings import Finding
-from .kernel_decision import KernelAction, decide
+from .invocation import Invocation
 from .memory import GIB, check_memory, published_size
-from .plan import Plan
 from .recipes import draft_of
-from .settings import Settings
 from .vocabulary import provide_vocabulary
 
 AGENT_PROMPT_TOKENS = 32768
 
 
-def check_start(plan: Plan) -> list[Finding]:
-    """All but hook fit and the kernel, which a real start reports as it applies them."""
-    findings = [*plan.findings, *check_access(plan)]
-    if checkpoint := plan.checkpoint:
-        checks: list[Callable[[Plan, str], Iterable[Finding]]] = [_port, _files, _memory, _gpt_oss]
+def check_start(invocation: Invocation) -> list[Finding]:
+    """Those that need no import of TensorRT-LLM, and so take seconds. The plan has the rest."""
+    findings = [*invocation.findings, *check_access(invocation)]
+    if checkpoint := invocation.checkpoint:
+        checks: list[Callable[[Invocation, str], Iterable[Finding]]] = [_port, _files, _memory, _gpt_oss]
         checks += [check_moe_backend, check_cuda_graphs]
         for check in checks:
             try:
-                findings += check(plan, checkpoint)
+                findings += check(invocation, checkpoint)
             except Exception as error:  # a check that breaks proves nothing about the start
                 name = check.__name__.removeprefix("check").strip("_")
                 findings.append(
                     Finding(name, "warning", f"Could not be checked: {error!r}.", "Look over those settings.")
                 )
     return findings
-
-
-def kernel_findings(diagnosis: Diagnosis, settings: Settings) -> Iterator[Finding]:
-    action, reason, is_warning = decide(diagnosis, settings)
-    if diagnosis.is_defective:
-        advice = "TensorRT-LLM 1.3.0rc21 and later do not have that defect."
-    elif diagnosis.is_unknown:
-        advice = "Check that this is NVIDIA's container." if is_warning else ""
-    else:
-        advice = "1.3.0rc29 and later also mend rarer ones, which are not looked for here."
-    yield Finding("kernel", "warning" if is_warning or action is KernelAction.REPAIR else "ok", reason, advice)
 
 
 def check_vocabulary(model: str | None) -> Finding:
@@ -59,10 +45,10 @@ def check_vocabulary(model: str | None) -> Finding:
     return finding
 
 
-def _port(plan: Plan, model: str) -> Iterator[Finding]:
-    if not (plan.line and (port := plan.line.port)):
+def _port(invocation: Invocation, model: str) -> Iterator[Finding]:
+    if not (invocation.line and (port := invocation.line.port)):
         return
-    host = plan.line.host
+    host = invocation.line.host
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
@@ -74,12 +60,12 @@ def _port(plan: Plan, model: str) -> Iterator[Finding]:
         yield Finding("port", "ok", f"{host}:{port} is free.")
 
 
-def _draft(plan: Plan) -> str | None:
-    return None if plan.settings.engine == "no-speculation" else draft_of(plan.options)
+def _draft(invocation: Invocation) -> str | None:
+    return None if invocation.settings.engine == "no-speculation" else draft_of(invocation.options)
 
 
-def _files(plan: Plan, model: str) -> Iterator[Finding]:
-    for check, name in (("model", model), ("draft", _draft(plan))):
+def _files(invocation: Invocation, model: str) -> Iterator[Finding]:
+    for check, name in (("model", model), ("draft", _draft(invocation))):
         if not name:
             continue
         if os.path.isdir(name):
@@ -112,14 +98,13 @@ def _in_the_cache(check: str, name: str) -> Finding:
     return Finding(check, "warning", message, advice)
 
 
-def _memory(plan: Plan, model: str) -> Iterable[Finding]:
-    ranks = math.prod(plan.engine_settings.get(f"{kind}_parallel_size") or 1 for kind in ("tensor", "pipeline"))
-    return check_memory(model, _draft(plan), ranks, first_gpu())
+def _memory(invocation: Invocation, model: str) -> Iterable[Finding]:
+    return check_memory(model, _draft(invocation), count_ranks(invocation.engine_settings), first_gpu())
 
 
-def _gpt_oss(plan: Plan, model: str) -> Iterator[Finding]:
-    settings = plan.engine_settings
-    if not is_served_with_harmony(model) or settings.get("grpc"):
+def _gpt_oss(invocation: Invocation, model: str) -> Iterator[Finding]:
+    settings = invocation.engine_settings
+    if not uses_harmony(invocation.is_gpt_oss, os.environ) or settings.get("grpc"):
         return
     yield check_vocabulary(model)
     limits = {"max_seq_len": settings.get("max_seq_len")}

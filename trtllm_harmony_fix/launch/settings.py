@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ..base.catalogue import SKIPPABLE
+from ..base.catalogue import FEATURES
 from ..base.origins import normal_origin
 
 
@@ -82,7 +82,7 @@ def _count_or_all(text: Any) -> int | None:
 
 
 def _skipped_names(text: str) -> frozenset[str]:
-    known = [feature.name for feature in SKIPPABLE]
+    known = [name for name, feature in FEATURES.items() if feature.can_be_skipped]
     names = {name.strip() for name in text.split(",")} - {"", "none"}
     if unknown := sorted(names - {*known, "all"}):
         raise ValueError(f"names no hook or switch {unknown[0]!r}. {nearest(unknown[0], [*known, 'all'])}")

@@ -7,7 +7,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from ..base.checkpoint import huggingface_home, is_served_with_harmony, local_folder, missing_weights
+from ..base.checkpoint import huggingface_home, local_folder, missing_weights
 from ..base.files import READABLE_BY_ALL, write_atomically
 from .findings import Finding
 
@@ -38,7 +38,7 @@ def provide_vocabulary(model: object | None) -> Finding:
 
 def needs_weights_first(model: object) -> bool:
     """Whether the vocabulary can only come from a checkpoint that is still to be downloaded."""
-    if not is_served_with_harmony(model) or provide_vocabulary(model).level != "warning":
+    if provide_vocabulary(model).level != "warning":
         return False
     return not (folder := local_folder(model)) or bool(missing_weights(folder))
 

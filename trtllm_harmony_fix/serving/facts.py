@@ -11,7 +11,6 @@ from .backend import PromptLimit
 @dataclass(frozen=True)
 class SamplingFacts:
     applied: frozenset[str] = frozenset()  # the preferences that have an effect
-    refused: frozenset[str] = frozenset()  # those for which it would fail the request
     takes_logit_bias: bool = False
 
     @property

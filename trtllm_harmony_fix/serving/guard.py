@@ -46,8 +46,8 @@ class Guard:
     def announce(self) -> None:
         if not self.unfixed_routes:
             return
-        if self.speculation:
-            stop_if_unfixed(self.mode, self.unfixed_routes)
+        if self.speculation and (refusal := refusal_if_unfixed(self.mode, self.unfixed_routes)):
+            raise SystemExit(f"trtllm-harmony: {refusal}")
         problem = f"The fix is not in place on {', '.join(self.unfixed_routes)}."
         if self.rejects_tools:
             logger.warning("%s Requests with tools there get HTTP 400, speculation_fix_missing. %s", problem, _REMEDY)
@@ -84,12 +84,11 @@ class Guard:
         return raw if mended == body else write(mended)
 
 
-def stop_if_unfixed(mode: str, routes: Sequence[str]) -> None:
-    if routes and mode == "exit":
-        raise SystemExit(
-            f"trtllm-harmony: Speculative decoding is on for gpt-oss, and the fix is not in place on "
-            f"{', '.join(routes)}. Not starting, as --harmony-unfixed exit asks."
-        )
+def refusal_if_unfixed(mode: str, routes: Sequence[str]) -> str | None:
+    if not (routes and mode == "exit"):
+        return None
+    problem = f"Speculative decoding is on for gpt-oss, and the fix is not in place on {', '.join(routes)}."
+    return f"{problem} Not starting, as --harmony-unfixed exit asks."
 
 
 def is_msgpack(raw: bytes) -> bool:

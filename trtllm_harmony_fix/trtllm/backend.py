@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from starlette.requests import Request as HttpRequest
@@ -44,6 +44,8 @@ class EngineBackend:
     def __init__(
         self, upstream: Upstream, facts: EngineFacts, health: EngineHealth, needs_salt: Callable[[], bool]
     ) -> None:
+        if not upstream.uses_harmony:
+            raise DoesNotFit("the server does not use Harmony for this model")
         if problem := upstream.misfit("llm", "request_class"):
             raise DoesNotFit(problem)
         self.model = str(upstream.model or "")
@@ -68,7 +70,7 @@ class EngineBackend:
         ignored = admit(request, self._facts)
         is_draftless = not request.speculation and self._needs_salt()
         speculates = bool(self._facts.speculation) and not is_draftless
-        http, theirs = HttpRequest(scope), self._their_request(request)
+        http, theirs = HttpRequest(scope), self._their_request(request, ignored)
         try:
             params = theirs.to_sampling_params(**self._sampling_options)
             arguments = self._arguments(theirs, http)
@@ -107,7 +109,7 @@ class EngineBackend:
         draftless.IS_DRAFTLESS.set(is_draftless)
         return self._upstream.llm.generate_async(**arguments)
 
-    def _their_request(self, request: Request) -> Any:
+    def _their_request(self, request: Request, ignored: Iterable[str]) -> Any:
         """It gets the sampling fields alone, so those that a later release adds keep working."""
         fields = {name: value for name, value in request.other_fields.items() if name in self.known_fields}
         fields = {name: value for name, value in fields.items() if name not in CONSTRAINTS or not is_neutral(value)}
@@ -122,9 +124,9 @@ class EngineBackend:
         for name in fields:
             if problem := self._problem_with(name, getattr(theirs, name, None)):
                 raise BadRequest(name, problem)
-        # The first would run on past the turn's end, and the others would fail a request that can do without them.
-        left_out = ({"ignore_eos"} | self._facts.sampling.refused) & fields.keys()
-        return theirs.model_copy(update={name: PREFERENCES[name] for name in left_out}) if left_out else theirs
+        # A field that the reply calls ignored is not sent, so it cannot act, and no release can refuse it.
+        neutral = {name: PREFERENCES[name] for name in ignored}
+        return theirs.model_copy(update=neutral) if neutral else theirs
 
     def _problem_with(self, name: str, value: Any) -> str | None:
         """What upstream's class lets through. With postprocess workers, a refusal by the worker can hang others."""

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from ..base.speculation import setting
 from .lookup import Upstream
 
 IS_DRAFTLESS = ContextVar("is_draftless", default=False)  # of what is being submitted to the engine
@@ -43,17 +42,3 @@ def recogniser() -> Callable[[Any], bool]:
 
 def _has_tag(number: int) -> bool:
     return number >> _HASH_BITS == _TAG
-
-
-def may_reuse_blocks(engine_settings: Any) -> bool:
-    """Upstream does unless it is told not to."""
-    return setting(setting(engine_settings, "kv_cache_config"), "enable_block_reuse") is not False
-
-
-def ignores_salts(args: Any) -> str | None:
-    """The setting, if there is one, under which the engine can reuse blocks whatever their salt."""
-    if setting(args, "kv_connector_config"):
-        return "kv_connector_config"
-    if setting(setting(args, "kv_cache_config"), "use_kv_cache_manager_v2") is True and may_reuse_blocks(args):
-        return "use_kv_cache_manager_v2 while enable_block_reuse is on"
-    return None

@@ -1,18 +1,31 @@
-"""Reads the engine's facts off a server that is built, and off the first rank's report."""
+"""Reads the engine's facts off the plan, a server that is built, and the first rank's report."""
 
+import dataclasses
 import logging
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from ..base.speculation import Speculation, setting
 from ..harmony.tokens import VOCABULARY_SIZE
+from ..launch.plan import Plan
 from ..serving.backend import KV_CACHE, PromptLimit
 from ..serving.facts import EngineFacts
 from .lookup import Upstream
-from .sampling import sampling_facts
 
 logger = logging.getLogger(__name__)
 _BLOCK_TOKENS = 32  # upstream's default
+
+
+class EngineFigures(TypedDict, total=False):
+    """A figure is None where a release keeps it under another name. With no report, there are none."""
+
+    max_seq_len: int | None
+    cache_tokens: int | None
+    batch_size: int | None
+    reuses_blocks: bool | None
+    steps: int | None
+    has_work: bool
+    is_blocked: bool
+    has_stopped: bool
 
 
 def engine_settings_of(server: Upstream) -> Any:
@@ -26,7 +39,7 @@ def tokenizer_size(server: Upstream) -> int:
     return int(size() if callable(size) else size)
 
 
-def worker_figures(worker: Any) -> dict[str, Any]:
+def worker_figures(worker: Any) -> EngineFigures:
     """What only the worker knows, once its engine is set up. It is read from another thread, and changes nothing.
 
     After an error of its own, a worker drops its engine and is collected (it is then None), while its process lives on.
@@ -34,11 +47,9 @@ def worker_figures(worker: Any) -> dict[str, Any]:
     engine = getattr(worker, "engine", None)
     has_work = bool(getattr(engine, "active_requests", None) or getattr(engine, "waiting_queue", None))
     has_shut_down = getattr(worker, "doing_shutdown", False)
-    cache = getattr(engine, "kv_cache_manager", None)
-    blocks, block_tokens = getattr(cache, "blocks_in_primary_pool", None), getattr(cache, "tokens_per_block", None)
     return {
         "max_seq_len": getattr(worker, "max_seq_len", None),
-        "cache_tokens": blocks * block_tokens if blocks and block_tokens else None,
+        "cache_tokens": _cache_tokens(getattr(engine, "kv_cache_manager", None)),
         "batch_size": getattr(engine, "max_num_active_requests", None),
         "reuses_blocks": getattr(engine, "enable_kv_cache_reuse", None),
         "steps": getattr(engine, "iter_counter", None),
@@ -49,23 +60,29 @@ def worker_figures(worker: Any) -> dict[str, Any]:
     }
 
 
-def engine_facts(
-    server: Upstream, figures: Mapping[str, Any], kernel: Mapping[str, Any], *, kernel_is_right: bool
-) -> EngineFacts:
+def _cache_tokens(manager: Any) -> int | None:
+    """Cache manager V2 counts the pages of all its layers together, which says nothing exact about tokens."""
+    if any(kind.__name__.endswith("ManagerV2") for kind in type(manager).__mro__):
+        return None
+    return getattr(manager, "blocks_in_primary_pool", 0) * getattr(manager, "tokens_per_block", 0) or None
+
+
+def engine_facts(server: Upstream, plan: Plan, figures: EngineFigures) -> EngineFacts:
     args = engine_settings_of(server)
-    speculation, transceiver = Speculation.of(args), setting(args, "cache_transceiver_config")
+    speculation, transceiver = plan.speculation, setting(args, "cache_transceiver_config")
     logits = getattr(server.model_config, "vocab_size", None) or VOCABULARY_SIZE
+    takes_logit_bias = plan.sampling.takes_logit_bias and tokenizer_size(server) == logits
     reuses_blocks = setting(setting(args, "kv_cache_config"), "enable_block_reuse")
     return EngineFacts(
         speculation=speculation,
-        sampling=sampling_facts(args, bias_is_sized_rightly=tokenizer_size(server) == logits),
+        sampling=dataclasses.replace(plan.sampling, takes_logit_bias=takes_logit_bias),
         context=_context(server, args, figures),
         prefill=_prefill(args),
         cache_tokens=figures.get("cache_tokens"),
         batch_size=figures.get("batch_size") or setting(args, "max_batch_size"),
         beam_width=setting(args, "max_beam_width") or 1,
-        kernel=kernel,
-        kernel_is_right=kernel_is_right,
+        kernel=plan.kernel_status(),
+        kernel_is_right=plan.kernel is not None and plan.kernel.is_right,
         grammar_backend=setting(args, "guided_decoding_backend"),
         has_lora=setting(args, "lora_config") is not None,
         is_disaggregated=transceiver is not None or server.role is not None,
@@ -76,7 +93,7 @@ def engine_facts(
     )
 
 
-def _context(server: Upstream, args: Any, figures: Mapping[str, Any]) -> PromptLimit | None:
+def _context(server: Upstream, args: Any, figures: EngineFigures) -> PromptLimit | None:
     tokens = setting(args, "max_seq_len") or getattr(server.model_config, "max_position_embeddings", None)
     set_by, cache = "max_seq_len", _cache_for_one(figures, tokens)
     if cache and (room := cache - _held_by_graphs(args) - _padding(args)) < (tokens or cache):
@@ -84,7 +101,7 @@ def _context(server: Upstream, args: Any, figures: Mapping[str, Any]) -> PromptL
     return PromptLimit(tokens, set_by, tokens - 1) if tokens else None  # one token must be left to generate
 
 
-def _cache_for_one(figures: Mapping[str, Any], configured: int | None) -> int | None:
+def _cache_for_one(figures: EngineFigures, configured: int | None) -> int | None:
     """The tokens that it holds of one request. Releases pad the worker's figure differently, unless it is lowered."""
     of_worker: int | None = figures.get("max_seq_len")
     if not (of_worker and configured) or of_worker < configured:

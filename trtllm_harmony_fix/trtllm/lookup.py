@@ -1,13 +1,11 @@
-"""Finds the things in names.py by their shape, never by a version: on live objects, or else in the source."""
+"""Finds the things in names.py on the live objects, by their shape and never by a version."""
 
-import ast
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from ..base import installed
 from .names import PLACES
 
 
@@ -37,23 +35,24 @@ class _Place(NamedTuple):
 
 def locate(name: str, server: object = None) -> tuple[Any, str]:
     """The object that holds it, and the attribute."""
-    return _at_first_place(name, functools.partial(_locate, server))  # type: ignore[no-any-return]
+    problems = []
+    for place in PLACES[name]:
+        try:
+            return _locate(server, _Place.read(place))
+        except DoesNotFit as problem:
+            problems.append(problem)
+    raise problems[0]
 
 
 def find(name: str, server: object = None) -> Any:
     return getattr(*locate(name, server))
 
 
-def find_in_source(name: str) -> None:
-    """For checks that must not import TensorRT-LLM."""
-    _at_first_place(name, _find_in_source)
-
-
-def misfit(names: Iterable[str], lookup: Callable[[str], object] = locate) -> str | None:
+def misfit(names: Iterable[str], server: object = None) -> str | None:
     """What is wrong with the first that does not fit."""
     try:
         for name in names:
-            lookup(name)
+            locate(name, server)
     except DoesNotFit as problem:
         return str(problem)
     return None
@@ -70,17 +69,7 @@ class Upstream:
         return found
 
     def misfit(self, *names: str) -> str | None:
-        return misfit(names, lambda name: locate(name, self._server))
-
-
-def _at_first_place(name: str, look: Callable[[_Place], Any]) -> Any:
-    problems = []
-    for place in PLACES[name]:
-        try:
-            return look(_Place.read(place))
-        except DoesNotFit as problem:
-            problems.append(problem)
-    raise problems[0]
+        return misfit(names, self._server)
 
 
 def _locate(server: object, place: _Place) -> tuple[Any, str]:
@@ -94,25 +83,3 @@ def _locate(server: object, place: _Place) -> tuple[Any, str]:
     if inspect.isfunction(found):
         place.require_parameters(inspect.signature(found).parameters)
     return holder, place.path[-1]
-
-
-def _find_in_source(place: _Place) -> None:
-    scope: ast.AST | None = installed.module_tree(place.module)
-    for name in place.path:
-        if isinstance(scope, ast.alias):
-            return  # imported from elsewhere
-        scope = scope and _definition(scope, name)
-    if scope is None:
-        raise place.missing()
-    if isinstance(scope, ast.FunctionDef):
-        place.require_parameters([argument.arg for argument in (*scope.args.args, *scope.args.kwonlyargs)])
-
-
-def _definition(scope: ast.AST, name: str) -> ast.AST | None:
-    for node in getattr(scope, "body", ()):
-        if getattr(node, "name", None) == name:
-            return node  # type: ignore[no-any-return]
-        for alias in node.names if isinstance(node, ast.ImportFrom) else ():
-            if (alias.asname or alias.name) == name:
-                return alias
-    return None

@@ -7,9 +7,6 @@ parameters that we rely on. One with no module starts at the OpenAIServer.
 _CHAT = "app.state.openai_serving_chat"
 _ADAPTER = "serve.harmony_adapter"
 _SPECULATIVE = "_torch.speculative"
-# The modules whose source shows which sampling fields have an effect.
-PLAIN_SAMPLER = ("_torch.pyexecutor.sampler", "_torch.pyexecutor.sampling_utils")
-ONE_MODEL_SAMPLER = tuple(f"{_SPECULATIVE}.{name}" for name in ("interface", "one_model_sampler", "spec_sampler_base"))
 PLACES = {
     # What the hooks replace.
     "run_command": ("commands.serve:main.main",),

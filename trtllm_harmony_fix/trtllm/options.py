@@ -18,6 +18,11 @@ def known_options() -> KnownOptions:
     return KnownOptions(list(dict.fromkeys(_paths(upstream.options_class, ()))), flags)
 
 
+def option_names() -> frozenset[str]:
+    """Each with its section, as in `kv_cache_config.max_tokens`."""
+    return frozenset(map(".".join, _paths(Upstream().options_class, ())))
+
+
 def came_after_acceptance(error: BaseException) -> bool:
     """An LLM has `args` once its options have passed, which is before anything loads."""
     llm_class, _ = locate("build_llm")

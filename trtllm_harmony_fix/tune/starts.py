@@ -14,21 +14,20 @@ from ..base.checkpoint import local_folder
 from ..base.files import READABLE_BY_ALL, BadInput, write_file
 from ..base.speculation import Speculation
 from ..launch.command_line import CommandLine, canonical
-from ..launch.plan import Plan, is_under_mpirun
+from ..launch.engine_settings import SPECULATION
+from ..launch.invocation import Invocation, is_under_mpirun
 from ..launch.recipes import DRAFT_KEYS, RECOMMENDED, RecipeFile, draft_of
 from ..launch.redaction import REMOVED, Redactor
 from ..launch.settings import OPTIONS
 
-_SPECULATION = "speculative_config"
-
 
 class Start:
-    def __init__(self, plan: Plan, environment: Mapping[str, str]) -> None:
+    def __init__(self, invocation: Invocation, environment: Mapping[str, str]) -> None:
         """`environment` has our flags in it, as variables. Raises BadInput for a start that cannot be tuned."""
-        recipe = plan.recipe
-        if not (plan.line and plan.line.model):
+        recipe = invocation.recipe
+        if not (invocation.line and invocation.line.model):
             raise BadInput(f"Give a model and its options, or --harmony-recipe {RECOMMENDED}-eagle3-agents.")
-        if not (draft := draft_of(plan.options)) or plan.settings.engine == "no-speculation":
+        if not (draft := draft_of(invocation.options)) or invocation.settings.engine == "no-speculation":
             raise BadInput(
                 "These arguments use no draft model, so there is no draft length to tune. "
                 f"Try --harmony-recipe {RECOMMENDED}-eagle3-agents."
@@ -37,22 +36,22 @@ class Start:
             raise BadInput(
                 "tune starts and stops the server itself, which it can do only on one machine, without mpirun."
             )
-        if plan.settings.dry_run:
+        if invocation.settings.dry_run:
             raise BadInput("tune needs real starts, so leave out --harmony-dry-run.")
-        self.api_key = next(iter(plan.settings.api_key), None)
-        speculation = Speculation.of(plan.options)
+        self.api_key = next(iter(invocation.settings.api_key), None)
+        speculation = Speculation.of(invocation.options)
         self.draft_length = speculation and speculation.draft_length
-        self._options = copy.deepcopy(plan.options)
+        self._options = copy.deepcopy(invocation.options)
         if recipe and recipe.draft and draft == str(local_folder(recipe.draft)):
             draft = recipe.draft  # its name, and not where this machine's cache has it today
-        for key in self._options[_SPECULATION].keys() & DRAFT_KEYS:
-            self._options[_SPECULATION][key] = _from_anywhere(draft)
+        for key in self._options[SPECULATION].keys() & DRAFT_KEYS:
+            self._options[SPECULATION][key] = _from_anywhere(draft)
 
         given = {option: text for option in OPTIONS if (text := environment.get(option.variable, "").strip())}
         settings = {option.name: text for option, text in given.items() if option.in_recipes}
-        self._keys: dict[str, Any] = {"model": _from_anywhere(plan.line.model)}
+        self._keys: dict[str, Any] = {"model": _from_anywhere(invocation.line.model)}
         self._keys |= {"image": recipe.image} if recipe and recipe.names_image else {}
-        self._keys |= {"flags": _flags(plan.line), "settings": (recipe.settings if recipe else {}) | settings}
+        self._keys |= {"flags": _flags(invocation.line), "settings": (recipe.settings if recipe else {}) | settings}
         self.flags_left_out = [option.flag for option in given if not option.in_recipes and option.name != "recipe"]
         self.environment = {
             name: value
@@ -60,14 +59,14 @@ class Start:
             if not any(option.variable == name and option.in_recipes for option in OPTIONS)
         }
         # Nobody reads between our requests, so reading ahead would only make some of them wait.
-        self._skipped = sorted(plan.settings.skip)
+        self._skipped = sorted(invocation.settings.skip)
         self.environment["TRTLLM_HARMONY_SKIP"] = ",".join([*self._skipped, "read-ahead"])
         self.redactor = Redactor(environment)
 
     def described(self) -> dict[str, Any]:
         """What bears on the measurements, without secrets."""
         options = self._options_at(1)
-        del options[_SPECULATION]["max_draft_len"]
+        del options[SPECULATION]["max_draft_len"]
         flags = {flag: value for flag, value in self._keys["flags"].items() if flag not in ("host", "port")}
         facts = self._keys | {"flags": flags, "options": options} | ({"skip": self._skipped} if self._skipped else {})
         return self.redactor.options(facts)
@@ -101,8 +100,8 @@ class Start:
 
     def _options_at(self, draft_length: int) -> dict[str, Any]:
         options = copy.deepcopy(self._options)
-        options[_SPECULATION]["max_draft_len"] = draft_length
-        return {key: value for key, value in options.items() if draft_length or key != _SPECULATION}
+        options[SPECULATION]["max_draft_len"] = draft_length
+        return {key: value for key, value in options.items() if draft_length or key != SPECULATION}
 
 
 def _flags(line: CommandLine) -> dict[str, Any]:

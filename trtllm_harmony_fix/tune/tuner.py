@@ -95,7 +95,7 @@ class Tuner:
                 self._measure(trial, url, progress)
 
     def _measure(self, trial: Trial, url: str, progress: TuningProgress) -> None:
-        if trial.draft_length and not field_at(self._checker(url).status(), "guard", "speculation"):
+        if trial.draft_length and not field_at(self._checker(url).status(), "plan", "speculation"):
             raise NotMeasured("the server turned speculation off, to be safe")
         progress.warming_up(trial)
         greedy = self._send(url, 0, with_greedy=True).greedy

@@ -13,4 +13,4 @@ ERA = os.environ.get("STANDIN_ERA", "B")
 IS_LATE = ERA in ("C", "D")
 LIBRARIES = [ctypes.CDLL(path) for path in Path(__file__).parent.glob("libs/*.so")]
 kernel.load(Path(__file__).parent)
-__version__ = f"0+standin.{ERA}"
+__version__ = {"A": "1.3.0rc3", "B": "1.3.0rc13", "C": "1.3.0rc29", "D": "1.4.0rc4"}[ERA]

@@ -22,7 +22,7 @@ def check_on_gpu(source: KernelSource) -> KernelComparison:
 
 
 def installed_kernel_check() -> dict[str, Any]:
-    """For a report: what `kernel-check --json` prints."""
+    """What `kernel-check --json` prints."""
     try:
         return check_on_gpu(from_libraries(scan.installed_libraries())).to_json()
     except NotChecked as reason:

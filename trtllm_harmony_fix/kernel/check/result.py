@@ -48,6 +48,7 @@ class KernelComparison:
     edits: tuple[str, ...]
     obstacle: str | None  # why a defect could not be edited
     ran_several_blocks: bool
+    controls_agree: bool  # the stock kernel is right in the cases that neither defect touches
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -57,6 +58,7 @@ class KernelComparison:
             "edits": list(self.edits),
             "obstacle": self.obstacle,
             "ran_several_blocks": self.ran_several_blocks,
+            "controls_agree": self.controls_agree,
             "stock": self.stock.to_json(),
             "edited": self.edited.to_json(),
         }

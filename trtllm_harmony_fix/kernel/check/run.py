@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from ..edits import CannotEdit, changed, changes_for
-from .cases import CASES, SPLIT_CASES, AttentionCase, errors_by_token, inputs_of, plain_attention
+from .cases import CASES, NEITHER_DEFECT, SPLIT_CASES, AttentionCase, errors_by_token, inputs_of, plain_attention
 from .compiler import to_ptx
 from .launch import Device, attention_on, require_known_signature
-from .result import KernelComparison, Measurement
+from .result import TOLERANCE, KernelComparison, Measurement
 from .sources import KernelSource
 
 
@@ -24,9 +24,10 @@ def check(
         changes, obstacle = {}, str(error)
     stock = measure(device, source, headers, cases)
     edited = measure(device, changed(source, changes.values()), headers, cases) if changes else stock
-    return KernelComparison(
-        device.name, stock, edited, tuple(changes), obstacle, any(case.blocks > 1 for case in cases)
-    )
+    controls = [stock.errors[str(case)] for case in cases if case in NEITHER_DEFECT]
+    controls_agree = all(max(errors) <= TOLERANCE for errors in controls)
+    ran_several_blocks = any(case.blocks > 1 for case in cases)
+    return KernelComparison(device.name, stock, edited, tuple(changes), obstacle, ran_several_blocks, controls_agree)
 
 
 def measure(

@@ -1,10 +1,11 @@
 """Gathers the kernel's source and headers, from TensorRT-LLM's libraries or from a checkout."""
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from ...base import installed
+from ...base.releases import Change, Release
 from .. import scan
 from ..headers import NoHeaders, headers_in
 from .result import NotChecked
@@ -19,8 +20,6 @@ _CUDA_HEADERS = (
     "vector_functions.h",
     "device_types.h",
 )
-_VERSION = re.compile(r"""__version__ = ["'](\d+)\.(\d+)\.(\d+)(?:rc(\d+))?""")
-_LAST_WITH_ONE_BLOCK = (1, 3, 0, 18)  # upstream's PR 15312 came with 1.3.0rc19 or rc20
 
 
 class KernelSource(NamedTuple):
@@ -68,7 +67,5 @@ def headers_for(folder: Path) -> dict[str, bytes]:
 
 def _may_split(package: Path) -> bool:
     """The launch is in compiled code, so only the version tells. A release that is not known may."""
-    file = package / "version.py"
-    if not (file.is_file() and (found := _VERSION.search(file.read_text(errors="replace")))):
-        return True
-    return tuple(float(part or "inf") for part in found.groups()) > _LAST_WITH_ONE_BLOCK
+    release = Release(installed.version_in(package))
+    return not release.is_known or release.has(Change.SEVERAL_THREAD_BLOCKS)

@@ -6,10 +6,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from tensorrt_llm import IS_LATE
-from tensorrt_llm._torch.pyexecutor import sampler
-from tensorrt_llm._torch.speculative.one_model_sampler import Sampling
 from tensorrt_llm.executor.engine import Death, Refusal
 
+BASIC, PENALTIES = ("temperature", "top_p", "top_k"), ("presence_penalty", "frequency_penalty", "repetition_penalty")
 ADVICE = "Leave it out, or disable speculative decoding."
 
 
@@ -29,7 +28,12 @@ def padded_limit(args):
 
 
 def applied_fields(args):
-    return Sampling(args.speculative_config).applies if is_one_model(args) else sampler.APPLIES
+    """Early samplers also read `min_tokens`, though they count the prompt. The rig measures this instead."""
+    if not is_one_model(args):
+        return (*BASIC, "min_tokens", *(("min_p", "seed", *PENALTIES) if IS_LATE else ()))
+    if IS_LATE:
+        return (*BASIC, "seed", *(PENALTIES if getattr(args.speculative_config, "enable_penalty", False) else ()))
+    return BASIC if getattr(args.speculative_config, "allow_advanced_sampling", False) else ()
 
 
 def is_one_model(args):

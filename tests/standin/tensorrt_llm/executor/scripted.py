@@ -6,7 +6,6 @@ import itertools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
-from tensorrt_llm._torch.pyexecutor.sampler import apply_embedding_bias
 from tensorrt_llm._torch.speculative.interface import step_size
 from tensorrt_llm.executor import admission, postproc_worker
 from tensorrt_llm.executor.engine import Crash, Death, Engine, Failure, Refusal
@@ -60,11 +59,9 @@ class ScriptedExecutor:
             raise Crash("return_log_probs not implemented for MTPSampler")
         if params.return_context_logits and admission.is_one_model(self.args):
             raise Crash("return_context_logits not implemented for MTPSampler")
-        if params.embedding_bias is not None and not admission.is_one_model(self.args):
-            try:
-                apply_embedding_bias(params.embedding_bias, model.VOCABULARY_SIZE)
-            except Exception as error:
-                raise Death(str(error)) from error
+        is_biased = params.embedding_bias is not None and not admission.is_one_model(self.args)
+        if is_biased and len(params.embedding_bias) != model.VOCABULARY_SIZE:
+            raise Death("the bias is not as long as the logits")
         stops = set() if params.ignore_eos else {RETURN, *(params.stop_token_ids or ())}
         new, size = [], 1
         for count, token in enumerate(itertools.chain(tokens, itertools.repeat(RETURN)), 1):

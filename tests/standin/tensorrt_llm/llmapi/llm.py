@@ -105,7 +105,8 @@ class BaseLLM:
         salt = cache_salt if IS_LATE or cache_salt is None else get_cache_salt_id(cache_salt)
         asked = journal.asked(sampling_params, streaming, salt=salt, **more)
         has_grammar = sampling_params.guided_decoding is not None and bool(self.args.guided_decoding_backend)
-        asked["applied"] = [*admission.applied_fields(self.args), *["grammar"] * has_grammar]
+        applied = [name for name in admission.applied_fields(self.args) if name != "min_tokens" or asked[name]]
+        asked["applied"] = [*applied, *["grammar"] * has_grammar]
         if IS_LATE:
             asked |= {
                 "priority": more["priority"],

@@ -14,6 +14,7 @@ class KvCacheConfig(Strict):
     enable_partial_reuse: bool = True
     free_gpu_memory_fraction: float = 0.9
     max_tokens: int | None = None
+    host_cache_size: int | None = None
     max_attention_window: list[int] | None = None
     tokens_per_block: int = 32
     dtype: str = "auto"

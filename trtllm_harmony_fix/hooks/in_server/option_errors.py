@@ -1,0 +1,19 @@
+"""Hook `option-errors`: we see an error of `trtllm-serve` that comes before it has accepted its options."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...trtllm.lookup import find
+from ...trtllm.options import came_after_acceptance
+from ..patcher import Function, Patcher
+
+
+def install(patcher: Patcher, on_refusal: Callable[[Exception], None]) -> None:
+    @patcher.wrap(find("serve_command"), "callback")
+    def serve(original: Function, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except Exception as error:
+            if not came_after_acceptance(error):
+                on_refusal(error)
+            raise

@@ -1,0 +1,49 @@
+"""Which sampling fields have an effect. The API takes them all in every release, and the samplers learnt them later."""
+
+from typing import Any
+
+from ..base.releases import Change, Release
+from ..base.speculation import Speculation, setting
+from ..serving.facts import SamplingFacts
+from .engine_settings import SPECULATION, OptionChange, is_given
+from .findings import Finding
+
+_ALLOW = "allow_advanced_sampling"
+ALLOW_SAMPLING = OptionChange(f"{SPECULATION}.{_ALLOW}", True, "the likeliest token would otherwise always win")
+GREEDY = Finding(
+    "sampling",
+    "warning",
+    "With this speculation the likeliest word always wins: a request's temperature and top_p do nothing.",
+    "If you need sampling, use --harmony-engine no-speculation.",
+)
+_BASIC = frozenset({"temperature", "top_p", "top_k"})
+_PENALTIES = frozenset({"presence_penalty", "frequency_penalty", "repetition_penalty"})
+_LEARNT_WITHOUT_DRAFTS = {
+    Change.PENALTIES: _PENALTIES,
+    Change.MIN_P: {"min_p"},
+    Change.SEED: {"seed"},
+    Change.MIN_TOKENS: {"min_tokens"},
+}
+
+
+def should_allow_sampling(engine_settings: Any, speculation: Speculation | None, release: Release) -> bool:
+    """Whether this release samples soundly under speculation, but only if told to, and the user has not spoken."""
+    must_be_told = release.has(Change.SOUND_SAMPLING_WITH_DRAFTS) and not release.has(Change.ALWAYS_SAMPLES_WITH_DRAFTS)
+    is_one_model = bool(speculation and speculation.is_one_model)
+    return must_be_told and is_one_model and not is_given(setting(engine_settings, SPECULATION), _ALLOW)
+
+
+def sampling_facts(
+    engine_settings: Any, speculation: Speculation | None, release: Release, *, is_allowed_by_us: bool
+) -> SamplingFacts:
+    if speculation and speculation.is_one_model:
+        config = setting(engine_settings, SPECULATION)
+        samples = is_allowed_by_us or setting(config, _ALLOW) or release.has(Change.ALWAYS_SAMPLES_WITH_DRAFTS)
+        applied = set(_BASIC if samples else ())
+        applied |= {"seed"} if release.has(Change.SEED_WITH_DRAFTS) else set()
+        applied |= _PENALTIES if setting(config, "enable_penalty") else set()
+        return SamplingFacts(frozenset(applied))
+    is_in_cpp = (setting(engine_settings, "backend") or "pytorch") not in ("pytorch", "_autodeploy")
+    is_in_cpp |= str(setting(engine_settings, "sampler_type")).endswith("TRTLLMSampler")
+    learnt = [fields for change, fields in _LEARNT_WITHOUT_DRAFTS.items() if is_in_cpp or release.has(change)]
+    return SamplingFacts(_BASIC.union(*learnt), takes_logit_bias=is_in_cpp or release.has(Change.LOGIT_BIAS))
