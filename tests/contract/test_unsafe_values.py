@@ -1,5 +1,6 @@
 """Values that would wedge or kill the engine never reach it. test_field_sweep.py looks for more of them."""
 
+import asyncio
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ def post(server, path, fields):
 
 
 def passed_on(raw, **facts):
-    return Guard(facts=EngineFacts(None, SamplingFacts(), batch_size=4, **facts)).passed_on(CHAT, raw)
+    return asyncio.run(Guard(facts=EngineFacts(None, SamplingFacts(), batch_size=4, **facts)).passed_on(CHAT, raw))
 
 
 @pytest.mark.parametrize("count", [5, "5", 5.0, " 5 ", "5.0", 128])
@@ -118,7 +119,9 @@ def test_a_sound_body_is_passed_on_as_it_came(logprobs):
 )
 def test_a_completion_is_held_to_the_room_in_a_small_cache(fields, max_tokens):
     guard = Guard(facts=EngineFacts(None, SamplingFacts(), PromptLimit(100, KV_CACHE, 99)), encode=str.split)
-    assert json.loads(guard.passed_on(COMPLETIONS, json.dumps(fields).encode()))["max_tokens"] == max_tokens
+    assert (
+        json.loads(asyncio.run(guard.passed_on(COMPLETIONS, json.dumps(fields).encode())))["max_tokens"] == max_tokens
+    )
 
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)

@@ -1,5 +1,6 @@
 """Judges the requests that upstream answers for gpt-oss: none may lose a call in silence, or stop the engine."""
 
+import asyncio
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -54,8 +55,11 @@ class Guard:
         else:
             logger.warning("%s Tool calls there can be lost in silence, as on stock TensorRT-LLM.", problem)
 
-    def passed_on(self, path: str, raw: bytes) -> bytes:
+    async def passed_on(self, path: str, raw: bytes) -> bytes:
         """The body for upstream. Raises BadRequest or PromptTooLong in its place."""
+        return await asyncio.to_thread(self._judged, path, raw)
+
+    def _judged(self, path: str, raw: bytes) -> bytes:
         assert self.facts
         if path == COMPLETIONS and not is_msgpack(raw):
             check_limits(raw)

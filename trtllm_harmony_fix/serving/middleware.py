@@ -130,7 +130,7 @@ class HarmonyMiddleware:
     async def _pass_on(self, path: str, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         self._setup.health.raise_if_ended()
         try:
-            raw = await asyncio.to_thread(self._setup.guard.passed_on, path, raw)
+            raw = await self._setup.guard.passed_on(path, raw)
         except BadRequest as refusal:
             self._setup.metrics.totals["guard_rejections"] += refusal.param == "tools"
             raise

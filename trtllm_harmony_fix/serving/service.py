@@ -15,7 +15,6 @@ from starlette.types import Receive, Scope, Send
 
 from ..api.body import compact, parse_object
 from ..api.call_ids import CallIds
-from ..api.errors import BadRequest
 from ..api.limits import MAX_TOKENS_OF_CHOICES, too_large
 from ..api.request import Parsed, Request
 from ..harmony.history import Entry
@@ -29,6 +28,7 @@ from .access import owner_of
 from .admission import CONSTRAINTS, IGNORED_HEADER
 from .asgi import REQUEST_ID, json_response, path_of, with_header
 from .backend import Backend, Job, PromptLimit
+from .formats import check_formats
 from .meter import Meter
 from .metrics import Metrics, RequestLabel
 from .prompts import Prompt, PromptWriter, refuse_huge_history
@@ -83,7 +83,7 @@ class Service:
             send = with_header(send, IGNORED_HEADER, ",".join(job.ignored))
         if request.choices * prompt.length > MAX_TOKENS_OF_CHOICES:
             raise too_large("n", f"times the prompt's tokens is more than {MAX_TOKENS_OF_CHOICES}.")
-        await self._check_schemas(request)
+        await check_formats(request, job, self._checker)
         if prefilled := await job.prefill_only(prompt.tokens):
             return await json_response(compact(prefilled))(scope, receive, send)
         self._metrics.totals["reasoning_restored"] += len(prompt.history.restored)
@@ -141,15 +141,6 @@ class Service:
             if (line := message % name[:60]) not in self._logged and len(self._logged) < _NAMES_LOGGED:
                 self._logged.add(line)
                 logger.warning("%s", line)
-
-    async def _check_schemas(self, request: Request) -> None:
-        """Refuse a schema that the turn would have to enforce but could not."""
-        if (wanted := request.options.answer_format) and (defect := (await self._checker.defects([wanted.schema]))[0]):
-            raise BadRequest(request.format_field, f"has an unusable schema. {defect}")
-        strict = [tool for tool in request.options.tools.tools.values() if tool.strict]
-        for tool, defect in zip(strict, await self._checker.defects([t.parameters for t in strict]), strict=True):
-            if defect:
-                raise BadRequest("tools", f"has an unusable schema for {tool.name!r}. {defect}")
 
     async def _fitting_prompt(self, request: Request, owner: str, size: int, given: list[int]) -> Prompt:
         limit, write = self._backend.prompt_limit(request), self._prompts.write
