@@ -171,9 +171,9 @@ def test_real_xgrammar_reads_our_choices():
 
 
 def assert_header_is_true(server, route, stream):
-    response = send(server, route, marker := server.script(), stream=stream, ignore_eos=True, **PREFERENCES)
+    response = send(server, route, marker := server.script(), stream=stream, **PREFERENCES)
     names, (entry,) = ignored(response), server.engine_requests(marker)
-    assert names == {*PREFERENCES, "ignore_eos"} - set(entry["applied"])
+    assert names == set(PREFERENCES) - set(entry["applied"])
     assert all(entry[name] == value for name, value in PREFERENCES.items() if name in entry["applied"])
     assert not any(entry[name] == value for name, value in PREFERENCES.items() if name in names)
 

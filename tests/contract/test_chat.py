@@ -115,6 +115,27 @@ def test_flags_that_change_what_follows_the_stop_token(server, stream, field):
     assert (reply.error, reply.calls, reply.content) == (None, ROME_CALL, "")
 
 
+@pytest.mark.parametrize("route", ["/v1/chat/completions", "/v1/responses", "/v1/messages"])
+@pytest.mark.parametrize("end", [f"{FINAL}Hi.<|return|>", SOUND_CALL])
+def test_ignore_eos_gives_exactly_max_tokens_and_the_rest_is_reasoning(server, stream, route, end):
+    marker = server.script(first=f"{end}<|start|>assistant{SOUND_CALL.replace('Rome', 'Oslo')}" + " on" * 99)
+    if route == "/v1/chat/completions":
+        reply = server.chat(marker, tools=TOOLS, stream=stream, max_tokens=90, ignore_eos=True)
+        expected = (ROME_CALL, "", "tool_calls") if end == SOUND_CALL else ([], "Hi.", "length")
+        assert (reply.calls, reply.content, reply.finish) == expected and reply.usage["completion_tokens"] == 90
+        assert "Oslo" in reply.reasoning and reply.reasoning.endswith(" on on")
+    else:
+        function = TOOLS[0]["function"]
+        tool = {"type": "function", **function}
+        body = {"input": marker, "max_output_tokens": 90, "tools": [tool]}
+        if route == "/v1/messages":
+            tool = {"name": function["name"], "input_schema": function["parameters"]}
+            body = {"messages": [{"role": "user", "content": marker}], "max_tokens": 90, "tools": [tool]}
+        response = server.http.post(route, json=body | {"model": "m", "stream": stream, "ignore_eos": True})
+        assert '"output_tokens":90' in response.text
+    assert [entry["generated"] for entry in server.engine_requests(marker)] == [90]
+
+
 def test_engine_error_is_an_error_and_not_a_broken_connection(server, stream):
     reply = server.chat(server.script(first=SOUND_CALL, error_at_step=4), tools=TOOLS, stream=stream)
     error = json.loads(reply.error)

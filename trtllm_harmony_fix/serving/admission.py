@@ -15,7 +15,7 @@ from .facts import EngineFacts
 IGNORED_HEADER = "x-trtllm-harmony-ignored"
 # Each with the value that asks for nothing.
 PREFERENCES = {
-    **{"temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "seed": None, "min_tokens": 0, "ignore_eos": False},
+    **{"temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "seed": None, "min_tokens": 0},
     **{"presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1},
 }
 _WHEN_GREEDY = {"temperature": 0, "top_k": 1}

@@ -100,7 +100,9 @@ class EngineBackend:
             salts_after_damage=speculates and "cache_salt" in self._takes and not self._facts.kernel_is_right,
             postproc=functools.partial(_postproc, self._upstream) if self._has_workers else None,
         )
-        options = dataclasses.replace(request.options, has_grammar=self._call_grammar is not None)
+        options = dataclasses.replace(
+            request.options, has_grammar=self._call_grammar is not None, ignore_eos=theirs.ignore_eos
+        )
         request = dataclasses.replace(request, options=options)
         return EngineJob(self._upstream, call, request, http, self.vocabulary, ignored, self._values_in_force)
 

@@ -17,6 +17,7 @@ class TurnOptions:
     stop: tuple[str, ...] = ()
     include_stop: bool = False
     max_tokens: int | None = None
+    ignore_eos: bool = False
     reasoning_budget: int | None = None
     streamed: bool = False
     prefill: str = ""  # the start of the answer, which the client has written

@@ -15,6 +15,7 @@ from . import resume
 from .answer import AnswerSoFar
 from .engine import Attempt, Engine, PromptTooLong, Refusal, Step
 from .options import TurnOptions
+from .overrun import Overrun
 from .reader import Delivery, Ending, Reader
 from .result import Event, Outcome, TurnError, TurnResult
 from .resume import AttemptPlan, Decision
@@ -49,12 +50,13 @@ class Turn:
         self._attempt: Attempt | None = None
         self._reader: Reader | None = None
         self._events: list[Event] = []
+        self._overrun_tokens = 0
         self._damage: list[Halt] = []
         self._last_bad_json: Halt | None = None  # if its call may go out as written, should no resume mend it
 
     @property
     def tokens(self) -> int:
-        return self._reader.tokens if self._reader else 0
+        return self._reader.tokens + self._overrun_tokens if self._reader else 0
 
     def abort(self) -> None:
         attempt, self._attempt = self._attempt, None
@@ -66,6 +68,8 @@ class Turn:
         history, result = self.history, None
         try:
             result = await self._run(emit)
+            if isinstance(self._attempt, Overrun):
+                result = await self._run_on(self._attempt, result, emit)
         except (TurnError, Refusal, PromptTooLong) as error:
             self._fail(error.fault if isinstance(error, TurnError) else Fault.REQUEST_REFUSED)
             raise
@@ -103,6 +107,30 @@ class Turn:
                 return self._end_for_lack_of_room(ending, halt)
         return self._result(ending)
 
+    async def _run_on(self, overrun: Overrun, result: TurnResult, emit: Emit) -> TurnResult:
+        """The turn is whole, so what it held back goes out first. All that follows is reasoning."""
+        events, steps = list(result.events), overrun.rest(self.vocabulary)
+        emit(list(result.last_events))
+        while True:
+            try:
+                step = await anext(steps, None)
+            except Exception as error:
+                _raise_engine_error(error)
+            if step is None:
+                break
+            text, count = step
+            self._overrun_tokens += count
+            events += (new := [Text(Kind.REASONING, text)] if text else [])
+            emit(list(new))
+        return dataclasses.replace(
+            result,
+            events=events,
+            last_events=(),
+            truncated=result.truncated or (self._overrun_tokens > 0 and not result.calls),
+            tokens=result.tokens + self._overrun_tokens,
+            reasoning_tokens=result.reasoning_tokens + self._overrun_tokens,
+        )
+
     def _first_plan(self) -> AttemptPlan:
         if self.options.reasoning_budget == 0 and self._engine.can_resubmit and not self.options.prefill:
             plan = resume.first_plan(self.options, self.vocabulary, skips_reasoning=True)
@@ -131,6 +159,8 @@ class Turn:
             self._attempt = self._engine.submit(plan.submission)
         except Exception as error:
             _raise_engine_error(error)
+        if self.options.ignore_eos:
+            self._attempt = Overrun(self._attempt)
         steps, recorded = aiter(self._attempt), list[Step]()
         self.history.attempts.append(recorded)
         while not reader.ending:
@@ -142,7 +172,8 @@ class Turn:
             events = await reader.read(step)
             self._events += events
             emit(events)
-        self.abort()
+        if reader.ending.halt or not self.options.ignore_eos:
+            self.abort()
         return reader.ending
 
     def _new_reader(self, plan: AttemptPlan, delivery: Delivery) -> Reader:
