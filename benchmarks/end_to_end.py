@@ -11,6 +11,9 @@ ANSWER = "The tide turns at noon, so check whether the ferry still leaves from t
 # With no time for a step, the CPU's work is all that is timed. The other is about what a step takes on a Spark.
 STEP_SECONDS = (0, 0.03)
 RUNS = 7
+# The rig's memory does not grow when the weights' files are released. So that our smaller fraction of it still holds
+# four requests, each of which reserves a whole context, the context is short.
+OPTIONS = LIKE_A_RECIPE + "max_seq_len: 32768\n"
 
 
 def tokens_a_second(server, streams, step_seconds):
@@ -27,8 +30,8 @@ def report():
     print(f"\nTokens a second from end to end under Eagle3, ours over stock's (the median of {RUNS} pairs of runs)")
     # Reading ahead would run in the other server's time.
     with (
-        hosts.serve("real", "--harmony-skip", "read-ahead", yaml=LIKE_A_RECIPE) as ours,
-        hosts.serve("real", command=hosts.STOCK, yaml=LIKE_A_RECIPE) as stock,
+        hosts.serve("real", "--harmony-skip", "read-ahead", yaml=OPTIONS) as ours,
+        hosts.serve("real", command=hosts.STOCK, yaml=OPTIONS) as stock,
     ):
         for step_seconds in STEP_SECONDS:
             for streams in (1, 4):
