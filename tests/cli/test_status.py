@@ -74,3 +74,10 @@ def test_watching_goes_on_through_a_failure_until_ctrl_c(server, monkeypatch):
     monkeypatch.setattr(status.time, "sleep", wait)
     result = harmony("status", "--watch", "--json")
     assert result.exit_code == 0 and [line["healthy"] for line in json_lines(result)] == [True, False, True]
+
+
+def test_every_turn_of_the_sum_is_shown(server):
+    server.chat(server.script(), max_tokens=2)
+    shown = {line[:12].strip(): line[12:] for line in harmony("status", server.url, env=WITH_KEY).stdout.splitlines()}
+    assert shown["Turns"] == "2 in all, 0 clean, 0 failed" and shown["Repairs"].startswith("1 recovered")
+    assert shown["Unfinished"] == "1 cut at a length limit, 0 abandoned"

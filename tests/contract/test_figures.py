@@ -1,5 +1,9 @@
 """What a turn tells of itself: `timings`, the metrics and its line in the log."""
 
+import contextlib
+import http.client
+import json
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -98,3 +102,36 @@ def test_cached_tokens_allow_for_a_resume_that_read_the_prompt_again():
         reply = server.chat(marker := server.script(first=NAMELESS_CALL, **WANTS_ROME), tools=TOOLS)
         first, resumed = server.engine_requests(marker)
     assert first["cached_tokens"] > resumed["cached_tokens"] == reply.usage["prompt_tokens_details"]["cached_tokens"]
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/completions"])
+def test_half_an_upload_is_no_running_request(server, path):
+    """Reading ahead waits for that count to be 0."""
+    marker = server.script(answer=WORDS, step_seconds=0.2)
+    body = json.dumps(ask(marker) if path == CHAT else {"model": "m", "prompt": marker, "max_tokens": 99}).encode()
+    hosts.eventually(lambda: metrics(server)["requests_running",] == 0)
+    with contextlib.closing(http.client.HTTPConnection(server.url.removeprefix("http://"))) as upload:
+        upload.request("POST", path, body[:9], {"content-type": "application/json", "content-length": str(len(body))})
+        assert server.chat(server.script()).finish == "stop"
+        hosts.eventually(lambda: metrics(server)["requests_running",] == 0)
+        upload.send(body[9:])
+        hosts.eventually(lambda: metrics(server)["requests_running",] == 1)
+    hosts.eventually(lambda: metrics(server)["requests_running",] == 0)
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/responses", "/v1/messages"])
+def test_a_stream_tells_nginx_not_to_buffer_it(server, path):
+    marker = server.script()
+    body = {"model": "m", "input": marker} if path == "/v1/responses" else ask(marker, max_tokens=99)
+    assert server.http.post(path, json=body | {"stream": True}).headers["x-accel-buffering"] == "no"
+
+
+def test_a_request_to_compact_is_told_the_way_on(server):
+    response = server.http.post("/v1/responses/compact", json={"model": "m", "input": "Hi"})
+    assert response.status_code == 400 and "connect" in response.json()["error"]["message"]
+
+
+def test_the_start_states_the_limit_that_is_enforced(server):
+    """This server has no chunked prefill."""
+    assert "A conversation can have 8192 tokens, set by the max_num_tokens" in server.log()
+    assert "maximum context length is 8192 tokens" in server.chat(" word" * 8192).error

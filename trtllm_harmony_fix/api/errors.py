@@ -72,3 +72,11 @@ def id_in_use() -> BadRequest:
 
 def unsupported(field: str | None, problem: str) -> BadRequest:
     return BadRequest(field, problem, code="unsupported_parameter")
+
+
+def no_compaction() -> BadRequest:
+    return unsupported(
+        None,
+        "This server does not compact conversations. With the settings that `trtllm-harmony connect` gives, the "
+        "client compacts by itself.",
+    )

@@ -51,8 +51,8 @@ def add_middleware(process: Process, server: Upstream) -> None:
     settings, workers, metrics = process.settings, process.workers, process.metrics
     plan, health = _plan_for(server, process), EngineHealth()
     facts = engine_facts(server, plan, workers.engines.get(0, {}))
-    if plan.is_gpt_oss and facts.context:
-        logger.info("%s", _capacity(facts.context, facts.cache_tokens, is_from_worker=0 in workers.engines))
+    if plan.is_gpt_oss and (limit := facts.prompt_limit()):
+        logger.info("%s", _capacity(limit, facts, is_from_worker=0 in workers.engines))
     is_pipeline = number(engine_settings_of(server), "pipeline_parallel_size", 1) > 1
     per_request = PerRequest(plan, workers, is_asked_for=settings.per_request, is_pipeline=is_pipeline)
     backend, fits = None, dict(plan.hooks)
@@ -135,10 +135,10 @@ def _hook_states(fits: dict[str, Fit], workers: Workers) -> list[dict[str, Any]]
     return [{key: getattr(FEATURES[name], key) for key in shown} | state for name, state in states.items()]
 
 
-def _capacity(context: PromptLimit, cache_tokens: int | None, *, is_from_worker: bool) -> str:
-    said = f"A conversation can have {context.tokens} tokens, set by the {context.setting}."
-    if cache_tokens:
-        count = max(cache_tokens // context.tokens, 1)
+def _capacity(limit: PromptLimit, facts: EngineFacts, *, is_from_worker: bool) -> str:
+    said = f"A conversation can have {limit.tokens} tokens, set by the {limit.setting}."
+    if cache_tokens := facts.cache_tokens:
+        count = max(cache_tokens // (facts.context or limit).tokens, 1)  # the engine keeps room for each reply too
         said += f" The KV cache holds {cache_tokens} tokens: {count} full conversation{'s' * (count > 1)} at a time."
     return said if is_from_worker else f"{said} No worker has reported, so the KV cache may allow fewer."
 

@@ -120,6 +120,8 @@ def _rows(page: _FullStatus) -> Iterator[tuple[str, str]]:
     yield from _acceptance(page)
     failed, clean = turns.get("unrecoverable", 0), turns.get("clean", 0)
     yield "Turns", f"{sum(turns.values()):,} in all, {clean:,} clean, {failed:,} failed"
+    abandoned = turns.get("disconnected", 0) + turns.get("cancelled", 0)
+    yield "Unfinished", f"{turns.get('truncated', 0):,} cut at a length limit, {abandoned:,} abandoned"
     repairs = f"{turns.get('recovered', 0):,} recovered, {turns.get('resumed', 0):,} resumed"
     yield "Repairs", f"{repairs}; reasoning put back {counters.reasoning_restored:,} times"
     for code in sorted(counters.faults, key=counters.faults.__getitem__, reverse=True)[:_FAULTS_SHOWN]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import collections
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -51,6 +51,15 @@ async def peek_body(receive: Receive) -> tuple[bytes | None, Receive]:
         return raw, replaying(raw, receive)
 
     return None, _unread_first(unread, receive)
+
+
+def at_end_of_body(receive: Receive, action: Callable[[], object]) -> Receive:
+    async def receive_and_watch() -> Message:
+        if (message := await receive())["type"] == "http.request" and not message.get("more_body"):
+            action()
+        return message
+
+    return receive_and_watch
 
 
 def replaying(raw: bytes, receive: Receive) -> Receive:

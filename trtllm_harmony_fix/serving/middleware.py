@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .. import __version__
 from ..api.body import compact
 from ..api.chat_request import parse_chat
-from ..api.errors import FAILURES, BadRequest
+from ..api.errors import FAILURES, BadRequest, no_compaction
 from ..api.messages_request import parse_messages
 from ..api.responses_request import parse_responses
 from ..api.store import Store
@@ -64,10 +64,13 @@ class HarmonyMiddleware:
             return await self._app(scope, receive, send)
         if self._setup.service:
             send = asgi.echoing_request_id(scope, send)
-        path = asgi.path_of(scope)
-        may_use_engine = scope["method"] == "POST" or path == "/health_generate"
+        path, traffic = asgi.path_of(scope), self._setup.metrics.traffic
         try:
-            with self._setup.metrics.traffic.request() if may_use_engine else contextlib.nullcontext():
+            with contextlib.ExitStack() as running:
+                if path == "/health_generate":
+                    running.enter_context(traffic.request())
+                elif scope["method"] == "POST":  # half an upload asks nothing of the engine
+                    receive = asgi.at_end_of_body(receive, lambda: running.enter_context(traffic.request()))
                 return await self._route(path, scope, receive, send)
         except FAILURES as error:
             return await asgi.error_response(error, scope)(scope, receive, send)
@@ -152,6 +155,8 @@ class HarmonyMiddleware:
             return asgi.json_response(compact(self._status()))
         if method == "GET" and path == "/harmony/metrics":
             return Response(prometheus_text(self._status()), media_type="text/plain; version=0.0.4")
+        if method == "POST" and path == f"{RESPONSES}/compact" and RESPONSES in self._setup.routes:
+            raise no_compaction()
         parent, _, response_id = path.rpartition("/")
         if parent != RESPONSES or RESPONSES not in self._setup.routes or method not in ("GET", "DELETE"):
             return None

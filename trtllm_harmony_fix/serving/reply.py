@@ -15,6 +15,11 @@ from .asgi import error_response, json_response
 
 KEEP_ALIVE_SECONDS = 10.0
 STATUS_SECONDS = 2.0  # for which a stream's status waits for the first token, so that a refusal can be HTTP 400
+_STREAM_HEADERS = (
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # or nginx passes a stream on in a few lumps
+)
 logger = logging.getLogger(__name__)
 
 
@@ -120,8 +125,7 @@ class Reply:
 
     async def _send_frames(self, send: Send) -> None:
         frames = await self._frames.get()
-        headers = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
         while frames is not None:
             if frames:
                 self._last_sent = self._loop.time()
