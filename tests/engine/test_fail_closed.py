@@ -37,8 +37,10 @@ serve.main()
 """
 
 
-def running(program):
-    return [sys.executable, "-c", program + LAUNCH]
+def running(program, folder):
+    """The launcher after `program`. A worker imports the server's script again, and so runs `program` too."""
+    (script := folder / "serve.py").write_text(program + LAUNCH)
+    return [sys.executable, str(script)]
 
 
 def first_turn(server):
@@ -58,16 +60,16 @@ def test_by_default_the_kernel_is_right_and_speculates(host):
 @pytest.mark.slow
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 @pytest.mark.parametrize(
-    ("options", "speculates", "says"),
+    ("program", "options", "speculates", "says"),
     [
-        ({"kernel": None}, False, "could not be judged"),
-        ({"command": running(SCAN_RAISES)}, False, "ZeroDivisionError"),
-        ({"kernel": None, "command": running(LATE_RELEASE)}, True, "mended in 1.3.0rc21"),
+        ("", {"kernel": None}, False, "could not be judged"),
+        (SCAN_RAISES, {}, False, "ZeroDivisionError"),
+        (LATE_RELEASE, {"kernel": None}, True, "mended in 1.3.0rc21"),
     ],
     ids=["no-source", "check-raises", "late-release"],
 )
-def test_a_kernel_that_cannot_be_judged(host, options, speculates, says):
-    with hosts.serve(host, **options) as server:
+def test_a_kernel_that_cannot_be_judged(host, program, options, speculates, says, tmp_path):
+    with hosts.serve(host, command=running(program, tmp_path), **options) as server:
         assert first_turn(server) == (speculates, False) and says in server.log()
         assert hosts.status(server)["guard"]["speculation"] == speculates
 
@@ -76,24 +78,22 @@ def test_a_kernel_that_cannot_be_judged(host, options, speculates, says):
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 @pytest.mark.parametrize("program", [WORKER_FAILS, WORKER_IS_SILENT, CANNOT_ACT_EARLY], ids=["fails", "silent", "late"])
 def test_what_is_learnt_too_late_stops_the_start(host, program, tmp_path):
-    # A worker in its own process imports the server's script again, and so gets the fault too.
-    (script := tmp_path / "serve.py").write_text(program + LAUNCH)
     stopped = pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)not serving.*rank 0.*--harmony-engine no-spec")
-    with stopped, hosts.serve(host, command=[sys.executable, str(script)]):
+    with stopped, hosts.serve(host, command=running(program, tmp_path)):
         pass
 
 
 @pytest.mark.slow
-def test_a_start_that_cannot_act_early_is_refused_before_the_weights_load():
+def test_a_start_that_cannot_act_early_is_refused_before_the_weights_load(tmp_path):
     with pytest.raises(RuntimeError, match="Remove speculative_config") as stopped:
-        hosts.serve("B", command=running(CANNOT_ACT_EARLY)).__enter__()
+        hosts.serve("B", command=running(CANNOT_ACT_EARLY, tmp_path)).__enter__()
     assert "Loading weights" not in str(stopped.value)
 
 
 @pytest.mark.slow
-def test_a_failed_repair_stops_the_start_while_the_weights_load():
+def test_a_failed_repair_stops_the_start_while_the_weights_load(tmp_path):
     with pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)not serving.*rank 0 on \S+ has not repaired"):
-        hosts.serve("B", command=running(WORKER_FAILS + LOADS_FOR_EVER)).__enter__()
+        hosts.serve("B", command=running(WORKER_FAILS + LOADS_FOR_EVER, tmp_path)).__enter__()
 
 
 @pytest.mark.slow
