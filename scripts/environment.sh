@@ -22,6 +22,8 @@ prepare_for_tests() {
         [ -e "$root/$venv/share/tokenizer" ] || "$root/tests/rig/make-venv" "$root/$venv"
     fi
     prepare $venv -e ".[$1]" -c tests/container-pins.txt
-    "$root/$venv/bin/python" "$root/scripts/get_test_data.py" "$root/$venv/share" vocabulary xqa
+    # Compiling a grammar needs none of xgrammar's dependencies, which include torch and triton.
+    prepare $venv --no-deps xgrammar -c tests/container-pins.txt
+    "$root/$venv/bin/python" "$root/scripts/get_test_data.py" "$root/$venv/share" vocabulary xqa schema-suite
     export TIKTOKEN_ENCODINGS_BASE=$root/$venv/share/vocabulary
 }
