@@ -118,18 +118,11 @@ def test_fields_that_upstream_refuses_are_honoured(server, stream, fields):
     assert (reply.reasoning, reply.content, reply.calls) == ("Need the weather.", "", ROME_CALL)
 
 
-def test_the_model_and_the_grammar_get_the_schema_itself(server):
+def test_the_model_gets_the_schema_itself(server):
     marker = server.script(first=f"{THOUGHT}{FINAL}**Best{ROME}", answer=ROME)
     assert server.chat(marker, response_format=json_schema(strict=True), stream=True).content == ROME
-    first, second = sorted(ended(server, marker, 2), key=lambda entry: entry["prefix"])
+    first = min(ended(server, marker, 2), key=lambda entry: entry["prefix"])
     assert f"## place\n\n{json.dumps(CITY, separators=(',', ':'))}" in first["prompt"]
-    if server.host != "A":  # its grammar has no trigger, and starts at the first token
-        constraint = {"type": "json_schema", "json_schema": CITY}
-        tags = json.loads(first["grammar"])["format"]["tags"]
-        assert {"begin": "<|channel|>final <|constrain|>json<|message|>", "content": constraint}.items() <= tags[
-            1
-        ].items()
-        assert json.loads(second["grammar"])["format"] == constraint
 
 
 @pytest.mark.parametrize(

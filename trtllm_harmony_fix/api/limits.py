@@ -14,6 +14,8 @@ MAX_LOGPROBS = 1_000  # for each token; upstream decodes every one of them in th
 MAX_TOOLS = 5_000
 MAX_TOKENS_OF_CHOICES = 2_000_000  # each choice hands the engine the whole prompt
 MAX_STOPS, MAX_STOP_CHARACTERS = 256, 8_192  # each is searched for at every step
+MAX_GRAMMAR_CHARACTERS = 256 << 10  # as JSON
+MAX_GRAMMAR_SECONDS = 2.0  # of processor time to compile one, which the engine does between two steps
 MAX_ECHOED_FIELD, MAX_ECHO = 64 << 10, 4 << 20  # characters of JSON; a response repeats them, and is stored
 
 

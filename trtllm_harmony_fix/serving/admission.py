@@ -67,8 +67,8 @@ def admit(request: Request, facts: EngineFacts) -> list[str]:
     if request.logprobs_field:
         raise unsupported(request.logprobs_field, _LOGPROBS.problem)
     check_constraints(asked, CONSTRAINTS, facts)
-    if request.grammar and not facts.grammar_backend:
-        problem = "needs a grammar backend. Start the server with guided_decoding_backend: xgrammar, or ask for JSON."
+    if request.grammar and not facts.has_xgrammar:
+        problem = "needs xgrammar. Start the server with guided_decoding_backend: xgrammar, or ask for JSON."
         raise unsupported(request.format_field, problem)
     if request.grammar and request.options.prefill:
         raise unsupported(request.format_field, "cannot be enforced on an answer that the request has begun.")

@@ -41,6 +41,11 @@ class EngineFacts:
     def is_one_model(self) -> bool:
         return bool(self.speculation and self.speculation.is_one_model)
 
+    @property
+    def has_xgrammar(self) -> bool:
+        """Only that backend can start a grammar at the answer, after the model's reasoning."""
+        return self.grammar_backend == "xgrammar"
+
     def prompt_limit(self, *, is_prefilled: bool = False) -> PromptLimit | None:
         limits = [self.context] if is_prefilled else [self.context, self.prefill]
         return min(filter(None, limits), key=lambda limit: limit.longest, default=None)

@@ -1,9 +1,20 @@
-"""Refuses a request whose format or tools the turn would have to enforce, but could not."""
+"""Refuses a request whose format or tools could not be enforced, or whose grammar would hold up the engine.
 
-from ..api.errors import BadRequest
+Under Eagle3 the engine drops a grammar's errors, and then writes freely or under the last request's grammar.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..api.body import compact
+from ..api.errors import BadRequest, unsupported
+from ..api.limits import MAX_GRAMMAR_CHARACTERS, MAX_GRAMMAR_SECONDS, too_large
 from ..api.request import Request
-from ..turn.schemas import SchemaChecker
+from ..turn.schema_tags import at_the_answer
+from ..turn.schemas import CannotJudge, GrammarChecker, SchemaChecker
 from .backend import Job
+
+Format = Mapping[str, Any]
 
 
 async def check_formats(request: Request, job: Job, checker: SchemaChecker) -> None:
@@ -13,3 +24,45 @@ async def check_formats(request: Request, job: Job, checker: SchemaChecker) -> N
     for tool, defect in zip(strict, await checker.defects([tool.parameters for tool in strict]), strict=True):
         if defect:
             raise BadRequest("tools", f"has an unusable schema for {tool.name!r}. {defect}")
+    if request.grammar and job.options.has_grammar:
+        await check_grammar(request.format_field, _as_sent(request.grammar), "xgrammar", checker.grammars)
+
+
+async def check_grammar(field: str, given: Format, backend: str, checker: GrammarChecker) -> None:
+    if len(compact(given)) > MAX_GRAMMAR_CHARACTERS:
+        raise too_large(field, f"has a grammar of more than {MAX_GRAMMAR_CHARACTERS} characters.")
+    try:
+        defect = await checker.defect(given, backend, MAX_GRAMMAR_SECONDS)
+    except CannotJudge as error:
+        raise unsupported(field, f"has a grammar that could not be checked, so it is not used. {error}") from error
+    if defect:
+        raise BadRequest(field, f"has a grammar that the engine cannot use. {defect}")
+
+
+def grammars_for_upstream(body: Mapping[str, Any]) -> Iterator[tuple[str, Format]]:
+    """What upstream's own routes would hand to the engine, each with its field."""
+    text = body.get("text")
+    for field, given in (
+        ("response_format", body.get("response_format")),
+        ("text.format", text.get("format") if isinstance(text, dict) else None),
+    ):
+        if not isinstance(given, dict):
+            continue
+        if (kind := given.get("type")) in ("regex", "ebnf", "structural_tag"):
+            key = "format" if kind == "structural_tag" else kind
+            yield field, {"type": kind, key: given.get(key)}
+        elif kind in ("json", "json_schema"):
+            wrapper = given.get("json_schema")  # some releases take it for the schema, and others look inside it
+            schemas = [given.get("schema"), wrapper, wrapper.get("schema") if isinstance(wrapper, dict) else None]
+            yield from ((field, {"type": "json", "schema": schema}) for schema in schemas if isinstance(schema, dict))
+
+
+def _as_sent(given: Format) -> Format:
+    """On our routes a pattern or a grammar begins at the answer."""
+    if given["type"] == "structural_tag":
+        return given
+    if given["type"] == "regex":
+        content = {"type": "regex", "pattern": given.get("regex")}
+    else:
+        content = {"type": "grammar", "grammar": given.get("ebnf")}
+    return {"type": "structural_tag", "format": at_the_answer(content)}

@@ -4,16 +4,18 @@ import asyncio
 import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..api.body import compact, load_json, validated
 from ..api.errors import BadRequest, unsupported
+from ..turn.schemas import GrammarChecker
 from .admission import ON_UPSTREAMS_ROUTES, check_constraints
 from .asgi import RESPONSES
 from .backend import KV_CACHE
 from .completions import COMPLETIONS, Encode, check_limits, max_tokens_within
 from .facts import EngineFacts
+from .formats import check_grammar, grammars_for_upstream
 from .safe_values import SafeValues, check_sequences
 
 logger = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ class Guard:
     facts: EngineFacts | None = None  # None for another model, which is not guarded
     unfixed_routes: Sequence[str] = ()  # those of ours that upstream is left to answer
     encode: Encode | None = None  # if the vocabulary is loaded
+    grammars: GrammarChecker = field(default_factory=GrammarChecker)
 
     @property
     def rejects_tools(self) -> bool:
@@ -57,9 +60,14 @@ class Guard:
 
     async def passed_on(self, path: str, raw: bytes) -> bytes:
         """The body for upstream. Raises BadRequest or PromptTooLong in its place."""
-        return await asyncio.to_thread(self._judged, path, raw)
+        assert self.facts
+        body, raw = await asyncio.to_thread(self._judged, path, raw)
+        if backend := self.facts.grammar_backend:
+            for name, given in grammars_for_upstream(body):
+                await check_grammar(name, given, backend, self.grammars)
+        return raw
 
-    def _judged(self, path: str, raw: bytes) -> bytes:
+    def _judged(self, path: str, raw: bytes) -> tuple[dict[str, Any], bytes]:
         assert self.facts
         if path == COMPLETIONS and not is_msgpack(raw):
             check_limits(raw)
@@ -74,7 +82,7 @@ class Guard:
                 "every running request. Leave our route in place, or serve without speculation.",
             )
         if not (write and isinstance(body, dict)):
-            return raw
+            return {}, raw
         asks_for_logprobs = body.get("logprobs") is not None and body["logprobs"] is not False  # 0 asks for some too
         check_constraints(body | {"logprobs": asks_for_logprobs}, ON_UPSTREAMS_ROUTES, self.facts)
         check_sequences(values := validated(SafeValues, body), self.facts)
@@ -85,7 +93,7 @@ class Guard:
             mended["stop"] = list(filter(None, values.stop))
         if path == COMPLETIONS and self.encode and (context := self.facts.context) and context.setting == KV_CACHE:
             mended["max_tokens"] = max_tokens_within(context, body, self.encode)
-        return raw if mended == body else write(mended)
+        return mended, raw if mended == body else write(mended)
 
 
 def refusal_if_unfixed(mode: str, routes: Sequence[str]) -> str | None:

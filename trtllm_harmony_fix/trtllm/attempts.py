@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..harmony.faults import Fault
-from ..harmony.prompt import JsonFormat
 from ..harmony.tokens import CALL, CHANNEL
 from ..serving.backend import PromptLimit
 from ..serving.health import EngineHealth
@@ -43,10 +42,9 @@ class EngineCall:
     params: Any  # SamplingParams
     arguments: dict[str, Any] = field(default_factory=dict)
     health: EngineHealth = field(default_factory=EngineHealth)
-    answer_format: JsonFormat | None = None
     shares_request: bool = False  # its choices are sequences of one engine request
     has_own_grammar: bool = False  # the client's, which nothing but the engine checks
-    call_grammar: Callable[[Mapping[str, Any]], Any] | None = None  # from a tool's schema, if there is a backend
+    call_grammar: Callable[[Mapping[str, Any]], Any] | None = None  # from a tool's schema, if there is xgrammar
     prompt_limit: PromptLimit | None = None
     max_seq_len: int | None = None
     speculates: bool = False
@@ -67,7 +65,7 @@ class EngineCall:
         if self.call_grammar and submission.arguments_schema is not None:
             params.guided_decoding = self.call_grammar(submission.arguments_schema)
         else:
-            params.guided_decoding = grammar.fitted(params.guided_decoding, self.answer_format, submission)
+            params.guided_decoding = grammar.fitted(params.guided_decoding, submission)
         if not (is_first := choice not in self.latest):
             params.min_tokens = None
         arguments = self.arguments | ({"_postproc_params": self.postproc()} if self.postproc else {}) | changes

@@ -55,8 +55,8 @@ class EngineBackend:
         self._has_workers = bool(upstream.llm.args.num_postprocess_workers)
         self._takes = inspect.signature(upstream.llm.generate_async).parameters
         self._draft_length = facts.speculation.draft_length if facts.speculation and facts.is_one_model else None
-        backend = upstream.grammar_class and facts.grammar_backend
-        self._call_grammar = functools.partial(grammar.for_call, upstream.grammar_class, backend) if backend else None
+        has_grammar = upstream.grammar_class and facts.has_xgrammar
+        self._call_grammar = functools.partial(grammar.for_call, upstream.grammar_class) if has_grammar else None
         self._values_in_force = values_in_force(facts)
         self._size = tokenizer_size(upstream)
         options = {"vocab_size": self._size, "reasoning_parser": "gpt_oss"}
@@ -90,7 +90,6 @@ class EngineBackend:
             health=self._health,
             shares_request=shares_request,
             has_own_grammar=request.grammar is not None,
-            answer_format=request.options.answer_format,
             call_grammar=self._call_grammar,
             prompt_limit=self.prompt_limit(request),
             max_seq_len=self._facts.context.tokens if self._facts.context else None,
@@ -103,6 +102,10 @@ class EngineBackend:
         options = dataclasses.replace(
             request.options, has_grammar=self._call_grammar is not None, ignore_eos=theirs.ignore_eos
         )
+        if options.answer_format and self._facts.grammar_backend:
+            # A backend promises the whole schema, but the engine holds the answer to an outline at most.
+            whole = dataclasses.replace(options.answer_format, strict=True)
+            options = dataclasses.replace(options, answer_format=whole)
         request = dataclasses.replace(request, options=options)
         return EngineJob(self._upstream, call, request, http, self.vocabulary, ignored, self._values_in_force)
 
@@ -118,8 +121,8 @@ class EngineBackend:
         if not self._upstream.trusts_kv_hints:
             fields.pop("kv_hints", None)
         fields |= {**request.sampling, "n": request.choices, "model": self.model}
-        if wanted := request.options.answer_format:
-            fields["response_format"] = {"type": "json", "schema": wanted.schema}
+        if (wanted := request.options.answer_format) and self._facts.has_xgrammar:
+            fields["response_format"] = grammar.for_answer(wanted.schema)
         elif request.grammar:
             fields["response_format"] = request.grammar
         theirs = validated(self._upstream.request_class, fields | {"messages": [{"role": "user", "content": ""}]})

@@ -6,6 +6,7 @@ import pickle
 import resource
 import signal
 import sys
+from collections.abc import Callable
 
 from .schema_defects import defect
 from .schema_violations import violation
@@ -16,15 +17,19 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # ends with the server, even if busy or stopped
-        if resource.getrlimit(resource.RLIMIT_AS)[1] == resource.RLIM_INFINITY:
-            resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_AS)[1] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
     signal.signal(signal.SIGVTALRM, _interrupt)
     gc.freeze()  # a full collection would use up a quick check's time
+    answer_questions(_reply)
+
+
+def answer_questions(reply: Callable[..., str | Exception | None]) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # ends with the server, even if busy or stopped
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        sys.stdout.buffer.write(pickle.dumps(_reply(*pickle.load(sys.stdin.buffer))))
+        sys.stdout.buffer.write(pickle.dumps(reply(*pickle.load(sys.stdin.buffer))))
         sys.stdout.buffer.flush()
 
 

@@ -1,4 +1,4 @@
-"""Checks against a client's JSON Schema. They run in helper processes, because nothing else can be stopped for sure.
+"""Checks against a client's schemas and grammars. They run in helper processes, which can be stopped for sure.
 
 The quick helper gives each check a moment. What needs longer goes to the patient one, so that it holds up no others.
 """
@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _KILL_AFTER = 2.0  # seconds on the wall clock, for one check
+_KILL_GRAMMAR_AFTER = 60.0  # the same for a grammar, whose helper may first have to load the vocabulary
 _QUICK_SECONDS, _PATIENT_SECONDS, _SECONDS_PER_BYTE = 0.02, 0.1, 50e-6  # of processor time
 _LARGEST_QUICK = 2**20  # bytes of schema and value
 _BATCH = 32  # schemas of one request that may wait ahead of other requests' checks
@@ -43,6 +44,7 @@ class SchemaChecker:
     def __init__(self) -> None:
         self._quick, self._patient = _Helper(), _Helper()
         self._quick.start_early()
+        self.grammars = GrammarChecker()
         self._defects: dict[bytes, asyncio.Task[str | None]] = {}  # tasks, so that requests share a check under way
 
     async def defects(self, schemas: Sequence[Mapping[str, Any]]) -> list[str | None]:
@@ -60,6 +62,7 @@ class SchemaChecker:
     def close(self) -> None:
         self._quick.close()
         self._patient.close()
+        self.grammars.close()
 
     async def _defect(self, schema: Mapping[str, Any], allowance: _Allowance) -> str | None:
         def forget_if_failed(task: asyncio.Task[str | None]) -> None:
@@ -88,10 +91,32 @@ class SchemaChecker:
         return await self._patient.ask(schema, text, _PATIENT_SECONDS + size * _SECONDS_PER_BYTE, allowance)
 
 
-class _Helper:
-    """A process that runs schema_helper.py, started when needed, and the thread that waits for it."""
+class GrammarChecker:
+    """Its helper holds the model's vocabulary, so it is started only once a client sends a grammar."""
 
     def __init__(self) -> None:
+        self._helper = _Helper("schema_grammar_helper", _KILL_GRAMMAR_AFTER)
+        self._defects: dict[bytes, str | None] = {}
+
+    async def defect(self, response_format: Mapping[str, Any], backend: str, seconds: float) -> str | None:
+        """Why the backend cannot compile it in that much processor time, if it cannot. Raises CannotJudge."""
+        pickled = _pickled(response_format)
+        if (key := hashlib.sha256(backend.encode() + pickled).digest()) not in self._defects:
+            defect = await self._helper.ask(pickled, backend, seconds, _Allowance())
+            if len(self._defects) >= _REMEMBERED:
+                self._defects.clear()
+            self._defects[key] = defect
+        return self._defects[key]
+
+    def close(self) -> None:
+        self._helper.close()
+
+
+class _Helper:
+    """A process that runs a module's `main`, started when needed, and the thread that waits for it."""
+
+    def __init__(self, module: str = "schema_helper", kill_after: float = _KILL_AFTER) -> None:
+        self._module, self._kill_after = f"{__package__}.{module}", kill_after
         self._thread = ThreadPoolExecutor(1, "harmony-schema")
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = self._has_answered = False
@@ -118,7 +143,7 @@ class _Helper:
             raise CannotJudge("The request has used up its time.")
         started = time.monotonic() if self._has_answered else None  # its start-up is not the request's doing
         # Killing the process ends a blocked write as well as a blocked read, even if the process is stopped.
-        watchdog = threading.Timer(_KILL_AFTER, self._kill)
+        watchdog = threading.Timer(self._kill_after, self._kill)
         watchdog.start()
         try:
             process = self._running_process()
@@ -140,7 +165,7 @@ class _Helper:
     def _running_process(self) -> subprocess.Popen[bytes]:
         if not self._process or self._process.poll() is not None:
             self._discard_process()
-            program = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.schema_helper import main; main()"
+            program = f"import sys; sys.path[:] = sys.argv[1:]; from {self._module} import main; main()"
             self._process = subprocess.Popen(
                 [sys.executable, "-c", program, *filter(None, sys.path)],
                 stdin=subprocess.PIPE,

@@ -123,6 +123,7 @@ class ChatCompletionRequest(Closed):
 class CompletionRequest(Closed):
     model: str
     prompt: str | list[int]
+    response_format: dict | None = None  # only the guard reads it
     max_tokens: int | None = None
     temperature: float | None = None
     logprobs: int | None = None
@@ -164,6 +165,8 @@ def grammar(response_format, reasoning_parser):
         return None
     if response_format["type"] == "structural_tag":
         return GuidedDecodingParams(structural_tag=json.dumps(response_format))
+    if (kind := response_format["type"]) in ("regex", "ebnf") and response_format.get(kind) is None:
+        raise ValueError(f"a format of type {kind} needs its {kind}")
     schema = response_format.get("json_schema") or {"type": "object"}  # the wrapper, where the schema belongs
     bare, content = {"json": schema}, {"type": "json_schema", "json_schema": schema}
     if response_format["type"] == "regex":
