@@ -27,7 +27,16 @@ class Chat:
 
     def step(self, result=lambda call: "Sunny."):
         """One request. Its reply, and a result for each call, join the history."""
-        reply = self.read(self.client.post(self.path, self.body()))
+        return self._take(self.read(self.client.post(self.path, self.body())), result)
+
+    def until_full(self, result):
+        """Steps until a reply is cut, or the server says that the prompt is too long."""
+        while True:
+            reply = self.read(self.client.post(self.path, self.body()))
+            if "context_length_exceeded" in (reply.error or "") or not self._take(reply, result).calls:
+                return
+
+    def _take(self, reply, result):
         assert (reply.error, reply.breaches) == (None, [])
         reasoning = reply.reasoning if self.returns_reasoning else ""
         self.history += self.messages(reasoning, reply.content, [(call, result(call)) for call in reply.calls])

@@ -98,8 +98,9 @@ def test_equal_arguments_return_as_the_model_wrote_them(memory, sent, is_same):
 def test_only_reasoning_since_the_last_answer_counts_and_the_oldest_goes_first(memory):
     old, *calls = [played(memory, thinks(f"Plan {n}."), ROME)[0] for n in range(7)]
     recalled = memory.recall("", [USER, old, Entry(Role.ASSISTANT, "Done."), USER, *calls])
-    kept = [[less.entries[i].text for (i,) in less.restored] for less in recalled.with_less_and_less()]
-    assert kept == [[f"Plan {n}." for n in range(first, 7)] for first in (1, 2, 5, 7)]
+    for lost in range(7):
+        less = recalled.without_oldest(lost)
+        assert [less.entries[i].text for (i,) in less.restored] == [f"Plan {n}." for n in range(1 + lost, 7)]
 
 
 @pytest.mark.parametrize("reasoning", ["Short.", "计划" * 500], ids=["short", "long"])

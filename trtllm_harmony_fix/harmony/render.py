@@ -42,6 +42,13 @@ def closed(segments: Iterable[Segment], tools: ToolSet) -> Parts:
     return [part for segment in segments for part in (*opened(segment, tools), END, *ASSISTANT)]
 
 
+def reasoning_messages(parts: Parts) -> list[range]:
+    """The indexes of each whole message of reasoning among the parts."""
+    opening = (*ASSISTANT, *HEADERS[Kind.REASONING])
+    starts = (i for i, part in enumerate(parts) if part == START and tuple(parts[i : i + len(opening)]) == opening)
+    return [range(start, parts.index(END, start) + 1) for start in starts]
+
+
 def tokens(parts: Parts, vocabulary: Vocabulary) -> list[int]:
     encoded: list[int] = []
     for part in parts:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import datetime
+import itertools
 import logging
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..api.limits import too_large
 from ..api.request import Request
@@ -19,14 +20,16 @@ from ..harmony.tokens import END, Vocabulary
 from ..turn.engine import PromptTooLong
 from .backend import PromptLimit
 from .reasoning_memory import Recollection
+from .reasoning_room import calls_to_strip
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 _QUICK_TO_ENCODE = 1 << 18  # characters
 _BYTES_A_TOKEN = 16  # the most that a long prompt may average; English has 4, and Hindi 10
 _TOKENS_A_MESSAGE = 5  # at the least
 FULL_CONTEXT = PromptLimit(131_072, "max_seq_len", 131_071)  # the model's own
 _CHARACTERS_EXAMINED = 4 << 20  # for the estimate of a prompt that is too long
-_SHARE_FOR_THE_REPLY = 16  # remembered reasoning never takes the last sixteenth of the context
+_MOST_RESTORED = 1 << 20  # characters; more than a context holds, and a bound on the time to encode them
 _ANY_MESSAGE = Entry(Role.USER, "?")
 
 
@@ -42,26 +45,13 @@ class PromptWriter:
         self._vocabulary, self._effort = vocabulary, effort
 
     def write(self, request: Request, history: Recollection, limit: PromptLimit | None) -> Prompt:
-        """Reasoning that was put back gives way, rather than make a request fail that would fit as it was sent."""
-        if not (limit and history.restored):
-            return self._write(request, history, limit)
-        room = limit.longest // _SHARE_FOR_THE_REPLY
-        room = min(room, request.options.max_tokens or room)
-        for shorter in history.with_less_and_less():
-            try:
-                prompt = self._write(request, shorter, limit)
-            except PromptTooLong:
-                if not shorter.restored:
-                    raise
-            else:
-                if prompt.length + room <= limit.longest:
-                    break
+        prompt = self._write(request, history, limit)
         if left_out := len(history.restored) - len(prompt.history.restored):
             logger.info("The context is nearly full, so the reasoning of %d early calls was not put back.", left_out)
         return prompt
 
     def count(self, request: Request, history: Recollection, limit: PromptLimit | None) -> Prompt:
-        """It may be longer than the context, as far as the limit on text allows."""
+        """The prompt that would be served. It may be longer than the context, as far as the limit on text allows."""
         return self._write(request, history, limit, only_counts=True)
 
     def next_start(self, request: Request, prompt: Prompt, answer: str) -> list[int]:
@@ -73,15 +63,23 @@ class PromptWriter:
     def _write(
         self, request: Request, history: Recollection, limit: PromptLimit | None, *, only_counts: bool = False
     ) -> Prompt:
+        """Reasoning that was put back gives way, rather than make a request fail that would fit as it was sent."""
+        history = history.within(_MOST_RESTORED)
         parts = self._parts(request, history.entries)
         prefill = (*render.HEADERS[Kind.ANSWER], request.options.prefill) if request.options.prefill else ()
-        texts = [part for part in (*parts, *prefill) if isinstance(part, str)]
-        framing = len(parts) + len(prefill) - len(texts)
+        restored = _places_of_restored(parts, history)
+        sent = [*_without(parts, restored), *prefill]
+        texts = [part for part in sent if isinstance(part, str)]
         refuse_too_much_text(texts, limit or FULL_CONTEXT)
         if limit and not only_counts:
-            _refuse_if_far_too_long(texts, framing, limit)
-        tokens = self._tokens(parts)
-        return Prompt(tokens, len(tokens) + len(self._tokens(prefill)), history)
+            _refuse_if_far_too_long(texts, len(sent) - len(texts), limit)
+        prefilled = len(self._tokens(prefill))
+        if not (limit and restored):
+            return Prompt(tokens := self._tokens(parts), len(tokens) + prefilled, history)
+        encoded = [self._tokens([part]) for part in parts]
+        stripped = _calls_to_strip([len(part) for part in encoded], restored, prefilled, limit)
+        tokens = list(itertools.chain.from_iterable(_without(encoded, restored[:stripped])))
+        return Prompt(tokens, len(tokens) + prefilled, history.without_oldest(stripped))
 
     def _parts(self, request: Request, entries: Sequence[Entry]) -> render.Parts:
         conversation = dataclasses.replace(request.conversation, entries=entries)
@@ -92,6 +90,28 @@ class PromptWriter:
 
     def _tokens(self, parts: render.Parts) -> list[int]:
         return render.tokens(parts, self._vocabulary) if self._vocabulary else []
+
+
+def _places_of_restored(parts: render.Parts, history: Recollection) -> list[list[int]]:
+    """For each call, the indexes of the parts that show its restored reasoning."""
+    if not history.restored:
+        return []
+    reasoning = [i for i, entry in enumerate(history.entries) if entry.role is Role.REASONING and entry.text]
+    # A prompt shows the last of the history's reasoning, in order.
+    shown = dict(zip(reversed(reasoning), reversed(render.reasoning_messages(parts)), strict=False))
+    return [places for call in history.restored if (places := [place for i in call for place in shown.get(i, ())])]
+
+
+def _without(parts: Sequence[T], places: Sequence[Sequence[int]]) -> Sequence[T]:
+    gone = set(itertools.chain.from_iterable(places))
+    return [part for index, part in enumerate(parts) if index not in gone] if gone else parts
+
+
+def _calls_to_strip(sizes: Sequence[int], restored: Sequence[Sequence[int]], prefilled: int, limit: PromptLimit) -> int:
+    """The prompt of each earlier step ended where the next reasoning has its `<|start|>assistant`."""
+    before = [0, *itertools.accumulate(sizes)]
+    lengths = [*(before[places[len(render.ASSISTANT)]] for places in restored[1:]), before[-1] + prefilled]
+    return calls_to_strip([sum(sizes[place] for place in places) for places in restored], lengths, limit.longest)
 
 
 def refuse_huge_history(entries: Sequence[Entry], limit: PromptLimit | None) -> None:

@@ -3,7 +3,9 @@
 gpt-oss plans in its reasoning, and fails long tool loops without it. Nothing here is ever written to disk.
 """
 
+import bisect
 import collections
+import itertools
 import json
 import sys
 import threading
@@ -46,15 +48,16 @@ class Recollection(NamedTuple):
     entries: Sequence[Entry]
     restored: Sequence[Sequence[int]] = ()  # for each call, where that reasoning is, if the prompt will show it
 
-    def with_less_and_less(self) -> Iterator["Recollection"]:
-        """For a prompt that does not fit. The oldest goes first, in large steps, so that the cache is seldom lost."""
-        yield self
-        dropped = 0
-        while dropped < len(self.restored):
-            dropped = 4 * dropped or 1
-            gone = {index for indexes in self.restored[:dropped] for index in indexes}
-            entries = [entry._replace(text="") if i in gone else entry for i, entry in enumerate(self.entries)]
-            yield Recollection(entries, self.restored[dropped:])
+    def without_oldest(self, calls: int) -> "Recollection":
+        gone = {index for indexes in self.restored[:calls] for index in indexes}
+        entries = [entry._replace(text="") if i in gone else entry for i, entry in enumerate(self.entries)]
+        return Recollection(entries, self.restored[calls:])
+
+    def within(self, characters: int) -> "Recollection":
+        """With no more than about twice that much put back. The oldest goes in blocks, so that the rest stays put."""
+        ends = list(itertools.accumulate(sum(len(self.entries[i].text) for i in call) for call in self.restored))
+        excess = (ends[-1] // characters - 1) * characters if ends else 0
+        return self.without_oldest(bisect.bisect_left(ends, excess) + 1) if excess > 0 else self
 
 
 class ReasoningMemory:
