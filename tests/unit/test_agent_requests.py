@@ -73,6 +73,29 @@ def answered(tool, arguments, text):
 
 
 @on_every_route
+def test_claude_codes_attribution_is_dropped_however_a_router_passes_it_on(api):
+    line = "x-anthropic-billing-header: cc_version=2.1.3a; cc_entrypoint=cli; cch=1a2b3;"
+    blocks = [{"type": "text", "text": text} for text in (line, "Be brief.")]
+    joined = [f"{line}{between}Be brief." for between in ("\n", "\r\n", "\n\n", " ", "")]
+    wanted = prompt(api, {"role": "system", "content": "Be brief."}, QUESTION)
+    for content in [blocks, *joined, f"{line[:-1]}\nBe brief.", "x-anthropic-billing-header: new form\nBe brief."]:
+        assert prompt(api, {"role": "system", "content": content}, QUESTION) == wanted
+    assert prompt(api, *({"role": "system", "content": text} for text in (line, "Be brief.")), QUESTION) == wanted
+    if field := {"responses": "instructions", "messages": "system"}.get(api):
+        assert prompt(api, QUESTION, **{field: joined[0]}) == wanted
+    quoted = prompt(api, {"role": "system", "content": f"Explain {line}"}, {"role": "user", "content": line})
+    assert quoted.count(line) == 2
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_model_identity_replaces_the_first_line_alone(api):
+    usual = prompt(api, QUESTION)
+    named = prompt(api, QUESTION, chat_template_kwargs={"model_identity": "You are Marlin."})
+    assert named == "<|start|>system<|message|>You are Marlin.\n" + usual.partition("\n")[2]
+    assert prompt(api, QUESTION, chat_template_kwargs={"model_identity": ""}) == usual
+
+
+@on_every_route
 def test_results_in_any_order_stand_directly_after_their_calls(api):
     made = [(i, "f", f'{{"n":"{i}"}}') for i in "abc"]
     wanted = "<|start|>assistant".join(answered(name, text, i.upper()) for i, name, text in made)
@@ -156,6 +179,12 @@ def test_another_templates_words_for_the_assistant_and_a_tool():
 )
 def test_an_item_of_any_type_is_shown(item, shown):
     assert shown in prompt("responses", QUESTION, item)
+
+
+def test_a_request_to_compact_is_refused_and_names_the_way_on():
+    with pytest.raises(BadRequest, match="trtllm-harmony connect") as refused:
+        read("responses", [QUESTION, {"type": "compaction_trigger"}])
+    assert (refused.value.status, refused.value.code) == (400, "unsupported_parameter")
 
 
 def test_tools_are_shown_where_they_were_added_and_only_once():

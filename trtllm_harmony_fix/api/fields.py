@@ -13,7 +13,7 @@ from ..turn.options import TurnOptions
 from .body import Array, BodyPart, validated
 from .constraints import CONSTRAINT_FIELDS, formats_in
 from .errors import BadRequest
-from .history import ends_with_assistant_text, split_prefill
+from .history import ends_with_assistant_text, split_prefill, without_attribution
 from .limits import MAX_ECHOED_FIELD, MAX_STOP_CHARACTERS, MAX_STOPS, too_large
 from .request import Request
 from .tools import Declarations, tool_set
@@ -104,7 +104,7 @@ class Body(Sampling):
         other = {name: value for name, value in (self.model_extra or {}).items() if name not in self.WITHOUT_EFFECT}
         request = Request(
             self.model,
-            conversation,
+            dataclasses.replace(conversation, entries=without_attribution(conversation.entries)),
             options,
             sampling=sampling,
             other_fields={name: value for name, value in other.items() if name not in CONSTRAINT_FIELDS},
@@ -139,6 +139,7 @@ class Reasoning(BodyPart):
 
 
 class _TemplateArguments(BodyPart):
+    model_identity: str = ""
     reasoning_effort: Effort = None
     enable_thinking: bool = True
     thinking: Any = True
@@ -233,8 +234,9 @@ class OpenAIBody(Body):
             prefill=prefill,
         )
         has_grammar = given_format is not None and given_format.get("type") in _GRAMMAR_TYPES
+        identity = self.chat_template_kwargs.model_identity
         return self.to_request(
-            Conversation(entries, declared.tools if tools else (), wanted, self.effort()),
+            Conversation(entries, declared.tools if tools else (), wanted, self.effort(), identity),
             options,
             format_field=format_field,
             grammar=given_format if has_grammar else None,

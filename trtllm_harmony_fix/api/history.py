@@ -1,5 +1,6 @@
 """The earlier turns of a conversation, as both of OpenAI's APIs send them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,9 @@ _ROLES = {
     "assistant": Role.ASSISTANT,
     **dict.fromkeys(["tool", "function"], Role.RESULT),
 }
+_ATTRIBUTION = "x-anthropic-billing-header:"
+# Some routers join the next block on without a line break, so the line ends with its last `name=value;`.
+_ATTRIBUTION_LINE = re.compile(rf"^{_ATTRIBUTION}(?:(?: *\w+=[^;\s]*(?:;|\r?$))+ *|.*)[\r\n]*", re.MULTILINE)
 _PHASES = {"commentary": Kind.PREAMBLE, "final_answer": Kind.ANSWER}
 
 
@@ -103,6 +107,16 @@ def _said(role: Role, content: Any) -> Entry:
 def in_unknown_role(role: str, text: str) -> Entry:
     """It stands as the user's, under its role's name, so that it gains no authority that it may not have had."""
     return Entry(Role.USER, text and f"[{role}]\n{text}", unknown_type=role)
+
+
+def without_attribution(entries: Sequence[Entry]) -> list[Entry]:
+    """Claude Code's line is no instruction. It changes with each request, which would spoil the engine's cache."""
+    return [
+        entry._replace(text=_ATTRIBUTION_LINE.sub("", entry.text))
+        if entry.role is Role.DEVELOPER and _ATTRIBUTION in entry.text
+        else entry
+        for entry in entries
+    ]
 
 
 def ends_with_assistant_text(entries: Sequence[Entry]) -> bool:

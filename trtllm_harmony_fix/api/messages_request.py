@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -23,8 +22,6 @@ from .reasoning import ReasoningDisplay, hides_reasoning, unpacked
 from .request import Parsed
 from .tools import tool_set
 
-# Claude Code's first system block. It is no instruction, and it differs between conversations, which spoils the cache.
-_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _ROLES = {"user": Role.USER, "assistant": Role.ASSISTANT, "system": Role.DEVELOPER, "developer": Role.DEVELOPER}
 
 
@@ -112,7 +109,7 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
     if body.thread.previous_message_id:
         raise BadRequest("thread", "is kept on Anthropic's servers. Send the whole conversation in `messages`.")
     max_tokens = 1 if body.max_tokens == 0 else body.max_tokens  # 0 asks to fill the cache, and the engine needs 1
-    system = [text for block in body.system or () if (text := _BILLING_LINE.sub("", text_of(block)))]
+    system = [text for block in body.system or () if (text := text_of(block))]
     offered = MessagesTools(body.tools or ())
     entries, prefill = split_prefill([Entry(Role.DEVELOPER, "\n".join(system)), *_history(body.messages, offered)])
     declared, choice = offered.declared, body.tool_choice

@@ -6,7 +6,7 @@ from typing import Any
 from ..harmony.history import Entry, Role
 from .body import BodyPart, validated
 from .content import reasoning_in, text_of, unknown_text
-from .errors import BadRequest
+from .errors import BadRequest, no_compaction
 from .history import OpenAIMessage, PastCall
 from .reasoning import unpacked
 from .responses_updates import UPDATE_TYPES
@@ -36,6 +36,8 @@ def entries_of(given: dict[str, Any], within: str, store: Store | None) -> Seque
             message = f"Item with id '{item.id}' not found. Send the item itself, or set `store` to false."
             raise BadRequest(within, message, code="not_found", status=404)
         return found or ()
+    if kind == "compaction_trigger":
+        raise no_compaction()
     if kind == "web_search_call":
         return [Entry(Role.REASONING, f"Web search: {text_of(given.get('action'))}")]
     if kind.endswith("_output"):

@@ -17,6 +17,7 @@ from .tool_text import function_text
 from .tools import MAX_NAME, Tool
 
 _EFFORT_LINE = re.compile(r"^[ \t]*reasoning(?:[_ ]effort)?[ \t]*:[ \t]*(low|medium|high)\.?[ \t\r]*$", re.I | re.M)
+_IDENTITY = "You are ChatGPT, a large language model trained by OpenAI."
 _SHOWN_WITHOUT_TEXT = (Role.CALL, Role.RESULT, Role.NEW_TOOL)
 _LEADING = (Role.DEVELOPER, Role.NEW_TOOL)
 
@@ -35,6 +36,7 @@ class Conversation:
     functions: Sequence[Tool] = ()
     answer_format: JsonFormat | None = None
     effort: str | None = None  # if the request names one
+    identity: str = ""  # in place of the usual first line
 
 
 def prompt_parts(conversation: Conversation, default_effort: str, today: datetime.date) -> Parts:
@@ -47,7 +49,7 @@ def prompt_parts(conversation: Conversation, default_effort: str, today: datetim
     later_tools = {tool.name: tool for tool in conversation.functions if tool.name in later_names}
     effort = conversation.effort or (line[1].lower() if (line := _EFFORT_LINE.search(instructions)) else default_effort)
     work = Work()
-    parts = [START, "system", MESSAGE, _system_text(effort, today, bool(conversation.functions)), END]
+    parts = [START, "system", MESSAGE, _system_text(conversation, effort, today), END]
     if developer := "\n\n".join(_developer_sections(instructions, first_tools, conversation.answer_format, work)):
         parts += [START, "developer", MESSAGE, developer, END]
     for message in _history(entries[leading:], later_tools, work):
@@ -55,14 +57,14 @@ def prompt_parts(conversation: Conversation, default_effort: str, today: datetim
     return [*parts, *ASSISTANT]  # type: ignore[list-item]
 
 
-def _system_text(effort: str, today: datetime.date, has_functions: bool) -> str:
+def _system_text(conversation: Conversation, effort: str, today: datetime.date) -> str:
     """The model was trained on these very words."""
     text = (
-        "You are ChatGPT, a large language model trained by OpenAI.\n"
+        f"{conversation.identity or _IDENTITY}\n"
         f"Knowledge cutoff: 2024-06\nCurrent date: {today}\n\nReasoning: {effort}\n\n"
         "# Valid channels: analysis, commentary, final. Channel must be included for every message."
     )
-    if has_functions:
+    if conversation.functions:
         text += "\nCalls to these tools must go to the commentary channel: 'functions'."
     return text
 
