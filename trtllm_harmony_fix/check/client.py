@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import ssl
 import time
 import urllib.parse
 from collections.abc import Iterator
@@ -18,7 +19,15 @@ MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 
 class Unreachable(Exception):
-    pass
+    def with_advice(self, if_down: str) -> str:
+        return f"{self} {if_down}"
+
+
+class TlsFailure(Unreachable):
+    """Something answered, so advice for a server that is down would mislead."""
+
+    def with_advice(self, if_down: str) -> str:
+        return str(self)
 
 
 def server_url(given: str) -> str:
@@ -86,6 +95,8 @@ class Client:
         with contextlib.closing(kind(parts.hostname or "", parts.port, timeout=self.timeout)) as connection:
             try:
                 connection.connect()
+            except ssl.SSLError as error:
+                raise TlsFailure(_tls_problem(self.url, error)) from error
             except OSError as error:
                 raise Unreachable(f"Cannot connect to {self.url}: {error.strerror or error}.") from error
             try:
@@ -120,6 +131,15 @@ class Client:
             if size > MAX_REPLY_BYTES:
                 raise http.client.LineTooLong("reply")
             yield chunk
+
+
+def _tls_problem(url: str, error: ssl.SSLError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"{url} answers, but its certificate is not trusted: {error.verify_message.rstrip('.')}. It must be in "
+            "date and name that host. If you made it yourself, put the path of a copy in SSL_CERT_FILE."
+        )
+    return f"{url} answers, but TLS failed ({error.reason}). If no proxy adds TLS there, use http://."
 
 
 def _field(event: bytes, prefix: bytes) -> str | None:

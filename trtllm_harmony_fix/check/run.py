@@ -65,7 +65,7 @@ class Checker:
             if not speculation:
                 self._require_per_request(status)
         except Unreachable as error:
-            raise BadInput(f"{error} Is the server up? A large model takes minutes to load.") from error
+            raise BadInput(error.with_advice("Is the server up? A large model takes minutes to load.")) from error
         started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
         self.results = CheckResults(
             url=self._client.url,

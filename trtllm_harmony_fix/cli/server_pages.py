@@ -36,7 +36,8 @@ def get_page(server: Client, path: str) -> Exchange:
     try:
         return server.get(path)
     except Unreachable as error:
-        raise BadInput(f"{error} Start trtllm-harmony-serve and wait until it is ready, or give its URL.") from error
+        if_down = "Start trtllm-harmony-serve and wait until it is ready, or give its URL."
+        raise BadInput(error.with_advice(if_down)) from error
 
 
 def read_page(server: Client, path: str, shape: type[M], advice: str) -> M:
