@@ -72,6 +72,7 @@ def test_codex_reads_any_name_back_above_the_users_own_settings(name):
 
     config = tomllib.loads(printed("codex", name) + 'mine = 1\n[model_providers.other]\nname = "Other"\n')
     assert (config["model"], config["model_context_window"], config["mine"]) == (printable(name), 100_000, 1)
+    assert 60_000 < config["model_auto_compact_token_limit"] <= 75_000
     assert config["model_providers"].keys() == {"trtllm", "other"}
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from support import hosts
-from support.agents import KEY, Desk, dead_end_proxy
+from support.agents import KEY, NPM, Desk, dead_end_proxy
 from support.conversations import LIKE_A_RECIPE
 
 
@@ -17,3 +17,39 @@ def desk(server, tmp_path):
     with dead_end_proxy() as proxy:
         yield Desk(server, tmp_path, proxy.server_address[1])
     assert proxy.caught == [], "the client tried to reach another host"
+
+
+@pytest.fixture
+def claude(desk):
+    desk.connect("claude")
+    desk.env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    return [
+        NPM / ".bin" / "claude",
+        "--print",
+        "--permission-mode=acceptEdits",
+        "--output-format=stream-json",
+        "--verbose",
+    ]
+
+
+@pytest.fixture
+def codex(desk):
+    desk.connect("codex", ".codex/config.toml")
+    quiet = [
+        "check_for_update_on_startup",
+        "analytics.enabled",
+        "feedback.enabled",
+        "features.apps",
+        "features.plugins",
+    ]
+    options = [*(f"{name}=false" for name in quiet), "otel.exporter=none", "otel.metrics_exporter=none"]
+    command = [NPM / ".bin" / "codex", "exec", "--json", "--skip-git-repo-check", "--sandbox=workspace-write"]
+    return command + [f"--config={option}" for option in options]
+
+
+@pytest.fixture
+def opencode(desk):
+    desk.connect("opencode", ".config/opencode/opencode.json")
+    switches = ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE"]
+    desk.env |= {f"OPENCODE_DISABLE_{name}": "1" for name in switches} | {"npm_config_offline": "true"}
+    return [NPM / ".bin" / "opencode", "run", "--format=json", "--thinking"]

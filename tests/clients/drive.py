@@ -6,6 +6,7 @@ The server's address and the key come from the environment.
 import asyncio
 import inspect
 import json
+import os
 import sys
 from functools import partial
 
@@ -19,7 +20,7 @@ FUNCTION = {
 def get_weather(city: str) -> str:
     """Get the weather in a city."""
     calls.append(city)
-    return f"Forecast {len(calls)}"
+    return f"Forecast {len(calls)}" + " 1" * int(os.environ.get("FORECAST_WORDS", 0))
 
 
 def tool_message(call):
@@ -87,6 +88,15 @@ def langchain(prompt, streamed, **options):
     return message.text
 
 
+def langchain_until_full(prompt, streamed):
+    import openai
+
+    try:
+        return langchain(prompt, streamed)
+    except openai.BadRequestError as error:
+        return error.code
+
+
 def anthropic_messages(prompt, streamed):
     import anthropic
 
@@ -143,6 +153,7 @@ CLIENTS = {
     "openai-agents-chat": partial(agents, on_chat=True),
     "langchain-chat": langchain,
     "langchain-responses": partial(langchain, use_responses_api=True),
+    "langchain-until-full": langchain_until_full,
     "anthropic-messages": anthropic_messages,
     "litellm-chat": litellm_chat,
     "pydantic-ai-chat": partial(pydantic_ai_agent, provider="openai-chat"),

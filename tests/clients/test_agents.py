@@ -10,9 +10,9 @@ from support.agents import (
     ANSWER,
     LONG_TEXT,
     NEEDS_CLIENTS,
-    NPM,
     assert_each_extends_the_last,
     damaged_loop,
+    events,
     step_prompts,
 )
 from support.conversations import tokens_waited_for, wait_until_read_ahead
@@ -21,10 +21,6 @@ from support.harmony import header
 pytestmark = [pytest.mark.slow, NEEDS_CLIENTS]
 # More tokens than the context holds, in so few characters that no agent's own estimate sees it coming.
 TOO_LONG = "1 " * 66_000
-
-
-def events(printed):
-    return [json.loads(line) for line in printed.splitlines()]
 
 
 @pytest.fixture
@@ -38,19 +34,6 @@ def assert_the_work_is_done(server, marker, note):
     assert "The sky is green." in prompts[1]
     assert (note.read_text(), note.with_name("long.txt").read_text()) == ("The sky is blue.\n", LONG_TEXT)
     assert_each_extends_the_last(prompts)
-
-
-@pytest.fixture
-def claude(desk):
-    desk.connect("claude")
-    desk.env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-    return [
-        NPM / ".bin" / "claude",
-        "--print",
-        "--permission-mode=acceptEdits",
-        "--output-format=stream-json",
-        "--verbose",
-    ]
 
 
 def test_claude_code(server, desk, claude, note):
@@ -108,21 +91,6 @@ def test_claude_code_compacts_when_the_server_says_so(server, desk, claude):
     assert (compaction["trigger"], printed[-1]["result"]) == ("auto", "Done.")
 
 
-@pytest.fixture
-def codex(desk):
-    desk.connect("codex", ".codex/config.toml")
-    quiet = [
-        "check_for_update_on_startup",
-        "analytics.enabled",
-        "feedback.enabled",
-        "features.apps",
-        "features.plugins",
-    ]
-    options = [*(f"{name}=false" for name in quiet), "otel.exporter=none", "otel.metrics_exporter=none"]
-    command = [NPM / ".bin" / "codex", "exec", "--json", "--skip-git-repo-check", "--sandbox=workspace-write"]
-    return command + [f"--config={option}" for option in options]
-
-
 def patch(*lines):
     return {"input": "\n".join(["*** Begin Patch", *lines, "*** End Patch"])}
 
@@ -159,14 +127,6 @@ def test_codex_applies_a_patch_that_is_not_wrapped_in_json(server, desk, codex):
 def test_codex_sees_a_full_context(server, desk, codex):
     last = events(desk.run(*codex, input=TOO_LONG, fails=True))[-1]
     assert "ran out of room in the model's context window" in last["error"]["message"]
-
-
-@pytest.fixture
-def opencode(desk):
-    desk.connect("opencode", ".config/opencode/opencode.json")
-    switches = ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE"]
-    desk.env |= {f"OPENCODE_DISABLE_{name}": "1" for name in switches} | {"npm_config_offline": "true"}
-    return [NPM / ".bin" / "opencode", "run", "--format=json", "--thinking"]
 
 
 def test_opencode(server, desk, opencode, note):

@@ -3,16 +3,17 @@
 import itertools
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.agents import (
     ANSWER,
-    CLIENTS,
+    DRIVERS,
     LONG_TEXT,
     NEEDS_CLIENTS,
-    NPM,
+    NODE,
+    PYTHON,
+    QUIET,
     assert_each_extends_the_last,
     damaged_loop,
     step_prompts,
@@ -20,9 +21,6 @@ from support.agents import (
 from support.conversations import loop_script, plan
 from support.harmony import header
 
-HERE = Path(__file__).parent
-PYTHON, NODE = [CLIENTS / "bin" / "python", HERE / "drive.py"], ["node", HERE / "drive.cjs"]
-QUIET = {"LANGSMITH_TRACING": "false", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "NODE_PATH": str(NPM)}
 CITIES = ["Rome", "Oslo", LONG_TEXT]
 BOTH = ("chat", "responses")
 APIS = {"openai": BOTH, "openai-agents": BOTH, "langchain": BOTH, "pydantic-ai": BOTH}
@@ -33,7 +31,7 @@ APIS |= {"anthropic": ["messages"], "litellm": ["chat"], "ai-sdk": [*BOTH, "stat
 @pytest.mark.parametrize(
     ("command", "client"),
     [
-        pytest.param([sys.executable, HERE / "drive.py"], "openai", id="openai2"),
+        pytest.param([sys.executable, DRIVERS / "drive.py"], "openai", id="openai2"),
         *(pytest.param(NODE if name == "ai-sdk" else PYTHON, name, id=name, marks=NEEDS_CLIENTS) for name in APIS),
     ],
 )

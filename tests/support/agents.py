@@ -16,6 +16,9 @@ from support.needs import needs
 CLIENTS = hosts.TESTS.parent / ".venv-clients"
 NPM = CLIENTS / "npm" / "node_modules"
 NEEDS_CLIENTS = needs(paths=[NPM / ".bin" / name for name in ("claude", "codex", "opencode")])
+DRIVERS = hosts.TESTS / "clients"
+PYTHON, NODE = [CLIENTS / "bin" / "python", DRIVERS / "drive.py"], ["node", DRIVERS / "drive.cjs"]
+QUIET = {"LANGSMITH_TRACING": "false", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "NODE_PATH": str(NPM)}
 LONG_TEXT = "".join(f'Line {n} says "caffè" \\ and more.\n' for n in range(40))  # far more than is held back
 ANSWER = "It is sunny."
 KEY = "open-sesame"
@@ -73,6 +76,10 @@ class Desk:
         )
         assert bool(done.returncode) == fails, done.stdout[-3000:] + done.stderr[-3000:]
         return done.stdout
+
+
+def events(printed):
+    return [json.loads(line) for line in printed.splitlines()]
 
 
 def thought(turn):

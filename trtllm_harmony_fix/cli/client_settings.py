@@ -12,6 +12,10 @@ from ..serving.codex import CODEX_MODELS
 _NO_KEY = "none"  # for a server that needs none, since clients insist
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _SHELL = "Paste this into the shell (bash or zsh) where you start"
+# In tokens. The first three are Claude Code's own limits.
+_CLAUDE_MARGIN, _CLAUDE_REPLY, _CLAUDE_FILE = 13_000, 20_000, 25_000
+_CLAUDE_FIRST_PROMPT, _CLAUDE_SUMMARY = 17_000, 6_000
+_OPENCODE_REPLY = 20_000  # the most that it keeps free below its limit on input
 
 
 class Served(NamedTuple):
@@ -24,6 +28,11 @@ class Served(NamedTuple):
     def longest_reply(self) -> int:
         """Agents keep this much of the context free."""
         return min(self.context // 4, 32_000)
+
+    @property
+    def compacts_at(self) -> int:
+        """What is left must hold one more step, its result, and the summary."""
+        return self.context - min(self.context * 3 // 8, 32_768)
 
 
 class ClientSettings(NamedTuple):
@@ -47,6 +56,18 @@ def _exports(served: Served, key_variable: str, **variables: str) -> ClientSetti
     return ClientSettings("shell", "\n".join(lines), variables, key_variable if served.needs_key else None)
 
 
+def _claude_window(served: Served) -> int:
+    """Claude Code compacts a fixed margin below its window, less the reply, and has no setting to compact later.
+
+    In a small context that is below its own first prompt, so it would compact at every step and then give up. There it
+    is given the window that makes it compact in time for the summary to fit.
+    """
+    compacts_at = min(served.context - _CLAUDE_SUMMARY, 2 * _CLAUDE_FIRST_PROMPT)
+    if compacts_at <= _CLAUDE_FIRST_PROMPT:
+        return served.context  # no window would help
+    return max(served.context, compacts_at + _CLAUDE_MARGIN + min(served.longest_reply, _CLAUDE_REPLY))
+
+
 def _claude(served: Served) -> ClientSettings:
     return _exports(
         served,
@@ -54,8 +75,9 @@ def _claude(served: Served) -> ClientSettings:
         ANTHROPIC_BASE_URL=served.url,
         ANTHROPIC_MODEL=served.model,
         **{f"ANTHROPIC_DEFAULT_{size}_MODEL": served.model for size in ("OPUS", "SONNET", "HAIKU")},
-        CLAUDE_CODE_MAX_CONTEXT_TOKENS=str(served.context),
+        CLAUDE_CODE_MAX_CONTEXT_TOKENS=str(_claude_window(served)),
         CLAUDE_CODE_MAX_OUTPUT_TOKENS=str(served.longest_reply),
+        CLAUDE_CODE_FILE_READ_MAX_OUTPUT_TOKENS=str(min(served.context // 5, _CLAUDE_FILE)),
         # Each of these three would change the start of the prompt in mid-conversation, or needs Anthropic's servers.
         CLAUDE_CODE_ATTRIBUTION_HEADER="0",
         CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS="1",
@@ -69,6 +91,7 @@ def _codex(served: Served) -> ClientSettings:
         "model": served.model,
         "model_provider": "trtllm",
         "model_context_window": served.context,
+        "model_auto_compact_token_limit": served.compacts_at,
         "web_search": "disabled",
         "model_providers.trtllm.name": "TensorRT-LLM",
         "model_providers.trtllm.base_url": f"{served.url}/v1",
@@ -80,9 +103,11 @@ def _codex(served: Served) -> ClientSettings:
 
 
 def _opencode(served: Served) -> ClientSettings:
+    """It compacts a reply short of `input`. It does not count the newest tool result, so that must fit beyond."""
+    longest_input = served.compacts_at + min(served.longest_reply, _OPENCODE_REPLY)
     model = {
         "reasoning": True,
-        "limit": {"context": served.context, "output": served.longest_reply},
+        "limit": {"context": served.context, "input": longest_input, "output": served.longest_reply},
         "options": {"reasoningSummary": "auto", "include": ["reasoning.encrypted_content"]},
     }
     provider = {

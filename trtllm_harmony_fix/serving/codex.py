@@ -31,7 +31,13 @@ around each change, exactly as the file has them.
 *** End Patch
 
 When you finish, say briefly what you changed, what you checked, and what is left."""
+_LONGEST_RESULT = 10_000  # Codex's own
 _EFFORTS = {"low": "Short reasoning", "medium": "Some reasoning", "high": "Long reasoning"}
+
+
+def longest_result(context: int | None) -> int:
+    """In tokens. An agent must be able to take in one more result, and still have room to sum up its history."""
+    return min(context // 8, _LONGEST_RESULT) if context else _LONGEST_RESULT
 
 
 def codex_entry(name: str, context: int | None) -> dict[str, Any]:
@@ -44,7 +50,7 @@ def codex_entry(name: str, context: int | None) -> dict[str, Any]:
         "context_window": context,
         "input_modalities": ["text"],
         "supported_reasoning_levels": [{"effort": effort, "description": text} for effort, text in _EFFORTS.items()],
-        "truncation_policy": {"mode": "tokens", "limit": 10_000},  # of each tool result
+        "truncation_policy": {"mode": "tokens", "limit": longest_result(context)},
         "support_verbosity": False,
         "experimental_supported_tools": [],
         "supported_in_api": True,
