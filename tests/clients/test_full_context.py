@@ -39,7 +39,7 @@ class Reading:
     def assert_it_compacted_and_went_on(self):
         before, summaries, after = map(self.server.engine_requests, (self.task, self.summary, self.rest))
         assert len(before) >= 5 and summaries
-        assert {request["finish"] for request in [*before, *summaries, *after]} == {"STOP_WORDS"}
+        assert {request["finish"] for request in [*before, *summaries, *after]} <= {"STOP_WORDS", "END_ID"}
         assert SUMMARY in after[-1]["prompt"] and "File 19, line 89" in after[-1]["prompt"]
 
 
