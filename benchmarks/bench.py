@@ -16,6 +16,7 @@ from types import SimpleNamespace
 
 import costly
 import end_to_end
+import fair_shares
 import long_conversation
 import request_side
 from openai_harmony import Role, StreamableParser
@@ -212,6 +213,7 @@ def main():
         gc.freeze()
         speed_table("Tokens to SSE text, against stock", our_sse, stock_sse, [*main_kinds, "Chinese", *UNDER_OPTIONS])
         end_to_end.report()
+        fair_shares.report()
     request_side.report(host)
     costly.report(host)
     long_conversation.report(host)

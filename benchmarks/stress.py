@@ -1,7 +1,8 @@
 """Many streams at once, a third damaged, a seventh with a long call, a tenth disconnected. Exits 1 on any fault.
 
 Each conversation is a call and then an answer, from a client that does not send its reasoning back. The KV cache is
-small, and some long prompts are abandoned while the engine reads them, and then sent again.
+small, and some long prompts are abandoned while the engine reads them, and then sent again. Two keys converse, while
+a third floods the server.
 """
 
 import argparse
@@ -21,7 +22,8 @@ from support.conversations import Chat, Messages, Responses
 from support.harmony import NEXT, THINK, header
 
 DAMAGE = [("json<|message|>", "json"), ("get_weather", "!!!"), ("<|start|>assistant", ""), ("<|constrain|>", "!" * 99)]
-KEYS = ("the-first-key-of-two", "the-second-key-of-two")
+KEYS, FLOODING_KEY = ("the-first-key", "the-second-key"), "the-key-that-floods"
+FLOOD = 64  # requests at once, in each round
 ROUNDS, WHOLE_RUN = 10, 20_000
 STORES_EVERY = 10  # conversations; each of those takes one more turn first
 FLAT_MEGABYTES = 10
@@ -84,6 +86,13 @@ def abandon_and_retry(server, number):
     assert (reply := server.chat(text)).content == "Read.", reply
 
 
+def flood(server, number):
+    marker = server.script(answer=f"Flood {number}.", step_seconds=0.002)
+    body = {"model": "m", "messages": [{"role": "user", "content": marker}]}
+    reply = server.http.post(Chat.path, json=body, headers={"x-api-key": FLOODING_KEY})
+    assert f'"Flood {number}."' in reply.text, reply.text
+
+
 def converse(server, number):
     if number % STORES_EVERY == 0:
         store_and_pry(server, number)
@@ -99,30 +108,38 @@ def problem_in(work, server, number):
 
 def main(streams, turns):
     host, wrong, memory, started = "real" if os.environ.get("TRTLLM_SRC") else "B", [], [], time.monotonic()
-    flags, count = ["--harmony-skip", "self-test", "--harmony-api-key", ",".join(KEYS)], turns // 2
+    flags, count = ["--harmony-skip", "self-test", "--harmony-api-key", ",".join([*KEYS, FLOODING_KEY])], turns // 2
     with (
         hosts.serve(host, *flags, yaml="enable_chunked_prefill: true\n" + SMALL_ENGINE) as server,
         ThreadPoolExecutor(streams) as pool,
+        ThreadPoolExecutor(FLOOD) as flooders,
     ):
         server.http.headers["x-api-key"] = KEYS[0]
         for numbers in (range(count * i // ROUNDS, count * (i + 1) // ROUNDS) for i in range(ROUNDS)):
-            for work, some in ((abandon_and_retry, numbers[:ABANDONED]), (converse, numbers)):
-                wrong += filter(None, pool.map(functools.partial(problem_in, work, server), some))
+            abandoning = pool.map(functools.partial(problem_in, abandon_and_retry, server), numbers[:ABANDONED])
+            wrong += filter(None, abandoning)
+            flooding = flooders.map(functools.partial(problem_in, flood, server), range(FLOOD))
+            wrong += filter(None, [*pool.map(functools.partial(problem_in, converse, server), numbers), *flooding])
             time.sleep(1)  # the server reads ahead, and an aborted request ends at its next step
             memory.append(hosts.resident_bytes(server.process.pid) / 1e6)
-        counters = hosts.status(server)["counters"]
+        counters, by_key = (status := hosts.status(server))["counters"], status["keys"]
+        in_queue = sum(used["running"] + used["waiting"] for used in by_key.values())
         running = counters["engine_requests"] - len((server.folder / "engine.jsonl").read_text().splitlines())
         tracebacks = server.log().count("Traceback")
     # Memory is judged once the caches and the allocator's pools are full, which in a shorter run they never are.
     growth = memory[-1] - memory[ROUNDS // 3] if turns >= WHOLE_RUN else 0
     made = 2 * count + len(range(0, count, STORES_EVERY)) + 2 * ROUNDS * min(ABANDONED, count // ROUNDS)
+    made += ROUNDS * FLOOD
     print(f"{made} turns, {streams} at once, on {'the rig' if host == 'real' else 'the stand-in'}", end="")
     print(f", in {time.monotonic() - started:.0f} s: {counters['turns']}", *wrong[:5], sep="\n")
     print(f"Wrong replies: {len(wrong)}. Engine requests left running: {running}. Tracebacks: {tracebacks}.")
     print(f"Reasoning put back: {counters['reasoning_restored']}. Tokens read ahead: {counters['read_ahead_tokens']}.")
+    turns_by_key = {name: used["turns"] for name, used in by_key.items()}
+    print(f"Turns by key: {turns_by_key}. Places left in the queue: {in_queue}.")
     print("Resident MB after each tenth:", *(f"{size:.0f}" for size in memory))
     is_miscounted = sum(counters["turns"].values()) != made or not counters["read_ahead_tokens"]
-    return bool(wrong or running or tracebacks or is_miscounted or growth > FLAT_MEGABYTES)
+    is_miscounted |= sum(turns_by_key.values()) != made or turns_by_key["key-3"] != ROUNDS * FLOOD
+    return bool(wrong or running or in_queue or tracebacks or is_miscounted or growth > FLAT_MEGABYTES)
 
 
 if __name__ == "__main__":

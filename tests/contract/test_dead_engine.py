@@ -13,6 +13,7 @@ import pytest
 
 from support import hosts
 from support.harmony import THINK
+from support.loopback import free_port
 from trtllm_harmony_fix.hooks.in_server.port import _Listener
 
 pytestmark = pytest.mark.slow
@@ -74,7 +75,7 @@ def test_a_restart_binds_its_port_at_once(host):
 
 def test_a_port_is_still_taken_while_the_weights_load():
     with _Listener() as loading:
-        loading.bind(("127.0.0.1", 0))
+        loading.bind(("127.0.0.1", free_port()))
         with pytest.raises(OSError, match="in use"):
             socket.create_server(loading.getsockname()).close()  # as the check before a start does
 

@@ -13,7 +13,7 @@ from trtllm_harmony_fix.launch.settings import OPTIONS, Settings
 
 COMMANDS = "demo decode replay doctor recipe report check compare kernel-check connect status tune"
 FLAGS = """unfixed skip engine resumes reasoning-effort capture recipe dry-run hold-arguments keep-loops per-request
-    api-key allow-origin stall-seconds"""
+    api-key allow-origin stall-seconds api-key-file require-keys"""
 SERVER_HOOKS = """chat responses other-models prometheus stream-adapter output-adapter self-test
     worker-entry messages remember-reasoning read-ahead"""
 OTHER_HOOKS = "kernel-repair sampler-audit download per-request release-weights port"
@@ -26,7 +26,7 @@ FAULTS = """missing_start missing_end missing_message_token irregular_header unu
     call_left_as_text quoted_token request_refused server_stopping"""
 STATUS = {
     "": "version hooks kernel workers silent_ranks self_test guard captures counters context drafts reads_ahead engine"
-    " plan",
+    " plan requests_waiting keys",
     "guard": "mode speculation unfixed_routes rejects_tools",
     "self_test": "result detail faults",
     "counters": "turns faults engine_requests resumes discarded_tokens guard_rejections",
@@ -36,7 +36,7 @@ METRICS = """turns_total faults_total engine_requests_total resumes_total discar
     guard_rejections_total accepted_tokens_per_step accepted_tokens_total speculation_steps_total
     sampler_mismatches_total requests_running prompt_tokens_total cached_tokens_total generated_tokens_total
     time_to_first_token_seconds time_per_output_token_seconds reasoning_restored_total read_ahead_tokens_total
-    accepted_drafts_total"""
+    accepted_drafts_total requests_waiting key_turns_total key_tokens_total"""
 
 
 def names(text):

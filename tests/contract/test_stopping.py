@@ -70,7 +70,7 @@ def test_the_server_ends_with_its_workers_whatever_is_open(host, number):
             left_open(server, "/v1/chat/completions", chat | {"stream": True}),
         ):
             connections.enter_context(connection)
-        await_running(server, 3)
+        await_running(server, 2)  # half an upload is not one
         server.process.send_signal(number)
         assert server.process.wait(20) == 128 + number and "without waiting any longer" in server.log()
         hosts.eventually(lambda: not server.processes())

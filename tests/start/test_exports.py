@@ -41,10 +41,10 @@ def output_of(*command, **options):
     return done.stdout + done.stderr
 
 
-def words_that_docker_gets(folder, script, *arguments, shell="sh"):
+def words_that_docker_gets(folder, script, *arguments, shell="sh", **variables):
     (folder / "docker").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     (folder / "docker").chmod(0o755)
-    env = {"PATH": f"{folder}:{os.environ['PATH']}", "HOME": "/home/a b"}
+    env = {"PATH": f"{folder}:{os.environ['PATH']}", "HOME": "/home/a b"} | variables
     return output_of(shell, script, *arguments, env=env).splitlines()
 
 
@@ -127,6 +127,8 @@ def test_each_form_carries_those_arguments(tmp_path, own_start, name):
         ("docker", ["--config", "/dev/null"], "cannot be mounted"),
         ("systemd", ["--served_model_name", "a\nb"], "line break"),
         ("sparkrun", ["--harmony-capture", "/captures"], "cannot mount /captures"),
+        ("sparkrun", ["--harmony-api-key-file", "/keys/list"], "cannot mount /keys/list"),
+        ("docker", ["--harmony-api-key-file", "/keys/list", "--open"], "--open cannot go with"),
         ("sparkrun", ["a/model"], "change `model:`"),
     ],
 )
@@ -151,7 +153,7 @@ def test_secrets_are_passed_on_by_name_and_usage_statistics_are_off(tmp_path, mo
     for file in files.values():
         assert "hunter" not in file.read_text() and re.search("TRTLLM_NO_USAGE_STATS.{1,26}1", file.read_text())
     assert {*secrets, "TRTLLM_NO_USAGE_STATS"} <= set(
-        values_of("-e", words_that_docker_gets(tmp_path, files["docker"]))
+        values_of("-e", words_that_docker_gets(tmp_path, files["docker"], **secrets))
     )
     assert "-e TRTLLM_HARMONY_API_KEY \\" in files["systemd"].read_text()
     assert (secrets | {"TRTLLM_NO_USAGE_STATS": "1"}).items() <= composed(files["compose"])["environment"].items()
@@ -159,10 +161,14 @@ def test_secrets_are_passed_on_by_name_and_usage_statistics_are_off(tmp_path, mo
 
 
 @needs(programs=["docker-compose", "shellcheck", "systemd-analyze"])
-def test_a_server_that_was_shared_with_keys_does_not_start_without_them(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRTLLM_HARMONY_API_KEY", "hunter2222")
+@pytest.mark.parametrize(
+    ("keys", "flag"), [("hunter2222", "--host=localhost"), ("", "--host=0.0.0.0"), ("", "--harmony-require-keys")]
+)
+def test_a_shared_server_does_not_start_without_keys(tmp_path, monkeypatch, keys, flag):
+    monkeypatch.setenv("TRTLLM_HARMONY_API_KEY", keys)
+    assert "--harmony-require-keys" in export(tmp_path, "r.yml", EAGLE, "sparkrun", flag).read_text()
     script, services, unit = (
-        export(tmp_path, file, EAGLE, kind, "--host", "0.0.0.0")
+        export(tmp_path, file, EAGLE, kind, flag)
         for file, kind in [("run.sh", "docker"), ("c.yml", "compose"), ("trtllm.service", "systemd")]
     )
     assert not output_of("shellcheck", script) and "trtllm.service:" not in output_of("systemd-analyze", "verify", unit)
@@ -170,6 +176,7 @@ def test_a_server_that_was_shared_with_keys_does_not_start_without_them(tmp_path
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     check_of_unit = shlex.split(re.search("ExecStartPre=(/.*)", unit.read_text())[1].replace("$$", "$"))
     commands = [["sh", script], ["docker-compose", "-f", services, "config"], check_of_unit]
+    monkeypatch.setenv("TRTLLM_HARMONY_API_KEY", "hunter2222")
     for command in commands:
         output_of(*command)
     monkeypatch.delenv("TRTLLM_HARMONY_API_KEY")
@@ -178,13 +185,42 @@ def test_a_server_that_was_shared_with_keys_does_not_start_without_them(tmp_path
         assert done.returncode and "does not start without its keys" in done.stderr
 
 
+@pytest.mark.parametrize("kind", ["docker", "compose", "systemd", "sparkrun"])
+@pytest.mark.parametrize("flags", [[], ["--host", "0.0.0.0", "--open"]])
+def test_a_private_server_needs_no_keys_and_nor_does_one_that_is_said_to_be_open(tmp_path, kind, flags):
+    assert not re.search("require-keys|without its keys", export(tmp_path, "it", EAGLE, kind, *flags).read_text())
+
+
+@pytest.mark.parametrize("is_in_variable", [False, True])
+def test_the_key_files_folder_is_mounted_so_that_a_save_is_seen(tmp_path, monkeypatch, is_in_variable):
+    (tmp_path / "secrets").mkdir()
+    (tmp_path / "secrets" / "keys").write_text("ann hunter2222\n")
+    (tmp_path / "link").symlink_to("secrets/keys")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRTLLM_HARMONY_API_KEY_FILE", "link" * is_in_variable)
+    flags = [] if is_in_variable else ["--harmony-api-key-file", "link"]
+    words = words_that_docker_gets(tmp_path, export(tmp_path, "run.sh", EAGLE, "docker", "--host", "0.0.0.0", *flags))
+    (inside,) = map(Path, values_of("--harmony-api-key-file", words))
+    assert f"{tmp_path}/secrets:{inside.parent}:ro" in values_of("-v", words) and inside.name == "keys"
+    assert "hunter" not in str(words)
+
+
+def test_the_guides_later_exports_keep_the_host_and_the_keys():
+    guide = (ROOT / "docs" / "spark.md").read_text().partition("## Share it")[2].partition("## Keep your own")[0]
+    exports = re.findall("^trtllm-harmony recipe export .*", guide, re.MULTILINE)
+    assert len(exports) == 3 and all(
+        "--host 0.0.0.0 --harmony-api-key-file ~/trtllm-keys/keys" in one for one in exports
+    )
+
+
 def test_a_failure_restarts_it_and_the_kill_leaves_open_turns_their_time(tmp_path):
     words = words_that_docker_gets(tmp_path, export(tmp_path, "run.sh", EAGLE, "docker"))
-    assert values_of("--restart", words) == ["on-failure"] and "--rm" not in words and "--init" in words
+    assert values_of("--restart", words) == ["on-failure:5"] and "--rm" not in words and "--init" in words
     (service,) = yaml.safe_load(export(tmp_path, "c.yml", EAGLE, "compose").read_text())["services"].values()
-    assert service["restart"] == "on-failure" and service["init"] is True
+    assert service["restart"] == "on-failure:5" and service["init"] is True
     unit = export(tmp_path, "trtllm.service", EAGLE, "systemd").read_text()
     assert "Restart=on-failure" in unit and "--init" in unit and "ExecStop=/usr/bin/env docker stop" in unit
+    assert "StartLimitIntervalSec=1d\nStartLimitBurst=6\n" in unit.partition("[Service]")[0]
     in_unit, systemds = (int(re.search(rf"{name}(\d+)", unit)[1]) for name in ("--stop-timeout ", "TimeoutStopSec="))
     assert min(int(values_of("--stop-timeout", words)[0]), int(service["stop_grace_period"][:-1]), in_unit) > 40
     assert systemds > in_unit

@@ -88,3 +88,25 @@ def test_no_command_prints_a_key(command, words, monkeypatch):
 def test_nor_does_a_dry_run():
     done = hosts.run("B", [*hosts.OURS, "m", "--harmony-api-key", KEYS, "--harmony-dry-run"])
     assert "api_key:\n  - <removed>\n  - <removed>" in done.stdout and "sesame" not in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [hosts.OURS, [sys.executable, "-c", APPLY]], ids=["launcher", "apply"])
+@pytest.mark.parametrize(
+    ("env", "says"),
+    [
+        ({"API_KEY_FILE": "/no/keys"}, "key file cannot be used"),
+        ({"API_KEY": "${KEYS}"}, "name of a variable"),
+        ({"API_KEY": " ", "REQUIRE_KEYS": "1"}, "does not start without its keys"),
+    ],
+)
+def test_a_start_that_lacks_its_keys_stops(command, env, says):
+    env = {f"TRTLLM_HARMONY_{name}": value for name, value in env.items()} | {"HF_HUB_OFFLINE": "1"}
+    done = hosts.run("B", [*command, "m", "--port", "0"], env)
+    assert done.returncode and says in done.stderr
+
+
+def test_a_key_file_counts_as_several_keys_and_as_keys_to_enforce(tmp_path):
+    (file := tmp_path / "keys").write_text("ann open-sesame\n")
+    assert invocation_of(["m", "--harmony-api-key-file", str(file)]).settings.has_several_keys
+    assert finding("m", "--grpc", "--harmony-api-key-file", str(file)).level == "error"

@@ -8,28 +8,29 @@ from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
+from trtllm_harmony_fix.base.keys import KeyRing
 from trtllm_harmony_fix.base.origins import is_allowed
 from trtllm_harmony_fix.launch.settings import SettingError, Settings
-from trtllm_harmony_fix.serving.access import KeyCheck, OriginCheck, owner_of
+from trtllm_harmony_fix.serving.access import KeyCheck, OriginCheck, key_name_of
 
 ANN, BOB = "ann-secret", "bob-secret"
 PAGE = "https://chat.example.com"
 
 
 async def say_owner(scope, receive, send):
-    await PlainTextResponse(owner_of(scope))(scope, receive, send)
+    await PlainTextResponse(key_name_of(scope))(scope, receive, send)
 
 
 async def greet(socket):
     await socket.accept()
-    await socket.send_text(owner_of(socket.scope))
+    await socket.send_text(key_name_of(socket.scope))
     await socket.close()
 
 
 @pytest.fixture(scope="module")
 def client():
     routes = [Route("/health", lambda _: PlainTextResponse("")), WebSocketRoute("/socket", greet), Mount("", say_owner)]
-    middleware = [Middleware(OriginCheck, [PAGE]), Middleware(KeyCheck, [ANN, BOB])]
+    middleware = [Middleware(OriginCheck, [PAGE]), Middleware(KeyCheck, KeyRing([ANN, BOB]))]
     with TestClient(Starlette(routes=routes, middleware=middleware)) as client:
         yield client
 
@@ -70,7 +71,7 @@ def test_refusals_on_messages_have_anthropics_shape(client):
     assert client.post("/v1/messages", headers={"origin": "null"}).json()["error"]["type"] == "permission_error"
 
 
-@pytest.mark.parametrize("check", [KeyCheck(say_owner, [ANN]), OriginCheck(say_owner, [])])
+@pytest.mark.parametrize("check", [KeyCheck(say_owner, KeyRing([ANN])), OriginCheck(say_owner, [])])
 def test_a_refused_body_is_never_read(check):
     sent = []
 

@@ -6,7 +6,15 @@ from ..turn.engine import PromptTooLong, Refusal
 from ..turn.result import TurnError
 
 _LONGEST_MESSAGE = 2_000
-_ANTHROPIC_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 500: "api_error"}
+TOO_MANY = 429
+_OPENAI_TYPES = {TOO_MANY: "rate_limit_error", 500: "server_error"}
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    TOO_MANY: "rate_limit_error",
+    500: "api_error",
+}
 
 
 class BadRequest(Exception):
@@ -49,7 +57,7 @@ def openai_error(error: Failure) -> dict[str, Any]:
         code, param = error.code, error.param
     else:
         code = error.fault.code
-    kind = "server_error" if isinstance(error, TurnError) else "invalid_request_error"
+    kind = _OPENAI_TYPES.get(status_of(error), "invalid_request_error")
     return {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
@@ -80,3 +88,8 @@ def no_compaction() -> BadRequest:
         "This server does not compact conversations. With the settings that `trtllm-harmony connect` gives, the "
         "client compacts by itself.",
     )
+
+
+def too_many_waiting(most: int) -> BadRequest:
+    problem = f"At most {most} turns can wait for one API key. Try again when some of yours have ended."
+    return BadRequest(None, problem, code="rate_limit_exceeded", status=TOO_MANY)

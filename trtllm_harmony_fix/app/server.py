@@ -11,6 +11,8 @@ from starlette.types import ASGIApp
 from ..api.store import MAX_BYTES, Store
 from ..base.catalogue import FEATURES, Fit
 from ..base.checkpoint import at_revision, is_gpt_oss
+from ..base.keys import KeyRing
+from ..base.speculation import setting
 from ..hooks.in_server import port
 from ..launch.decide import keys_would_share
 from ..launch.engine_settings import number
@@ -28,6 +30,7 @@ from ..serving.recorder import Recorder
 from ..serving.self_test import SelfTest
 from ..serving.service import Service, ServiceSettings
 from ..serving.speculation_field import SpeculationField
+from ..serving.turn_queue import TurnQueue
 from ..trtllm.backend import EngineBackend
 from ..trtllm.draftless import IS_DRAFTLESS
 from ..trtllm.facts import engine_facts, engine_settings_of
@@ -45,12 +48,14 @@ logger = logging.getLogger(__name__)
 _BYTES_OF_ALL_STORES = 8 * MAX_BYTES
 
 
-def add_middleware(process: Process, server: Upstream) -> None:
+def add_middleware(process: Process, keys: KeyRing, server: Upstream) -> None:
     if problem := server.misfit("middleware"):
         raise SystemExit(f"trtllm-harmony: the guard cannot be installed, because {problem}.")
     settings, workers, metrics = process.settings, process.workers, process.metrics
-    plan, health = _plan_for(server, process), EngineHealth()
+    plan = _plan_for(server, process)
     facts = engine_facts(server, plan, workers.engines.get(0, {}))
+    queue = TurnQueue(_slots(facts, engine_settings_of(server)))
+    health = EngineHealth(on_end=queue.let_all_in)
     if plan.is_gpt_oss and (limit := facts.prompt_limit()):
         logger.info("%s", _capacity(limit, facts, is_from_worker=0 in workers.engines))
     is_pipeline = number(engine_settings_of(server), "pipeline_parallel_size", 1) > 1
@@ -83,6 +88,7 @@ def add_middleware(process: Process, server: Upstream) -> None:
             "per_request": per_request.to_json(),
             "self_test": self_test.outcome,
             "reads_ahead": bool(read_ahead and read_ahead.is_on),
+            "key_file_problem": keys.problem,
             "captures": recorder and {"written": recorder.written, "lost": recorder.lost},
         }
 
@@ -93,14 +99,16 @@ def add_middleware(process: Process, server: Upstream) -> None:
             exit_now(1, workers.family)
 
     watches = plan.is_on("other-models") and not plan.is_gpt_oss
+    rules = _service_settings(settings, plan)
     setup = Setup(
         metrics=metrics,
         status=status,
-        service=Service(backend, _service_settings(settings, plan), metrics, recorder, read_ahead) if backend else None,
+        service=Service(backend, rules, metrics, recorder, read_ahead, queue) if backend else None,
         routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and plan.is_on(switch)],
-        store=_store(server, settings, facts) if backend else None,
+        store=_store(server, len(keys.current()), facts) if backend else None,
         guard=guard,
         health=health,
+        queue=queue,
         watch=LostCallWatch(metrics, has_parser=bool(server.tool_parser)) if watches else None,
         joins_prometheus=plan.is_on("prometheus"),
         at_shutdown=[part.stop for part in (watchdog, read_ahead) if part],
@@ -111,7 +119,7 @@ def add_middleware(process: Process, server: Upstream) -> None:
     server.middleware.append(Middleware(HarmonyMiddleware, setup=setup))
     server.middleware.append(Middleware(SpeculationField, per_request.needs_salt, IS_DRAFTLESS))
     # Outermost. The origin comes first: a browser's preflight has no key, and its page must be able to read a 401.
-    key_check = [Middleware(KeyCheck, settings.api_key)] if settings.api_key else []
+    key_check = [Middleware(KeyCheck, keys)] if settings.has_keys else []
     server.middleware[:0] = [Middleware(OriginCheck, settings.allow_origin), *key_check]
     port.before_listening()
 
@@ -123,6 +131,13 @@ def _plan_for(server: Upstream, process: Process) -> Plan:
         return process.plan
     adopt(process, plan := plan_too_late(process, engine_settings_of(server), model_is_gpt_oss))
     return plan
+
+
+def _slots(facts: EngineFacts, engine_settings: Any) -> int | None:
+    """With attention data parallelism, each rank runs a batch of its own."""
+    has_own_batches = setting(engine_settings, "enable_attention_dp")
+    batches = number(engine_settings, "tensor_parallel_size", 1) if has_own_batches else 1
+    return facts.batch_size and int(facts.batch_size * batches)
 
 
 def _hook_states(fits: dict[str, Fit], workers: Workers) -> list[dict[str, Any]]:
@@ -152,20 +167,20 @@ def _may_be_gpt_oss(server: Upstream) -> bool:
     return not name or is_gpt_oss(at_revision(name, getattr(args, "revision", None)))
 
 
-def _store(server: Upstream, settings: Settings, facts: EngineFacts) -> Store | None:
+def _store(server: Upstream, keys: int, facts: EngineFacts) -> Store | None:
     if os.environ.get("TRTLLM_RESPONSES_API_DISABLE_STORE") or facts.front_ends > 1:
         return None
     # Upstream's own store is also off with postprocess workers, which are no obstacle to ours.
     if server.stores_responses is False and not server.llm.args.num_postprocess_workers:
         return None
-    return Store(min(MAX_BYTES, _BYTES_OF_ALL_STORES // max(len(settings.api_key), 1)))
+    return Store(min(MAX_BYTES, _BYTES_OF_ALL_STORES // max(keys, 1)))
 
 
 def _separate_upstreams_store(server: Upstream, process: Process) -> None:
     """For when /v1/responses falls to upstream, although the plan was that we answer it."""
     if server.stores_responses is not False:
         fit = process.hooks.apply("response-store")
-        if fit.state == "unfit" and len(process.settings.api_key) > 1:
+        if fit.state == "unfit" and process.settings.has_several_keys:
             stop_if_refused([keys_would_share(fit.detail, FEATURES["response-store"].way_on)])
 
 

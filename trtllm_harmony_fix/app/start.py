@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..base.catalogue import FEATURES
+from ..base.keys import KeyRing
 from ..base.log import show_log
 from ..hooks.in_server.front_ends import has_front_ends
-from ..launch.access import unenforceable_keys
+from ..launch.access import key_ring, unenforceable_keys
 from ..launch.command_line import CommandLine
-from ..launch.findings import log_findings
+from ..launch.findings import CannotStart, log_findings
 from ..launch.invocation import Invocation, read_invocation
 from ..launch.option_mistakes import option_mistakes
+from ..launch.port import wait_for_old_connections
 from ..launch.preflight import check_start
 from ..launch.settings import Settings
 from ..trtllm.lookup import Upstream
@@ -45,11 +47,15 @@ def start(arguments: Sequence[str] | None = None) -> Process:
     if arguments is not None:
         _check(invocation)
     _require_tensorrt_llm()
+    try:
+        keys = key_ring(invocation.settings)
+    except CannotStart as error:
+        raise CannotProtect(str(error)) from error
 
     # 3. Patch. TensorRT-LLM stays in charge of the process, and calls back for
     # 4. `around_loading`, which has the plan made and carries it out, and
     # 5. `add_middleware`, once its server is built.
-    _patch(process := Process(invocation))
+    _patch(process := Process(invocation), keys)
     _require_enforceable_keys(invocation)
     return process
 
@@ -64,7 +70,7 @@ def start_for_a_program() -> dict[str, str]:
     if has_front_ends() and "front-ends" not in process.settings.skip:
         process.way_in = dataclasses.replace(process.way_in, has_front_ends=True)
         process.hooks.apply("front-ends")
-    if process.settings.api_key:
+    if process.settings.has_keys:
         watch_the_command(process, partial(_with_enforceable_keys, process.settings))
     return {name: fit.state for name, fit in process.early_fits().items() if FEATURES[name].can_be_skipped}
 
@@ -76,7 +82,7 @@ def stop() -> None:
 
 def watch_the_command(process: Process, revise: Callable[[Sequence[str]], list[str]]) -> None:
     """For a start that had no arguments. The program may still go on to run trtllm-serve."""
-    if (command := process.hooks.apply("command", revise)).state == "unfit" and process.settings.api_key:
+    if (command := process.hooks.apply("command", revise)).state == "unfit" and process.settings.has_keys:
         raise CannotProtect(f"Keys cannot be enforced here: {command.detail}. Start with trtllm-harmony-serve.")
 
 
@@ -87,17 +93,19 @@ def _check(invocation: Invocation) -> None:
         sys.exit(int(examination.would_fail))
     if is_further_front_end():  # it shares the first one's port
         return
-    log_findings(findings := check_start(invocation))
+    log_findings(findings := check_start(invocation, wait_for_old_connections))
     _require_tensorrt_llm()
     if any(finding.level == "error" for finding in findings):
         sys.exit(_NOT_STARTING)
 
 
-def _patch(process: Process) -> None:
+def _patch(process: Process, keys: KeyRing) -> None:
     invocation = process.invocation
     _patched.append(process)  # first, since importing TensorRT-LLM can bring us back to `start`
     try:
-        process.patch(partial(around_loading, process), partial(add_middleware, process), partial(_explain, invocation))
+        process.patch(
+            partial(around_loading, process), partial(add_middleware, process, keys), partial(_explain, invocation)
+        )
     except CannotProtect:
         stop()
         raise
@@ -119,7 +127,7 @@ def _with_enforceable_keys(settings: Settings, arguments: Sequence[str]) -> list
 
 
 def _require_enforceable_keys(invocation: Invocation) -> None:
-    if not (invocation.settings.api_key and invocation.arguments):
+    if not (invocation.settings.has_keys and invocation.arguments):
         return  # without loading the command
     if refusal := unenforceable_keys(invocation, getattr(Upstream().command, "commands", ())):
         raise CannotProtect(f"{refusal.message} {refusal.advice}")

@@ -4,13 +4,13 @@ import os
 import re
 from dataclasses import dataclass
 
-from ..base.origins import is_loopback
 from ..launch.recipes import Recipe
 from .mounts import Mount, in_place, recipe_mount
 
 HOME = "\0"  # stands for the home folder, which each form of export spells in its own way
 NO_USAGE_STATS = {"TRTLLM_NO_USAGE_STATS": "1"}  # later releases report to NVIDIA unless they are told not to
 KEYS = "TRTLLM_HARMONY_API_KEY"
+_KEY_FOLDER = "/run/trtllm-harmony-keys"
 _IMAGE = "trtllm-harmony-fix"
 _THIS_BUILD = "TRTLLM_HARMONY_IMAGE"  # scripts/build-image writes the image's lasting name into it
 _PASSED_ON = ("HF_TOKEN", KEYS, "TRTLLM_HARMONY_ALLOW_ORIGIN")
@@ -49,6 +49,8 @@ class Deployment:
     given_image: str | None
     hf_cache: str | None
     ssh_key: str | None
+    key_file: str | None
+    is_shared: bool  # it must not start without keys
 
     @property
     def name(self) -> str:
@@ -70,9 +72,15 @@ class Deployment:
         return self.recipe.nodes > 1
 
     @property
-    def requires_keys(self) -> bool:
-        """A server that is shared with keys must not start open because a later shell lacks them."""
-        return bool(os.environ.get(KEYS, "").strip()) and not is_loopback(self.host)
+    def needs_key_variable(self) -> bool:
+        """The server refuses to start as well, but a script can say so before there is a container to restart."""
+        return self.is_shared and not self.key_file
+
+    @property
+    def key_flags(self) -> list[str]:
+        if self.key_file:
+            return ["--harmony-api-key-file", f"{_KEY_FOLDER}/{os.path.basename(self.key_file)}"]
+        return ["--harmony-require-keys"] if self.is_shared else []
 
     @property
     def comment(self) -> str:
@@ -109,6 +117,8 @@ class Deployment:
         if self.is_cluster:
             mounts.append(Mount(self.ssh_key or f"{HOME}/.ssh/id_ed25519_shared", _SSH_KEY))
             mounts.append(Mount(f"{HOME}/openmpi-hostfile", _HOSTFILE))
+        if self.key_file:  # an editor saves by replacing the file, which a mount of the file itself would not show
+            mounts.append(Mount(os.path.dirname(self.key_file), _KEY_FOLDER))
         mounts += map(in_place, self.paths)
         if self.captures:
             mounts.append(Mount(self.captures, self.captures, is_writable=True))
@@ -118,7 +128,7 @@ class Deployment:
     def command(self) -> list[str]:
         recipe = self.recipe.name if self.recipe.is_bundled else f"/recipe/{self.recipe.file.path.resolve().name}"
         serve = ["trtllm-harmony-serve", "--harmony-recipe", recipe, "--host", self.host, "--port", str(self.port)]
-        serve += self.arguments
+        serve += [*self.key_flags, *self.arguments]
         if not self.is_cluster:
             return serve
         mpirun = ["mpirun", "--allow-run-as-root", "-np", str(self.recipe.nodes), "--hostfile", _HOSTFILE]

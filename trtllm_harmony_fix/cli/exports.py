@@ -16,6 +16,8 @@ _ULIMITS = {"memlock": -1, "stack": 67108864}
 _HEALTH = {"interval": "30s", "timeout": "10s", "retries": 3, "start_period": "1800s"}  # 120b loads for about 8 minutes
 _LOG_LIMITS = {"max-size": "10m", "max-file": "3"}
 _STOP_SECONDS = 120  # from SIGTERM to the kill, well over what the server gives its open turns
+_RESTARTS = 5  # each loads the weights again, and a start may be one that can never succeed
+_RESTART_POLICY = f"on-failure:{_RESTARTS}"
 _KEYS_OR_FAIL = f"${{{KEYS}:?this server is shared, so it does not start without its keys}}"
 
 
@@ -44,16 +46,18 @@ def docker(deployment: Deployment) -> str:
     name = deployment.name
     lines = ["# shellcheck disable=SC2016  # single quotes keep text as it is"]
     lines += [f'export {variable}="${{{variable}:-{value}}}"' for variable, value in deployment.defaults.items()]
-    if deployment.requires_keys:
+    if deployment.needs_key_variable:
         lines.append(f': "{_KEYS_OR_FAIL}"')
     if deployment.captures:
         lines.append(f"mkdir -p {quoted(deployment.captures)} || exit  # Docker would make it root's")
     lines += [
-        f"# After a failure, Docker starts it again in the background. `docker logs -f {name}` shows that,",
-        f"# and `docker stop {name}` ends it.",
+        f"# After a failure, Docker starts it again in the background, up to {_RESTARTS} times.",
+        f"# `docker logs -f {name}` shows that, and `docker stop {name}` ends it.",
         f"docker rm {name} >/dev/null 2>&1  # the last one, unless it still runs",
     ]
-    start = " \\\n  ".join(" ".join(map(quoted, words)) for words in _docker_run(deployment, "--restart", "on-failure"))
+    start = " \\\n  ".join(
+        " ".join(map(quoted, words)) for words in _docker_run(deployment, "--restart", _RESTART_POLICY)
+    )
     return "#!/bin/sh\n" + deployment.comment + "\n".join([*lines, f"exec {start}\n"])
 
 
@@ -62,7 +66,7 @@ def compose(deployment: Deployment) -> str:
         return [word.replace("$", "$$").replace(HOME, "${HOME}") for word in words]
 
     assigned = {name: f"{name}=${{{name}:-{value}}}" for name, value in deployment.defaults.items()}
-    if deployment.requires_keys:
+    if deployment.needs_key_variable:
         assigned[KEYS] = f"{KEYS}={_KEYS_OR_FAIL}"
     service: dict[str, Any] = {
         "image": escaped([deployment.image])[0],
@@ -77,7 +81,7 @@ def compose(deployment: Deployment) -> str:
         "environment": [assigned.get(variable, variable) for variable in deployment.variables],
         "volumes": escaped(deployment.volumes),
         "healthcheck": {"test": ["CMD", *escaped(deployment.health_command)], **_HEALTH},
-        "restart": "on-failure",
+        "restart": _RESTART_POLICY,
         "stop_grace_period": f"{_STOP_SECONDS}s",
         "logging": {"driver": "json-file", "options": _LOG_LIMITS},
     }
@@ -96,11 +100,14 @@ def systemd(deployment: Deployment) -> str:
 
     start = " \\\n  ".join(" ".join(map(quoted, words)) for words in _docker_run(deployment, "--rm"))
     defaults = "".join(f"Environment={name}={value}\n" for name, value in deployment.defaults.items())
-    key_check = f"ExecStartPre=/bin/sh -c {quoted(f': {_KEYS_OR_FAIL}')}\n" if deployment.requires_keys else ""
+    key_check = f"ExecStartPre=/bin/sh -c {quoted(f': {_KEYS_OR_FAIL}')}\n" if deployment.needs_key_variable else ""
     return f"""{deployment.comment}[Unit]
 Description=TensorRT-LLM with trtllm-harmony-fix ({deployment.name})
 Wants=network-online.target docker.service
 After=network-online.target docker.service
+# After that many starts in a day, yours included, it needs `systemctl reset-failed`.
+StartLimitIntervalSec=1d
+StartLimitBurst={1 + _RESTARTS}
 
 [Service]
 {defaults}# For HF_TOKEN and TRTLLM_HARMONY_API_KEY, and for other values of the variables that docker passes on.
@@ -124,9 +131,9 @@ def sparkrun(deployment: Deployment) -> str:
         raise BadInput(
             "sparkrun can start only a recipe that is inside the image. Export a bundled one, and edit that."
         )
-    if paths := [*deployment.paths, *filter(None, [deployment.captures])]:
+    if paths := [*deployment.paths, *filter(None, [deployment.captures, deployment.key_file])]:
         raise BadInput(f"A recipe for sparkrun cannot mount {paths[0]}. Export it in another form.")
-    if re.search("[{}]", arguments := shlex.join(deployment.arguments)):
+    if re.search("[{}]", arguments := shlex.join([*deployment.key_flags, *deployment.arguments])):
         raise BadInput("sparkrun would take the braces in these flags for its own. Export it in another form.")
     if model := (CommandLine.read(deployment.arguments) or CommandLine()).model:
         raise BadInput(f"sparkrun fetches the model itself. Export without {model}, and change `model:` in the result.")

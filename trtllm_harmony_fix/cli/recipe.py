@@ -9,11 +9,13 @@ from typing import Any
 import click
 
 from ..base.files import BadInput
+from ..base.keys import read_keys
+from ..base.origins import is_loopback
 from ..base.terminal import printable
 from ..launch.findings import CannotStart
 from ..launch.recipes import RECOMMENDED, Recipe, bundled_names, load_recipe
-from ..launch.settings import OPTIONS
-from .deployment import Deployment
+from ..launch.settings import OPTIONS, Settings
+from .deployment import KEYS, Deployment
 from .exports import EXPORTS
 from .mounts import named_paths
 from .serve_arguments import PASS_THROUGH, invocation_of, split_arguments
@@ -24,6 +26,7 @@ _NOT_EXPORTED = {
     "recipe": "The recipe is this command's first argument.",
     "dry_run": "The server would never start. Give the same arguments to `trtllm-harmony doctor` instead.",
 }
+_OF_KEYS = ("api_key_file", "require_keys")  # the deployment writes these flags itself
 _ADVICE = f"Start with {RECOMMENDED}. `trtllm-harmony tune` shows whether Eagle3 gains you something."
 
 
@@ -66,6 +69,7 @@ def show(name: str, as_json: bool) -> None:
 @click.option("--port", type=_PORT, help="Default: the recipe's, or 8000.")
 @click.option("--hf-cache", metavar="DIR", help="The host's Hugging Face cache. Default: ~/.cache/huggingface.")
 @click.option("--ssh-key", metavar="FILE", help="The key to the other machines. Default: ~/.ssh/id_ed25519_shared.")
+@click.option("--open", "is_open", is_flag=True, help="Let it start with no keys, for whoever can reach the port.")
 def export(
     name: str,
     arguments: tuple[str, ...],
@@ -75,6 +79,7 @@ def export(
     port: int | None,
     hf_cache: str | None,
     ssh_key: str | None,
+    is_open: bool,
 ) -> None:
     """Print a recipe as a docker command, a Compose file, a systemd unit or a sparkrun recipe.
 
@@ -95,9 +100,10 @@ def export(
     except click.BadParameter as error:
         raise BadInput(f"{one.file.place('flags', 'port')}: the port {error.message}") from error
     upstream, variables = split_arguments(arguments)
+    host, key_file = host or str(one.flags.get("host", "localhost")), _key_file(plan.settings)
     deployment = Deployment(
         recipe=one,
-        host=host or str(one.flags.get("host", "localhost")),
+        host=host,
         port=port,
         arguments=[*_our_flags(variables), *(upstream[1:] if upstream[:1] == ["serve"] else upstream)],
         paths=_those_here(named_paths(one, upstream)),
@@ -105,9 +111,11 @@ def export(
         given_image=image,
         hf_cache=_whole_path(hf_cache),
         ssh_key=_whole_path(ssh_key),
+        key_file=key_file,
+        is_shared=_is_shared(host, key_file, plan.settings, is_open=is_open),
     )
     texts = [*arguments, *deployment.paths, image, hf_cache, ssh_key, deployment.working_folder, deployment.captures]
-    if not all(str(text).isprintable() for text in (*texts, deployment.host, one.name, one.file.path.resolve())):
+    if not all(str(text).isprintable() for text in (*texts, key_file, host, one.name, one.file.path.resolve())):
         raise BadInput("A name, path or option holds a line break or another control character.")
     click.echo(EXPORTS[kind](deployment), nl=False)
 
@@ -122,9 +130,34 @@ def _refuse_slips(name: str, arguments: Sequence[str]) -> None:
         raise BadInput(f"Give the recipe's name before {printable(name.partition('=')[0])}.")
 
 
+def _key_file(settings: Settings) -> str | None:
+    """Where the file really is, since a link's target would not be mounted."""
+    if not (given := settings.api_key_file or os.environ.get(f"{KEYS}_FILE", "").strip()):
+        return None
+    path = os.path.realpath(os.path.expanduser(given))
+    if os.path.isdir(path):
+        raise BadInput(f"{printable(path)} is a folder. Give the key file in it.")
+    try:
+        read_keys((), path)
+    except BadInput as error:  # this command may run in a container that does not see it
+        note = "The server starts only if it can use that file."
+        click.echo(printable(f"The key file could not be checked from here: {error.message}. {note}"), err=True)
+    return path
+
+
+def _is_shared(host: str, key_file: str | None, settings: Settings, *, is_open: bool) -> bool:
+    if is_open and (key_file or settings.require_keys):
+        raise BadInput("--open cannot go with a key file, or with --harmony-require-keys.")
+    has_keys = bool(key_file or os.environ.get(KEYS, "").strip())
+    if not (is_open or has_keys or is_loopback(host)):
+        note = f"Set {KEYS} where it starts, or export it with --harmony-api-key-file, or with --open."
+        click.echo(f"This server listens on the network, so it does not start without keys. {note}", err=True)
+    return not is_open and (has_keys or settings.require_keys or not is_loopback(host))
+
+
 def _our_flags(variables: dict[str, str]) -> list[str]:
     words = []
-    for option in (option for option in OPTIONS if option.variable in variables):
+    for option in (option for option in OPTIONS if option.variable in variables and option.name not in _OF_KEYS):
         if option.name in _NOT_EXPORTED:
             raise BadInput(f"{option.flag} cannot be exported. {_NOT_EXPORTED[option.name]}")
         value = variables[option.variable].strip()

@@ -15,6 +15,7 @@ from ..base.checkpoint import local_folder
 from ..base.files import BadInput, write_file
 from ..check.client import Client, Unreachable, server_url
 from ..kernel.check.on_gpu import installed_kernel_check
+from ..launch.access import readable_keys
 from ..launch.invocation import Invocation
 from ..launch.machine import machine_facts
 from ..launch.recipes import draft_of
@@ -49,12 +50,16 @@ def report(
     running = None if arguments else running_server(url)
     started = running or RunningServer(list(arguments), dict(os.environ))
     redactor, invocation = Redactor(started.environment), invocation_of(started.arguments, started.environment)
+    keys = readable_keys(invocation.settings)
+    redactor.value(",".join(keys), "key")  # from here on, it knows them
     facts = machine_facts() | redactor.value(_start(invocation, started, redactor))
     facts |= examine(invocation, is_running=bool(running)).to_json()
     if running:
         facts["findings"] = [finding for finding in facts["findings"] if finding["check"] not in ("port", "memory")]
     facts["kernel_check"] = installed_kernel_check()
-    facts["status"] = _status(url or (running and running.url), invocation.settings.api_key if running else ())
+    facts["status"] = _status(url or (running and running.url), keys if running else ())
+    if isinstance(facts["status"], dict):
+        facts["status"].pop("keys", None)  # their names are those of people
     if running and isinstance(facts["status"], dict):
         facts["plan"] = facts["status"].get("plan")
     content = {"format": REPORT_FORMAT, "version": VERSION, **redactor.ours(facts)}

@@ -44,7 +44,10 @@ def _server_in(process: psutil.Process) -> RunningServer | None:
     # Its files are read again from here, and its relative paths start at its own folder.
     if isinstance(options := given.flags.get(OPTIONS_FILE), str) and not os.path.isabs(options):
         arguments += [f"--{OPTIONS_FILE}", os.path.join(folder, options)]
-    recipe = (environment | split_arguments(arguments)[1]).get("TRTLLM_HARMONY_RECIPE")
+    variables = environment | split_arguments(arguments)[1]
+    if (keys := variables.get("TRTLLM_HARMONY_API_KEY_FILE", "").strip()) and not keys.startswith(("/", "~")):
+        arguments += ["--harmony-api-key-file", os.path.join(folder, keys)]
+    recipe = variables.get("TRTLLM_HARMONY_RECIPE")
     if recipe and not os.path.isabs(recipe) and os.path.exists(path := os.path.join(folder, recipe)):
         arguments += ["--harmony-recipe", path]
     line = invocation_of(arguments, environment).line  # the port may be the recipe's

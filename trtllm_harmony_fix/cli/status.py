@@ -15,6 +15,7 @@ from .server_pages import SECONDS, StatusPage, StatusPart, get_page, read_page
 
 _REFRESH_SECONDS = 2.0
 _FAULTS_SHOWN = 3
+_KEYS_SHOWN = 6
 
 
 class _SelfTestResult(StatusPart):
@@ -45,6 +46,14 @@ class _DraftCounts(StatusPart):
     accepted: dict[int, int]
 
 
+class _KeyUse(StatusPart):
+    running: int
+    waiting: int
+    turns: int
+    prompt_tokens: int
+    generated_tokens: int
+
+
 class _GuardState(StatusPart):
     speculation: bool
 
@@ -55,6 +64,9 @@ class _FullStatus(StatusPage):
     self_test: _SelfTestResult | None = None
     front_ends: int = 1
     requests_running: int
+    requests_waiting: int = 0
+    keys: dict[str, _KeyUse] = {}  # noqa: RUF012 (pydantic copies it)
+    key_file_problem: str | None = None
     counters: _Counters
     times: _Times
     drafts: _DraftCounts | None
@@ -113,6 +125,9 @@ def _rows(page: _FullStatus) -> Iterator[tuple[str, str]]:
     if page.front_ends > 1:
         yield "Front ends", f"{page.front_ends}. The requests and turns below are those of one alone."
     yield "Running", f"{page.requests_running} request{'s' * (page.requests_running != 1)}"
+    if page.requests_waiting:
+        yield "Waiting", f"{page.requests_waiting:,} turn{'s' * (page.requests_waiting != 1)}"
+    yield from _keys(page)
     yield "Speed", _speed(page.times)
     yield "Tokens", f"{counters.prompt_tokens:,} in prompts, {counters.generated_tokens:,} generated"
     hits = f"{counters.cached_tokens / counters.prompt_tokens:.0%}" if counters.prompt_tokens else "none"
@@ -126,6 +141,18 @@ def _rows(page: _FullStatus) -> Iterator[tuple[str, str]]:
     yield "Repairs", f"{repairs}; reasoning put back {counters.reasoning_restored:,} times"
     for code in sorted(counters.faults, key=counters.faults.__getitem__, reverse=True)[:_FAULTS_SHOWN]:
         yield "", f"{counters.faults[code]:,} {code}"
+
+
+def _keys(page: _FullStatus) -> Iterator[tuple[str, str]]:
+    """The busiest now come first."""
+    if page.key_file_problem:
+        yield "Key file", "NOT USABLE, so the last good keys stay. The log says why."
+    by_use = sorted(page.keys.items(), key=lambda item: (-item[1].running - item[1].waiting, -item[1].turns))
+    for place, (name, use) in enumerate(by_use[:_KEYS_SHOWN]):
+        so_far = f"{use.turns:,} turn{'s' * (use.turns != 1)}, {use.prompt_tokens + use.generated_tokens:,} tokens"
+        yield "" if place else "Keys", f"{name}: {use.running} running, {use.waiting} waiting; {so_far}"
+    if more := by_use[_KEYS_SHOWN:]:
+        yield "", f"and {len(more)} more, which --json shows"
 
 
 def _speed(times: _Times) -> str:

@@ -138,17 +138,13 @@ def _hooks(given: Circumstances, speculation: Speculation | None, kernel: Kernel
         has_postprocess_workers=has_postprocess_workers,
         shares_memory=shares_memory(given.gpu),
         per_request=settings.per_request and speculation is not None,
-        has_several_keys=_has_several_keys(given),
+        has_several_keys=given.settings.has_several_keys,
         upstream_stores_responses=not (answers_responses or has_no_store),
     )
     hooks = fits_of(conditions, settings.skip, given.misfits)
     if unreached := _workers_fit(given):
         hooks |= {name: unreached for name in hooks if FEATURES[name].kind == "worker" and is_on(hooks, name)}
     return hooks
-
-
-def _has_several_keys(given: Circumstances) -> bool:
-    return len(given.settings.api_key) > 1
 
 
 def _lacking_for_speculation(hooks: Mapping[str, Fit], settings: Settings) -> dict[str, Fit]:
@@ -194,7 +190,7 @@ def _refusals(
         yield Finding("kernel", "error", f"The server is not serving, because {why}.", advice)
     if kernel and speculation and (refusal := refusal_if_unfixed(given.settings.unfixed, unfixed_routes(hooks))):
         yield Finding("guard", "error", refusal)
-    if not _has_several_keys(given):
+    if not given.settings.has_several_keys:
         return
     if option := _ignores_salts(given):
         yield keys_would_share(f"the cache takes no notice of keys with {option}", "Remove that setting")
@@ -205,7 +201,7 @@ def _refusals(
 
 def keys_would_share(cause: str, way_on: str) -> Finding:
     message = f"The keys would share their cached prompts or stored responses, because {cause}."
-    return Finding("keys", "error", message, f"{way_on}, or use one key.")
+    return Finding("keys", "error", message, f"{way_on}, or use one key, and no key file.")
 
 
 def _ignores_salts(given: Circumstances) -> str | None:

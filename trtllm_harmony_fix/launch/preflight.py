@@ -1,8 +1,6 @@
 """The checks before a start."""
 
-import errno
 import os
-import socket
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -15,14 +13,20 @@ from .engine_settings import count_ranks
 from .findings import Finding
 from .invocation import Invocation
 from .memory import GIB, check_memory, published_size
+from .port import check_port
 from .recipes import draft_of
 from .vocabulary import provide_vocabulary
 
 AGENT_PROMPT_TOKENS = 32768
 
 
-def check_start(invocation: Invocation) -> list[Finding]:
+def check_start(invocation: Invocation, judge_port: Callable[[str, int], Finding] = check_port) -> list[Finding]:
     """Those that need no import of TensorRT-LLM, and so take seconds. The plan has the rest."""
+
+    def _port(invocation: Invocation, model: str) -> Iterator[Finding]:
+        if invocation.line and invocation.line.port:
+            yield judge_port(invocation.line.host, invocation.line.port)
+
     findings = [*invocation.findings, *check_access(invocation)]
     if checkpoint := invocation.checkpoint:
         checks: list[Callable[[Invocation, str], Iterable[Finding]]] = [_port, _files, _memory, _gpt_oss]
@@ -43,21 +47,6 @@ def check_vocabulary(model: str | None) -> Finding:
     if finding.level == "warning" and not (model and local_folder(model)):
         return Finding("vocabulary", "ok", "The start will make gpt-oss's list of tokens from the model's files.")
     return finding
-
-
-def _port(invocation: Invocation, model: str) -> Iterator[Finding]:
-    if not (invocation.line and (port := invocation.line.port)):
-        return
-    host = invocation.line.host
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            yield Finding("port", "error", f"{host}:{port} is in use.", "Stop what holds it, or give another --port.")
-        else:
-            yield Finding("port", "warning", f"Cannot listen on {host}:{port}: {error.strerror}.", "Check --host.")
-    else:
-        yield Finding("port", "ok", f"{host}:{port} is free.")
 
 
 def _draft(invocation: Invocation) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from ..base.catalogue import FEATURES
+from ..base.keys import problem_with
 from ..base.origins import normal_origin
 
 
@@ -34,11 +35,22 @@ class Settings:
     keep_loops: bool = False
     per_request: bool = False
     api_key: tuple[str, ...] = field(default=(), repr=False)
+    api_key_file: str | None = None
+    require_keys: bool = False
     allow_origin: tuple[str, ...] = ()
     capture: str | None = None
     recipe: str | None = None
     stall_seconds: int = 600
     dry_run: bool = False
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.api_key or self.api_key_file)
+
+    @property
+    def has_several_keys(self) -> bool:
+        """A file can gain keys at any time."""
+        return len(self.api_key) > 1 or bool(self.api_key_file)
 
     @classmethod
     def load(
@@ -98,9 +110,9 @@ def _items(text: str) -> tuple[str, ...]:
 
 def _keys(text: str) -> tuple[str, ...]:
     """No complaint quotes the text."""
-    keys = _items(text)
-    if not all(re.fullmatch(r"[!-~]+", key) for key in keys):
-        raise ValueError("must be keys of ASCII letters, digits and punctuation, with a comma between two keys.")
+    for key in (keys := _items(text)):
+        if problem := problem_with(key):
+            raise ValueError(f"{problem} Put a comma between two keys." if " " in key else problem)
     return keys
 
 
@@ -153,6 +165,13 @@ OPTIONS = (
         in_recipes=True,
     ),
     Option("api_key", _keys, "Every route but /health needs one of these keys.", metavar="KEY,..."),
+    Option(
+        "api_key_file",
+        os.path.expanduser,
+        "More keys, one a line, as KEY or NAME KEY. Changes take effect within five seconds, with no restart.",
+        metavar="FILE",
+    ),
+    Option("require_keys", bool, "Do not start without a key. The export of a shared server sets it."),
     Option(
         "allow_origin",
         _origins,

@@ -11,13 +11,18 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api.body import compact
-from ..api.errors import Failure, anthropic_error, openai_error, status_of
+from ..api.errors import TOO_MANY, Failure, anthropic_error, openai_error, status_of
 from ..api.limits import MAX_BYTES, too_large
 from ..turn.result import TurnError
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 REQUEST_ID = "x-request-id"
+NO_BUFFERING = ("x-accel-buffering", "no")  # or nginx passes a stream on in a few lumps
+STREAM_HEADERS = Headers(
+    dict([("content-type", "text/event-stream; charset=utf-8"), ("cache-control", "no-cache"), NO_BUFFERING])
+).raw
 _SMALL_BODY = 64 << 10  # bytes
+_RETRY_SECONDS = 10
 
 
 class ClientGone(Exception):
@@ -116,6 +121,8 @@ def json_response(text: str) -> Response:
 def error_response(error: Failure, scope: Scope) -> Response:
     body = anthropic_error(error) if path_of(scope).startswith(MESSAGES) else openai_error(error)
     headers = {} if isinstance(error, TurnError) and error.retry_may_help else {"x-should-retry": "false"}
+    if status_of(error) == TOO_MANY:
+        headers = {"retry-after": str(_RETRY_SECONDS)}
     return Response(compact(body), status_of(error), headers, "application/json")
 
 

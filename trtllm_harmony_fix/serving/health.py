@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from ..harmony.faults import Fault
@@ -14,8 +14,8 @@ T = TypeVar("T")
 class EngineHealth:
     """Every wait for the engine goes through it, so that it can end them all. Only the event loop changes it."""
 
-    def __init__(self) -> None:
-        self.steps = 0
+    def __init__(self, on_end: Callable[[], None] = lambda: None) -> None:
+        self.steps, self._on_end = 0, on_end
         self._waiting: dict[asyncio.Task[Any], float] = {}  # since when
         self._ended_by: tuple[Fault, str] | None = None
 
@@ -59,3 +59,4 @@ class EngineHealth:
         self._ended_by = self._ended_by or (fault, advice)
         for task in self._waiting:
             task.cancel()
+        self._on_end()

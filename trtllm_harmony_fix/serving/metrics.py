@@ -15,6 +15,7 @@ from ..harmony.faults import Fault
 from ..turn.result import Outcome
 from ..turn.runner import Turn
 from .meter import Meter
+from .turn_queue import TurnQueue
 
 logger = logging.getLogger(__name__)
 TOTALS = {
@@ -29,6 +30,7 @@ TOTALS = {
     "guard_rejections": "Requests refused because the fix is not in place.",
     "passed_to_upstream": "Requests to our routes that only TensorRT-LLM's own handler could read.",
 }
+TOKEN_KINDS = ("prompt", "cached", "generated")
 _FIRST_TOKEN_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0)
 _OUTPUT_TOKEN_BOUNDS = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05, 0.075, 0.1, 0.25, 0.5, 1.0)
 _RECENT_TURNS = 50
@@ -40,6 +42,7 @@ class RequestLabel(NamedTuple):
 
     route: str
     client_id: str | None  # its X-Request-Id
+    key: str = ""  # the name of its API key
 
 
 class Traffic:
@@ -92,6 +95,7 @@ class Metrics:
         self.turns = collections.Counter(dict.fromkeys((outcome.value for outcome in Outcome), 0))
         self.faults: collections.Counter[str] = collections.Counter()
         self.totals = collections.Counter(dict.fromkeys(TOTALS, 0))
+        self.by_key: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         self.traffic = Traffic()
         self._to_first_token = _Histogram(_FIRST_TOKEN_BOUNDS)
         self._per_output_token = _Histogram(_OUTPUT_TOKEN_BOUNDS)
@@ -108,11 +112,14 @@ class Metrics:
             resumes=history.resumes,
             discarded_tokens=history.discarded_tokens,
         )
-        if choice == 0 and times.to_first_token is not None:  # as in `usage`, the choices share their prompt
-            self.totals.update(prompt)
+        read = prompt if choice == 0 and times.to_first_token is not None else {}  # as in `usage`, choices share it
+        self.totals.update(read)
+        if label.key:
+            self.by_key[label.key].update(read, turns=1, generated_tokens=turn.tokens)
         self._to_first_token.add(times.to_first_token)
         self._per_output_token.add(times.per_output_token)
         details = {
+            "key": label.key or None,
             "route": label.route,
             **prompt,
             "generated_tokens": turn.tokens,
@@ -121,6 +128,13 @@ class Metrics:
             "x_request_id": json.dumps(label.client_id[:_LONGEST_ID]) if label.client_id else None,
         }
         self._log(request_id, f"outcome={outcome} resumes={history.resumes}", history.faults, details)
+
+    def record_upstream_turn(self, key: str, route: str, tokens: Mapping[str, int]) -> None:
+        """`tokens` are by kind, as far as upstream's reply stated them."""
+        counts = {f"{kind}_tokens": tokens[kind] for kind in TOKEN_KINDS if kind in tokens}
+        self.by_key[key].update(counts, turns=1)
+        details = "".join(f" {name}={count}" for name, count in counts.items())
+        logger.info("outcome=unchanged key=%s route=%s%s", key, ascii(route[:_LONGEST_ID])[1:-1], details)
 
     def record_faults(self, request_id: str, faults: Iterable[Fault], summary: str) -> None:
         """Of a reply that was not one of our turns."""
@@ -134,10 +148,17 @@ class Metrics:
         level = logging.INFO if all(fault.is_steering for fault in faults) else logging.WARNING
         logger.log(level, "request=%s %s %s", ascii(request_id[:_LONGEST_ID])[1:-1], summary, text)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, queue: TurnQueue) -> dict[str, Any]:
         """Its part of the status."""
+        running, waiting, used = queue.running, queue.waiting, ("turns", *(f"{kind}_tokens" for kind in TOKEN_KINDS))
         return {
             "requests_running": self.traffic.running,
+            "requests_waiting": sum(waiting.values()),
+            "keys": {
+                key: {"running": running[key], "waiting": waiting.get(key, 0)}
+                | {name: self.by_key[key][name] for name in used}
+                for key in sorted({*self.by_key, *running, *waiting} - {""})
+            },
             "counters": {"turns": dict(self.turns), "faults": dict(self.faults), **self.totals},
             "times": {
                 "time_to_first_token_seconds": self._to_first_token.to_json(),

@@ -30,6 +30,8 @@ from .models import is_about_models, models_response
 from .other_models import LostCallWatch
 from .prometheus import prometheus_text, with_our_metrics
 from .service import Parse, Service
+from .turn_queue import TurnQueue
+from .upstream_turns import HEALTH_GENERATE, UpstreamTurns, may_generate
 
 logger = logging.getLogger(__name__)
 ROUTE_OF_SWITCH = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
@@ -45,6 +47,7 @@ class Setup:
     store: Store | None = None
     guard: Guard = Guard()  # noqa: RUF009 (it is frozen)
     health: EngineHealth = field(default_factory=EngineHealth)
+    queue: TurnQueue = field(default_factory=TurnQueue)
     watch: LostCallWatch | None = None
     joins_prometheus: bool = False
     at_start: Sequence[Callable[[ASGIApp], Awaitable[None]]] = ()  # once the model has loaded, before any request
@@ -55,6 +58,7 @@ class Setup:
 class HarmonyMiddleware:
     def __init__(self, app: ASGIApp, setup: Setup) -> None:
         self._app, self._setup = app, setup
+        self._upstream_turns = UpstreamTurns(app, setup.queue, setup.health, setup.metrics)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -67,7 +71,7 @@ class HarmonyMiddleware:
         path, traffic = asgi.path_of(scope), self._setup.metrics.traffic
         try:
             with contextlib.ExitStack() as running:
-                if path == "/health_generate":
+                if path == HEALTH_GENERATE:
                     running.enter_context(traffic.request())
                 elif scope["method"] == "POST":  # half an upload asks nothing of the engine
                     receive = asgi.at_end_of_body(receive, lambda: running.enter_context(traffic.request()))
@@ -109,6 +113,8 @@ class HarmonyMiddleware:
             return await self._serve(setup.service, path, scope, receive, send)
         if method in ("POST", "PUT", "PATCH") and setup.guard.facts and asgi.is_worth_reading(scope):
             return await self._pass_on(path, await asgi.read_body(receive), scope, receive, send)
+        if path == HEALTH_GENERATE and setup.guard.facts:
+            return await self._upstream_turns.answer(b"", scope, receive, send)
         if method == "POST" and setup.watch and path in (CHAT, RESPONSES):
             return await setup.watch(self._app, scope, receive, send)
         return await self._app(scope, receive, send)
@@ -137,8 +143,10 @@ class HarmonyMiddleware:
         except BadRequest as refusal:
             self._setup.metrics.totals["guard_rejections"] += refusal.param == "tools"
             raise
+        if may_generate(path):
+            return await self._upstream_turns.answer(raw, scope, receive, send)
         MutableHeaders(scope=scope)["content-length"] = str(len(raw))
-        await self._app(scope, asgi.replaying(raw, receive), send)
+        return await self._app(scope, asgi.replaying(raw, receive), send)
 
     def _parser(self, path: str, scope: Scope) -> Parse:
         if path.startswith(RESPONSES):
@@ -149,7 +157,7 @@ class HarmonyMiddleware:
         return self._setup.store and self._setup.store.of(owner_of(scope))
 
     def _at_once(self, method: str, path: str, scope: Scope) -> Response | None:
-        if path in ("/health", "/health_generate") and self._setup.health.has_ended:
+        if path in ("/health", HEALTH_GENERATE) and self._setup.health.has_ended:
             return Response("The engine is not running. See the server's log.", 503)
         if method == "GET" and path == "/harmony/status":
             return asgi.json_response(compact(self._status()))
@@ -169,7 +177,7 @@ class HarmonyMiddleware:
 
     def _status(self) -> dict[str, Any]:
         setup = self._setup
-        status: dict[str, Any] = {"version": __version__, **setup.status(), **setup.metrics.to_json()}
+        status: dict[str, Any] = {"version": __version__, **setup.status(), **setup.metrics.to_json(setup.queue)}
         guard = setup.guard.to_json() | {"passed_to_upstream": setup.metrics.totals["passed_to_upstream"]}
         return status | {"guard": guard, "drafts": accepted_drafts(status.get("workers", ()))}
 

@@ -1,5 +1,6 @@
 """Gives the figures of the status to Prometheus."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
@@ -7,7 +8,7 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .metrics import TOTALS
+from .metrics import TOKEN_KINDS, TOTALS
 
 _AUDIT = {
     "steps": ("speculation_steps_total", "Steps that verified drafts, summed over requests."),
@@ -32,6 +33,10 @@ def prometheus_text(status: Mapping[str, Any]) -> bytes:
             for key, value in values.items():
                 family.add_metric([key], value)
             yield family
+        tokens = core.CounterMetricFamily("trtllm_harmony_key_tokens_total", "Tokens, by key.", labels=["key", "kind"])
+        for (key, used), kind_of_token in itertools.product(status["keys"].items(), TOKEN_KINDS):
+            tokens.add_metric([key, kind_of_token], used[f"{kind_of_token}_tokens"])
+        yield tokens
         for name, meaning in _HISTOGRAMS.items():
             times = status["times"][name]
             buckets = list(times["buckets"].items())
@@ -46,6 +51,8 @@ def _families(status: Mapping[str, Any]) -> Iterator[tuple[str, str, str, Mappin
     applied = {hook["name"]: hook["state"] == "applied" for hook in status["hooks"]}
     yield "hook_applied", "1 if the hook is in place.", "hook", applied
     yield "requests_running", "Requests under way, on any route.", "", {"": status["requests_running"]}
+    yield "requests_waiting", "Turns that wait for a slot in the engine.", "", {"": status["requests_waiting"]}
+    yield "key_turns_total", "Turns, by key.", "key", {key: used["turns"] for key, used in status["keys"].items()}
     yield "turns_total", "Turns, by outcome.", "outcome", counters["turns"]
     yield "faults_total", "Turns with each fault.", "code", counters["faults"]
     for name, meaning in TOTALS.items():

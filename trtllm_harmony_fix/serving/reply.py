@@ -11,20 +11,16 @@ from ..api.errors import FAILURES, Failure
 from ..api.request import Writer
 from ..turn.result import Event, Outcome, TurnError, TurnResult
 from ..turn.runner import Turn
-from .asgi import error_response, json_response
+from .asgi import STREAM_HEADERS, error_response, json_response
+from .turn_queue import Place
 
 KEEP_ALIVE_SECONDS = 10.0
 STATUS_SECONDS = 2.0  # for which a stream's status waits for the first token, so that a refusal can be HTTP 400
-_STREAM_HEADERS = (
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),  # or nginx passes a stream on in a few lumps
-)
 logger = logging.getLogger(__name__)
 
 
 class Reply:
-    """However it ends, no turn is left running, and each that began goes to `record`."""
+    """However it ends, no turn is left running or waiting, and each that began goes to `record`."""
 
     def __init__(
         self,
@@ -34,9 +30,10 @@ class Reply:
         before_closing: Callable[[], Awaitable[None]],
         on_step: Callable[[int], None] = lambda choice: None,
         on_results: Callable[[Sequence[TurnResult]], None] = lambda results: None,
+        places: Sequence[Place] = (),  # in the queue, one for each turn
     ) -> None:
         self._turns, self._writer, self._record, self._before_closing = turns, writer, record, before_closing
-        self._on_step, self._on_results = on_step, on_results
+        self._on_step, self._on_results, self._places = on_step, on_results, places
         self._is_streamed = turns[0].options.streamed
         self._has_begun = False
         self._frames: asyncio.Queue[str | None] = asyncio.Queue()
@@ -86,21 +83,32 @@ class Reply:
         otherwise = Outcome.DISCONNECTED
         try:
             for choice, turn in enumerate(self._turns):
-                tasks.append(asyncio.ensure_future(turn.run(functools.partial(self._emit, choice))))
+                tasks.append(asyncio.ensure_future(self._run_turn(choice)))
                 await asyncio.sleep(0)  # many choices of a long prompt take a while to submit
-                if not turn.history.attempts:
+                if tasks[-1].done() and not turn.history.attempts:
                     break  # the engine did not take this choice, which fails the reply
             return await asyncio.gather(*tasks)
         except Exception:
             otherwise = Outcome.CANCELLED
             raise
         finally:
+            for place in reversed(self._places):  # or a waiting choice would be let in by the one before it
+                place.leave()
             for task, turn in zip(tasks, self._turns, strict=False):
                 task.cancel()
                 turn.abort()
                 turn.history.outcome = turn.history.outcome or otherwise
                 self._record(self._writer.id, turn)
             await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _run_turn(self, choice: int) -> TurnResult:
+        place = self._places[choice] if self._places else None
+        if place:
+            await place.wait()
+        result = await self._turns[choice].run(functools.partial(self._emit, choice))
+        if place:
+            place.leave()
+        return result
 
     def _emit(self, choice: int, events: list[Event]) -> None:
         self._on_step(choice)
@@ -125,7 +133,7 @@ class Reply:
 
     async def _send_frames(self, send: Send) -> None:
         frames = await self._frames.get()
-        await send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
+        await send({"type": "http.response.start", "status": 200, "headers": list(STREAM_HEADERS)})
         while frames is not None:
             if frames:
                 self._last_sent = self._loop.time()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
@@ -24,7 +24,7 @@ from ..turn.repetition import LOOP_LIMITS, LoopLimits
 from ..turn.result import TurnResult
 from ..turn.runner import Turn
 from ..turn.schemas import SchemaChecker
-from .access import owner_of
+from .access import key_name_of, owner_of
 from .admission import CONSTRAINTS, IGNORED_HEADER
 from .asgi import REQUEST_ID, json_response, path_of, with_header
 from .backend import Backend, Job, PromptLimit
@@ -36,6 +36,7 @@ from .read_ahead import ReadAhead, shared_length
 from .reasoning_memory import ReasoningMemory, Recollection
 from .recorder import Recorder
 from .reply import Reply
+from .turn_queue import Place, TurnQueue
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -55,6 +56,11 @@ class ServiceSettings:
     remembers_reasoning: bool = False
 
 
+@runtime_checkable
+class _MayShareRequest(Protocol):
+    shared_sequences: int  # of the one engine request that all its choices are in; 0 if each has its own
+
+
 class Service:
     def __init__(
         self,
@@ -63,9 +69,10 @@ class Service:
         metrics: Metrics,
         recorder: Recorder | None = None,
         read_ahead: ReadAhead | None = None,
+        queue: TurnQueue | None = None,
     ) -> None:
         self._backend, self._settings, self._metrics, self._recorder = backend, settings, metrics, recorder
-        self._read_ahead, self._checker = read_ahead, SchemaChecker()
+        self._read_ahead, self._queue, self._checker = read_ahead, queue or TurnQueue(), SchemaChecker()
         self._prompts = PromptWriter(backend.vocabulary, settings.reasoning_effort)
         self._memory = ReasoningMemory() if settings.remembers_reasoning else None
         # One thread, because each further one would make the event loop wait longer for the interpreter.
@@ -75,7 +82,8 @@ class Service:
 
     async def answer(self, parse: Parse, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         """Raises a Failure if nothing has been sent."""
-        started = time.monotonic()
+        started, key = time.monotonic(), key_name_of(scope)
+        self._queue.refuse_if_full(key)  # before any work on the body
         (request, new_writer), job = await self._compute(size := _reading_size(raw), self._read, parse, raw, scope)
         owner, given = owner_of(scope), job.given_prompt
         prompt = await self._fitting_prompt(request, owner, size, given)
@@ -84,22 +92,23 @@ class Service:
         if request.choices * prompt.length > MAX_TOKENS_OF_CHOICES:
             raise too_large("n", f"times the prompt's tokens is more than {MAX_TOKENS_OF_CHOICES}.")
         await check_formats(request, job, self._checker)
-        if prefilled := await job.prefill_only(prompt.tokens):
+        if prefilled := await self._prefill_only(key, request, job, prompt):
             return await json_response(compact(prefilled))(scope, receive, send)
         self._metrics.totals["reasoning_restored"] += len(prompt.history.restored)
         if self._read_ahead:
             self._read_ahead.note_prompt(owner, prompt.tokens)
         turns = [Turn(engine, job.vocabulary, job.options, self._checker) for engine in job.engines(prompt.tokens)]
         writer = new_writer(meter := Meter(started, prompt.length, job, turns))
-        label = RequestLabel(path_of(scope), Headers(scope=scope).get(REQUEST_ID))
+        label = RequestLabel(path_of(scope), Headers(scope=scope).get(REQUEST_ID), key)
         record = scope.get(OBSERVER) or functools.partial(self._record, label, meter)
 
         def on_results(results: Sequence[TurnResult]) -> None:
             self._remember(owner, writer.call_ids, results)
             if not given and OBSERVER not in scope:
-                self._offer_next_prompt(owner, request, prompt, job, results[0])
+                self._offer_next_prompt(owner, key, request, prompt, job, results[0])
 
-        return await Reply(turns, writer, record, job.report, meter.note_step, on_results)(scope, receive, send)
+        reply = Reply(turns, writer, record, job.report, meter.note_step, on_results, self._join(key, job, len(turns)))
+        return await reply(scope, receive, send)
 
     async def count_tokens(self, parse: Parse, raw: bytes, owner: str) -> int:
         request, _ = await self._compute(
@@ -118,6 +127,19 @@ class Service:
         if size <= _SMALL_BODY:
             return work(*arguments)
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    def _join(self, key: str, job: Job, choices: int) -> list[Place]:
+        self._queue.refuse_if_full(key, choices)
+        if isinstance(job, _MayShareRequest) and job.shared_sequences:
+            return [self._queue.join(key, job.shared_sequences)] * choices
+        return [self._queue.join(key) for _ in range(choices)]
+
+    async def _prefill_only(self, key: str, request: Request, job: Job, prompt: Prompt) -> dict[str, Any] | None:
+        role = request.other_fields.get("disaggregated_params")
+        if not isinstance(role, dict) or role.get("request_type") != "context_only":
+            return None
+        async with self._queue.slot(key):
+            return await job.prefill_only(prompt.tokens)
 
     def _read(self, parse: Parse, raw: bytes, scope: Scope) -> tuple[Parsed, Job]:
         settings = self._settings
@@ -173,7 +195,9 @@ class Service:
             for choice, codes in ids.codes.items():
                 self._memory.remember(owner, results[choice].events, codes)
 
-    def _offer_next_prompt(self, owner: str, request: Request, prompt: Prompt, job: Job, result: TurnResult) -> None:
+    def _offer_next_prompt(
+        self, owner: str, key: str, request: Request, prompt: Prompt, job: Job, result: TurnResult
+    ) -> None:
         if not self._read_ahead or result.calls or not result.content or not (read := job.prefix_reader()):
             return
         limit = self._backend.prompt_limit(request)
@@ -186,8 +210,12 @@ class Service:
             follows_as_written = cached == len(prompt.tokens) and not result.reasoning
             return tokens, len(tokens) if follows_as_written else cached
 
+        async def read_in_a_slot(tokens: list[int]) -> int:
+            async with self._queue.slot(key):
+                return await read(tokens)
+
         size = _size(prompt.history.entries) + len(result.content) + len(prompt.tokens)
-        self._read_ahead.offer(owner, read, functools.partial(self._compute, size, encode))
+        self._read_ahead.offer(owner, read_in_a_slot, functools.partial(self._compute, size, encode))
 
     def _record(self, label: RequestLabel, meter: Meter, request_id: str, turn: Turn) -> None:
         self._metrics.record(request_id, label, meter, turn)

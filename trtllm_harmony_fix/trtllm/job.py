@@ -39,6 +39,7 @@ class EngineJob:
         self.options, self.vocabulary = request.options, vocabulary
         self._upstream, self._call, self._request, self._http = upstream, call, request, http
         self.given_prompt = call.prompt
+        self.shared_sequences = _sequences(call.params) if call.shares_request else 0
         call.on_first_step = self._note_first_step
 
     @property
@@ -127,6 +128,11 @@ class EngineJob:
     def _note_first_step(self) -> None:
         if clock := self._upstream.clock:
             self._http.state.server_first_token_time = clock()
+
+
+def _sequences(params: Any) -> int:
+    """Beams share one place in the batch."""
+    return 1 if getattr(params, "use_beam_search", False) else int(max(params.n, params.best_of or 0))
 
 
 async def _to_its_end(promise: Any) -> None:

@@ -13,6 +13,7 @@ import yaml
 from ..base.checkpoint import local_folder
 from ..base.files import READABLE_BY_ALL, BadInput, write_file
 from ..base.speculation import Speculation
+from ..launch.access import readable_keys
 from ..launch.command_line import CommandLine, canonical
 from ..launch.engine_settings import SPECULATION
 from ..launch.invocation import Invocation, is_under_mpirun
@@ -38,9 +39,9 @@ class Start:
             )
         if invocation.settings.dry_run:
             raise BadInput("tune needs real starts, so leave out --harmony-dry-run.")
-        self.api_key = next(iter(invocation.settings.api_key), None)
+        self.api_key = next(iter(readable_keys(invocation.settings)), None)
         speculation = Speculation.of(invocation.options)
-        self.draft_length = speculation and speculation.draft_length
+        self.draft_length = speculation.draft_length if speculation else None
         self._options = copy.deepcopy(invocation.options)
         if recipe and recipe.draft and draft == str(local_folder(recipe.draft)):
             draft = recipe.draft  # its name, and not where this machine's cache has it today

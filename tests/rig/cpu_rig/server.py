@@ -36,7 +36,9 @@ class Reply:
 class Server:
     def __init__(self, url: str, folder: Path, process: subprocess.Popen):
         self.url, self.folder, self.process, self.names = url, folder, process, itertools.count()
-        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60, limits=httpx.Limits(max_connections=None))
+        # The server closes an idle connection after 5 s, which resets a request that is sent on it just then.
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60, limits=limits)
 
     def script(self, **script) -> str:
         """Store a script and return the marker that selects it from a user message."""

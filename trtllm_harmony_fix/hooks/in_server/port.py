@@ -5,19 +5,31 @@ import types
 import weakref
 from typing import Any
 
+from ...launch.port import sign_of_loading
 from ...trtllm.lookup import locate
 from ..patcher import Patcher
 
-_bound: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+_signs: "weakref.WeakKeyDictionary[socket.socket, socket.socket]" = weakref.WeakKeyDictionary()  # by listener
 
 
 class _Listener(socket.socket):
     def bind(self, address: Any) -> None:
+        if self.family == socket.AF_UNIX or self.type != socket.SOCK_STREAM or not address[1]:
+            return super().bind(address)  # no restart comes back to such an address
         self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         super().bind(address)
-        # It listens only once the weights have loaded. Until then a second start must still find the port taken.
+        # Upstream listens only once the weights have loaded. Until then a second start must find the port taken, and
+        # Linux lets any number of sockets with that option bind it, unless one of them has listened.
+        self.listen()
         self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
-        _bound.add(self)
+        self.shutdown(socket.SHUT_RD)  # it stays bound, and clients are refused
+        _signs[self] = sign_of_loading(address[1])
+        return None
+
+    def close(self) -> None:
+        if sign := _signs.pop(self, None):
+            sign.close()
+        super().close()
 
 
 def install(patcher: Patcher) -> None:
@@ -26,6 +38,6 @@ def install(patcher: Patcher) -> None:
 
 def before_listening() -> None:
     """Connections inherit the option, and the next run can bind only if they have it."""
-    for listener in _bound:
+    for listener in _signs:
         if listener.fileno() != -1:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
