@@ -35,13 +35,17 @@ def stubborn(prefix):
     return model.LOOP
 
 
+def the_same_again(first):
+    return lambda prefix: model.write_again(first, prefix)
+
+
 class FunctionEngine:
-    """Emits `first` for the bare prompt, and `later(prefix)` for a longer one."""
+    """Emits `first` for the bare prompt, and `later(prefix)` for a longer one. With no `later` it takes none."""
 
-    can_resubmit = speculates = True
+    speculates = True
 
-    def __init__(self, first, later, sizes, room, stops, grammar_error):
-        self.grammar_error = grammar_error
+    def __init__(self, first, later, sizes, room=None, stops=True, grammar_error=None):
+        self.grammar_error, self.can_resubmit = grammar_error, later is not None
         self.first, self.later, self.sizes, self.room, self.stops = first, later, sizes, room, stops
         self.submissions, self.prefixes, self.running, self.generated = [], [], set(), 0
 

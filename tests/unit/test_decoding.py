@@ -18,7 +18,7 @@ def test_case(case, size):
     cut = {"max_tokens": len(tokens)} if case["engine_finish"] == "length" else {}
     fields = {"tools": [{"function": t} for t in case["tools"]], "tool_choice": case["tool_choice"], **cut}
     fields["response_format"] = case.get("response_format")
-    played = play([*tokens, *[13] * len(cut)], sizes=[size], resumes=0, stops=False, **fields)
+    played = play([*tokens, *[13] * len(cut)], None, sizes=[size], resumes=0, stops=False, **fields)
     assert played.turn.history.outcome.value == expect["outcome"]
     assert [{"name": name, "arguments": json.loads(text)} for name, text in played.calls] == expect["tool_calls"]
     if result := played.result:
@@ -44,7 +44,7 @@ def test_case(case, size):
     ],
 )
 def test_call_with_one_reading_is_recovered(ending, fault):
-    played = play(THOUGHT + ending, resumes=0)
+    played = play(THOUGHT + ending, None)
     assert (played.calls, played.result.content, played.result.reasoning) == (CALL, "", "Need the weather.")
     assert fault in played.faults
 

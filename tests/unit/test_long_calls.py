@@ -173,6 +173,32 @@ def test_a_wrong_bracket_that_the_client_already_has_is_an_error_that_invites_a_
     assert play(first, later).calls == [("get_weather", compact(value))]
 
 
+TEXT = " ".join(f"line {n}" for n in range(50))
+
+
+@pytest.mark.parametrize(
+    ("value", "good", "bad"),
+    [
+        ({"content": TEXT}, ':"', ':["'),
+        ({"content": TEXT, "mode": 1}, ':"', ':["'),
+        ({"content": [TEXT]}, ':["', ':"'),
+        ({"content": {"at": {"n": 15}, "text": TEXT}}, "15", "1}"),
+    ],
+)
+def test_a_resume_never_builds_on_a_wrong_bracket_around_a_long_value(value, good, bad):
+    first, later = f"{header()}{compact(value).replace(good, bad)}<|call|>", closes_what_it_is_given(value)
+    streamed = play(first, later, stream=True)
+    assert streamed.error.retry_may_help and as_a_client_sees_it(streamed.sent)[0] == []
+    assert play(first, later).calls == [("get_weather", compact(value))]
+
+
+@pytest.mark.parametrize("value", [TEXT, list(range(80)), [{"a": 1, "b": TEXT}], {"text": TEXT}])
+def test_a_streamed_call_that_lacks_only_its_last_brace_is_resumed(value):
+    text = compact({"city": value})
+    played = play(f"{header()}{text[:-1]}<|call|>", closes_what_it_is_given({"city": value}), stream=True)
+    assert as_a_client_sees_it(played.sent) == ([("get_weather", text)], "")
+
+
 @pytest.mark.parametrize(
     "fields",
     [{"tools": [tool(strict=True)]}, {"settings": {"hold_arguments": None}}, {"settings": {"hold_arguments": 9999}}],

@@ -7,7 +7,7 @@ import pytest
 
 from support import corpus
 from support.harmony import FINAL, NEXT, ROME, SAY, SOUND_CALL, THINK, THOUGHT, WANTS_ROME, header, json_schema, tool
-from support.turns import healthy, play
+from support.turns import healthy, play, the_same_again
 
 CALL = [("get_weather", ROME)]
 ANSWERS = healthy(answer="Paris.", call_if_forced={"name": "get_weather", "arguments": {"city": "Rome"}})
@@ -48,10 +48,12 @@ def test_a_quoted_framing_token_is_kept_as_text(text, size):
     said = play(f"{THOUGHT}{FINAL}{text}<|return|>", sizes=[size])
     assert (said.result.content, said.faults) == (text, ["quoted_token"])
     for arguments in (json.dumps({"city": text}, ensure_ascii=False), f'{{"city":"{"a b " * 50}{text}"}}'):
-        called = play(f"{THOUGHT}{header()}{arguments}<|call|>", sizes=[size], stream=True)
-        assert (called.calls, called.faults) == ([("get_weather", arguments)], ["quoted_token"])
+        first = f"{THOUGHT}{header()}{arguments}<|call|>"
+        called = play(first, the_same_again(first), sizes=[size], stream=True)
+        assert (called.calls, called.faults) == ([("get_weather", arguments)], ["quoted_token", "in_doubt"])
     as_json = json.dumps({"city": text}, ensure_ascii=False)
-    assert play(f"{FINAL}{as_json}<|return|>", response_format=json_schema(strict=True)).result.content == as_json
+    first = f"{FINAL}{as_json}<|return|>"
+    assert play(first, the_same_again(first), response_format=json_schema(strict=True)).result.content == as_json
 
 
 @pytest.mark.parametrize(

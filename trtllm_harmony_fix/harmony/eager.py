@@ -60,7 +60,10 @@ class EagerParser(Parser):
         if self._scanner and not self.streaming_as and self._scanner.closes_in(text):
             self._scanner = None
             header, _ = self._message.split(self._turn.tools, ends_in_call=False)
-            if header.has_recipient or (header.channel == COMMENTARY and header.has_content_type and self._turn.tools):
+            is_addressed = header.has_recipient and (
+                header.has_content_type or not self._message.only_mentions_tool(header)
+            )
+            if is_addressed or (header.channel == COMMENTARY and header.has_content_type and self._turn.tools):
                 self._close(None)
                 self._released = True
 

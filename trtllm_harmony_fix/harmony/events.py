@@ -38,6 +38,7 @@ class Segment:
     tool: str = ""
     is_streamed: bool = False  # a call of which the client has the start
     held_pieces: tuple[str, ...] = ()  # its tokens, if it opened the turn on commentary and has not been sent
+    stopped_turn: bool = False  # a remark after which the model made no call and gave no answer
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,15 @@ class Noted:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """Why a reading may not be what the model meant. Two writings have the same doubt if these are equal."""
+
+    cause: Fault
+    sign: str = ""  # the token or the text that raised it
+    kind: Kind | None = None  # of the message to write again; None if the model must choose what comes next
+
+
+@dataclass(frozen=True)
 class Halt:
     """A fault that cannot be read past."""
 
@@ -88,6 +98,14 @@ class Halt:
     bad_call: Segment | None = None  # a call that is sound but for its JSON, as written
     detail: str = ""  # from a schema check, or the name of a tool that is not offered; it may quote the model
     may_have_sent_damage: bool = False  # in the part of a call that the client has
+    doubt: Doubt | None = None
 
 
-ParserEvent = Text | CallStart | Segment | Noted | Halt
+@dataclass(frozen=True)
+class Doubted:
+    """The events after this one give a reading that is in doubt. A caller that can ask the model halts here."""
+
+    halt: Halt
+
+
+ParserEvent = Text | CallStart | Segment | Noted | Doubted | Halt

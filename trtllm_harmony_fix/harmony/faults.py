@@ -6,13 +6,14 @@ import enum
 class Remedy(enum.Enum):
     RECOVER = "read on"  # the tokens have one reading
     STEER = "steer"  # the output is sound, but the request asks for something else
+    ASK = "ask again"  # the tokens have a reading, but it may not be what the model meant
     RESUME = "resume, else fail"
     CUT = "end in `length`"
     FAIL = "fail"
     REPORT = "log and count"
 
 
-_RECOVER, _STEER, _RESUME, _CUT, _FAIL, _REPORT = Remedy
+_RECOVER, _STEER, _ASK, _RESUME, _CUT, _FAIL, _REPORT = Remedy
 
 
 class Fault(enum.Enum):
@@ -31,9 +32,10 @@ class Fault(enum.Enum):
     INVALID_UTF8 = _RECOVER, "Bytes that make no character were replaced with U+FFFD."
     EMPTY_ARGUMENTS = _RECOVER, "A call had no body and its tool requires nothing, so its arguments are {}."
     TRAILING_BRACKETS = _RECOVER, "Closing brackets after a call's complete arguments were cut."
+    BROKEN_WRAPPER = _RECOVER, "A free-form call looked like broken JSON around its text, and was read as written."
     CALL_AFTER_STOP = _RECOVER, "A further call followed the stop token, and was kept."
     TEXT_AFTER_STOP = _RECOVER, "Output after the stop token was dropped."
-    QUOTED_TOKEN = _RECOVER, "A framing token stood inside an answer or a JSON string, and was kept as its text."
+    QUOTED_TOKEN = _RECOVER, "A framing token stood inside an answer or an argument, and was read as its text."
     EXTRA_CALL = _RECOVER, "A further call was dropped, because parallel_tool_calls is false."
     BUDGET_NOT_ENFORCED = _RECOVER, "Reasoning ran past its budget, because the turn could not be submitted again."
     SCHEMA_CHECK_FAILED = _RECOVER, "A value could not be checked against its schema, and was delivered as written."
@@ -41,6 +43,8 @@ class Fault(enum.Enum):
 
     BUDGET_REACHED = _STEER, "The model's reasoning reached the request's budget."
     CALL_REQUIRED = _STEER, "The model did not make the call that tool_choice requires."
+
+    IN_DOUBT = _ASK, "Damage may have changed a call or a JSON answer, or stopped the turn before its call."
 
     MISSING_RECIPIENT = _RESUME, "The model made a call, or wrote JSON that may be one, with no readable tool name."
     AMBIGUOUS_RECIPIENT = _RESUME, "The model named two different tools in one call."
@@ -50,7 +54,7 @@ class Fault(enum.Enum):
     INVALID_ARGUMENTS = _RESUME, "The arguments of the model's call are not one JSON object."
     ARGUMENTS_BREAK_SCHEMA = _RESUME, "The arguments of the model's call do not fit the strict tool's schema."
     NO_ANSWER = _RESUME, "The model stopped with neither an answer nor a call."
-    TOKEN_LOOP = _RESUME, "The model emitted a long run of token 0 (!)."
+    TOKEN_LOOP = _RESUME, "The model emitted a long run that says nothing: token 0 (!), white space or headers."
     REASONING_LOOP = _RESUME, "The model's reasoning repeated itself exactly, at length."
     INVALID_ANSWER = _RESUME, "The model's answer is not the JSON that the request asks for."
 

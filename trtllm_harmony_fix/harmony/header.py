@@ -116,7 +116,7 @@ def read_header(text: str, offered: ToolSet, *, first: bool) -> Header:
 
 
 def split_message(
-    pieces: Sequence[str], offered: ToolSet, *, first: bool, started: bool, ends_in_call: bool
+    pieces: Sequence[str], offered: ToolSet, *, first: bool, started: bool, ends_in_call: bool, as_prose: bool
 ) -> tuple[Header, str]:
     """Find the header and body of a message that has no <|message|>. `pieces` holds its text, token by token."""
     text = "".join(pieces)
@@ -133,7 +133,7 @@ def split_message(
     call_header = re.sub(r"[^\w\s]$", "", before_brace) if before_brace != text else text
     fields = [field for field in _fields(call_header, offered) if field.start >= last_section]
     recipient = None if header.has_recipient else _recipient_among(fields, text, header, ends_in_call=ends_in_call)
-    if header.has_recipient or recipient or (ends_in_call and header.tools):
+    if not as_prose and (header.has_recipient or recipient or (ends_in_call and header.tools)):
         header = read_header(call_header, offered, first=first)
         junk = (field.start for field in fields if field.kind is _FieldKind.JUNK)
         junk_start = next((start for start in junk if not recipient or start > recipient.start), len(before_brace))

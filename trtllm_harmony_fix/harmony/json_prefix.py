@@ -99,6 +99,16 @@ class JsonPrefix:
         return id(self._state) in _IN_STRING
 
     @property
+    def open_array(self) -> int | None:
+        """Where the innermost open container starts, if it is an array."""
+        return self._open[1] if self._open and self._open[0] == _CLOSE_ARRAY else None
+
+    @property
+    def last_value_start(self) -> int | None:
+        """Where the colon or comma before a string, number or word is, if the text may end with that value."""
+        return self._last_structure if id(self._state) in _VALUE_MAY_END else None
+
+    @property
     def sure_length(self) -> int:
         """Up to the closing brace, an unfinished key, or a string that may be data after a stray quotation mark."""
         return self._last_structure if id(self._state) in _UNSURE else self.length

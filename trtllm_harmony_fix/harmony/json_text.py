@@ -6,6 +6,7 @@ from typing import NoReturn
 
 _SPACE = " \t\r\n"
 _OBJECT_OPENING = re.compile(r'\s*\{\s*["}]')
+_STRING = re.compile(r'"[^"\\]*(?:\\.?[^"\\]*)*("?)', re.DOTALL)
 
 
 def _reject(constant: str) -> NoReturn:
@@ -31,6 +32,16 @@ def is_json(text: str) -> bool:
 def resembles_json(text: str) -> bool:
     """True for JSON, and for an object that starts well and is then broken."""
     return bool(_OBJECT_OPENING.match(text)) or is_json(text)
+
+
+def skeleton(text: str) -> str:
+    """The text with its strings emptied. One that has not ended leaves a single quotation mark."""
+    return _STRING.sub(r'"\1', text)
+
+
+def after_first_value(text: str) -> str:
+    """Empty if the text does not start with a whole value."""
+    return text[_value_end(text) or len(text) :]
 
 
 def arguments_in(body: str) -> str | None:

@@ -27,6 +27,9 @@ class OpenMessage:
     body_start: int = 0  # as a position
     early_ending: int | None = None  # a token that ended a call before its arguments, unless they follow
     has_brace: bool = False
+    first_quoted: str = ""  # the first framing token that was kept as its text
+    repeats_in_body: bool = False  # it has no <|message|>, but what it repeats is past its header
+    has_stray: bool = False  # a special token was dropped after <|message|>
     interrupted: bool = False  # a stray special token came after some of the body
     garbled: bool = False  # the body is not quite what the model meant to write
     _json: JsonPrefix = field(default_factory=JsonPrefix)
@@ -54,7 +57,13 @@ class OpenMessage:
             self.first, self.started, True, pieces=pieces, has_brace=self.has_brace, garbled=self.garbled
         )
 
-    def split(self, offered: ToolSet, *, ends_in_call: bool) -> tuple[Header, str]:
+    def split(self, offered: ToolSet, *, ends_in_call: bool, as_prose: bool = False) -> tuple[Header, str]:
         if self.header:
             return self.header, self.text
-        return split_message(self.pieces, offered, first=self.first, started=self.started, ends_in_call=ends_in_call)
+        return split_message(
+            self.pieces, offered, first=self.first, started=self.started, ends_in_call=ends_in_call, as_prose=as_prose
+        )
+
+    def only_mentions_tool(self, header: Header) -> bool:
+        """What reads as its recipient has neither `to=` before it nor <|message|> after it."""
+        return header.has_recipient and not self.header and "to=" not in header.text

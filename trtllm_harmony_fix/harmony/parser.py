@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from . import debris, quoting, render
+from . import debris, doubts, loops, quoting, render
 from .argument_stream import TRAIL, ArgumentStream
-from .events import CallStart, Halt, Kind, Noted, ParserEvent, Progress, Segment, Text
+from .events import CallStart, Doubt, Doubted, Halt, Kind, Noted, ParserEvent, Progress, Segment, Text
 from .faults import Fault, Remedy
 from .header import ANALYSIS, CHANNEL_CHAR, COMMENTARY, CONSTRAIN_CHAR, FINAL, Author, Header, read_header
+from .loops import IDLE_RUN
 from .message import OpenMessage
 from .tokens import BANG, CHANNEL, CONSTRAIN, END, MARKERS, MESSAGE, START, STOP_TOKENS, Vocabulary, is_ordinary
 from .tools import ToolSet
 from .transcript import Transcript
 from .verdict import TurnState, Verdict, judge, judge_cut, recipient_fault
 
-LOOP_LENGTH = 32
 _UNLIMITED = sys.maxsize
 _REASONING, _CALL = Kind.REASONING, Kind.CALL  # looking a member up on its enum is slow
 _UNDECODABLE = dict.fromkeys(range(0xDC80, 0xDD00), "\ufffd")
@@ -58,18 +58,23 @@ class Parser:
         reasoning_budget: int | None = None,
         hold_arguments: int | None = None,
         trail: int = TRAIL,
-        preambles: bool = True,
+        json_answer: bool = False,
+        legacy: bool = False,
     ) -> None:
-        kinds = {ANALYSIS: _REASONING, COMMENTARY: Kind.PREAMBLE if preambles else _REASONING, FINAL: Kind.ANSWER}
+        kinds = {ANALYSIS: _REASONING, COMMENTARY: _REASONING if json_answer else Kind.PREAMBLE, FINAL: Kind.ANSWER}
         self.position = start.tokens
         self.streaming_as: Kind | None = None  # what the current message is being sent as
         self.truncated = False
         self._vocabulary, self._plain, self._bytes = vocabulary, vocabulary.plain, vocabulary.seen
-        self._turn = TurnState(tools, kinds, called=start.has(_CALL), answered=start.has(Kind.ANSWER))
+        self._turn = TurnState(tools, kinds, start.has(_CALL), start.has(Kind.ANSWER), legacy)
+        self._json_answer = json_answer
         self._hold, self._trail = hold_arguments, trail
         self._transcript = Transcript(start, reasoning_budget)
         self._events = self._transcript.events
         self._has_read_past_opening = False
+        self._last_remark = next((segment.text.strip() for segment in start.segments[-1:] if segment.stopped_turn), "")
+        self._stops_at_remark = False
+        self._idle_run = 0  # tokens since the model last said anything
         self._kept_until = self.position - (start.opened.tokens if start.opened else 0)
         self._message = OpenMessage(first=True)
         self._damage: Halt | None = None  # its progress is filled in once the token has been read to its end
@@ -131,6 +136,8 @@ class Parser:
         kind = self.streaming_as
         if kind is _REASONING:
             self._transcript.reasoning_tokens += count
+        elif (not kind or self._json_answer) and (count >= IDLE_RUN or text[-1:].isspace()):
+            return None  # runs of white space in JSON must be counted
         self._part_of_character = rest
         self.position += count
         self._message.pieces.append(text)
@@ -141,7 +148,8 @@ class Parser:
             pieces = itemgetter(*tokens)(self._plain) if len(tokens) > 1 else (self._plain[tokens[0]],)
         except KeyError:
             return None
-        if self._part_of_character or not stream.add(text := "".join(pieces), pieces):
+        text = "".join(pieces)
+        if self._part_of_character or len(pieces) >= IDLE_RUN or text[-1].isspace() or not stream.add(text, pieces):
             return None
         self.position += len(tokens)
         self._message.pieces.append(text)
@@ -177,7 +185,8 @@ class Parser:
         if self._damage and not self._is_halted:
             self._is_halted = True
             events.append(dataclasses.replace(self._damage, progress=self.progress))
-        if self._damage or self._bang_run or self._maybe_quoted or message.interrupted or message.early_ending:
+        is_in_run = self._bang_run or self._idle_run
+        if self._damage or is_in_run or self._maybe_quoted or message.interrupted or message.early_ending:
             self._skim_until = -1
         elif self.streaming_as:
             self._skim_until = _UNLIMITED
@@ -193,24 +202,42 @@ class Parser:
         else:
             self._damage = Halt(fault, self.position, _NOTHING_YET, **about)
 
+    def _doubt(self, doubt: Doubt, tool: str = "", progress: Progress | None = None) -> None:
+        if self._damage or self._turn.legacy or (doubt.kind is Kind.ANSWER and not self._json_answer):
+            return
+        self._note(doubt.cause)
+        stream = self._message.stream if self.streaming_as is _CALL else None
+        is_extra_brace = doubt.cause is Fault.TRAILING_BRACKETS and "}" in doubt.sign
+        is_suspect = bool(stream and is_extra_brace and stream.may_have_sent_extra_brace())
+        # Free text may begin with the rest of a name that a stray <|message|> cut in two.
+        is_named = doubt.kind and not (self._is_in_free_form() and self._turn.tools.starts_another(tool))
+        halt = Halt(Fault.IN_DOUBT, self.position, progress or self.progress, tool if is_named else "")
+        self._events.append(Doubted(dataclasses.replace(halt, may_have_sent_damage=is_suspect, doubt=doubt)))
+
     def _end_at_cut(self) -> None:
         self.truncated = True
         self._decide_body()
         is_call = bool(self._message.split(self._turn.tools, ends_in_call=True)[0].tools)
         if self.streaming_as is not _CALL and not self._damage:
             self._conclude(Verdict() if self.streaming_as else judge_cut(self._message, self._turn))
-        self._transcript.send_opening_as(Kind.PREAMBLE if is_call else _REASONING)
+        self._transcript.send_opening_as(Kind.PREAMBLE if is_call or self._last_remark else _REASONING)
 
     def _require_response(self) -> None:
         if self._damage or self._turn.answered or self._turn.called:
             return
-        if not self._transcript.opening or self._has_read_past_opening:
+        transcript = self._transcript
+        is_only_message = transcript.opening and not self._has_read_past_opening
+        if not (transcript.ends_in_remark and (is_only_message or self._stops_at_remark or self._last_remark)):
             self._note(Fault.NO_ANSWER)
         elif self._turn.owes_call:
             self._note(Fault.CALL_REQUIRED)
         else:
             self._note(Fault.WRONG_CHANNEL)
-            self._transcript.send_opening_as(Kind.ANSWER)
+            if self._turn.tools:
+                *earlier, remark = transcript.segments
+                segments = (*earlier, dataclasses.replace(remark, stopped_turn=True))
+                self._doubt(doubts.AT_A_REMARK, progress=Progress(segments, None, self.reasoning_tokens))
+            transcript.send_opening_as(Kind.ANSWER)
 
     # Tokens to messages
 
@@ -222,12 +249,23 @@ class Parser:
             return
         if self._maybe_quoted or (token in quoting.FRAMING and self._may_quote()):
             self._maybe_quoted.append(token)
-            if (is_quoted := quoting.is_quoted(self._maybe_quoted, self._vocabulary)) is not None:
+            is_quoted = quoting.is_quoted(self._maybe_quoted, self._vocabulary, is_free_form=self._is_in_free_form())
+            if is_quoted is not None:
                 self._settle(is_quoted)
         else:
             self._transcript.reasoning_tokens += self.counts_as_reasoning(token)
-            self.position += 1
-            self._read(token)
+            self._advance(token)
+
+    def _advance(self, token: int, *, is_quoted: bool = False) -> None:
+        self.position += 1
+        self._idle_run += 1
+        self._read(token, is_quoted=is_quoted)
+        if self._damage or self._turn.stopped or self._turn.legacy:
+            self._idle_run = 0
+        elif self._idle_run >= IDLE_RUN:
+            self._end_idle_run()
+        elif not (self._message.header or self.position % loops.LONGEST_HEADER):
+            self._look_for_loop_in_header()
 
     def _decide_at(self, token: int) -> None:
         """A header's own tokens after the rest of a header show that the <|message|> before it was a stray."""
@@ -242,13 +280,16 @@ class Parser:
 
     def _may_quote(self) -> bool:
         if self.streaming_as in (None, _CALL):
-            return bool(self._message.header) and not self._turn.stopped and self._message.is_in_json_string()
+            is_in_body = bool(self._message.header) and not self._turn.stopped
+            return is_in_body and (self._is_in_free_form() or self._message.is_in_json_string())
         return self.streaming_as is Kind.ANSWER
+
+    def _is_in_free_form(self) -> bool:
+        return self._turn.tools[self._message.tool].takes_text and not self._turn.legacy
 
     def _settle(self, is_quoted: bool) -> None:
         (first, *rest), self._maybe_quoted = self._maybe_quoted, []
-        self.position += 1
-        self._read(first, is_quoted=is_quoted)
+        self._advance(first, is_quoted=is_quoted)
         for token in rest:
             self._take(token)
 
@@ -257,8 +298,8 @@ class Parser:
             # Held until the run ends, so that none of a loop is sent.
             self._bang_run += 1
             self._held_bangs += 1
-            if self._bang_run >= LOOP_LENGTH and not self._turn.stopped:
-                self._note_loop()
+            if self._bang_run >= loops.BANG_RUN and not self._turn.stopped:
+                self._note_loop(had_begun=not self._message.is_between_messages)
             return
         self._add_held_bangs()
         self._bang_run = 0
@@ -266,20 +307,46 @@ class Parser:
             return self._add_bytes(self._vocabulary.bytes_of(token))
         self._add_bytes(b"", last=True)
         if is_quoted:
-            self._note(Fault.QUOTED_TOKEN)
-            self._add_bytes(MARKERS[token].encode())
+            self._quote(MARKERS[token])
         elif not self._damage:
             self._read_special(token)
         return None
 
-    def _note_loop(self) -> None:
+    def _quote(self, marker: str) -> None:
+        """A call or an answer that may be streaming is in doubt at once, before the client has the token."""
+        message = self._message
+        self._note(Fault.QUOTED_TOKEN)
+        if not message.first_quoted and (kind := _CALL if message.tool else self.streaming_as):
+            self._doubt(doubts.of_quotation(marker, kind), message.tool)
+        message.first_quoted = message.first_quoted or marker
+        self._add_bytes(marker.encode())
+
+    def _end_idle_run(self) -> None:
+        message, self._idle_run = self._message, 0
+        if message.is_undecided and not message.has_stray:
+            self._decide_body()
+            if self._says_something(" "):
+                return
+        is_answer = self.streaming_as is Kind.ANSWER
+        if self._damage or loops.keeps_white_space(message, self._turn.tools, is_answer=is_answer):
+            return
+        if is_answer and self._json_answer:  # white space left in the prompt seeds the next loop
+            message.pieces = [message.text.rstrip()]
+        self._note_loop(had_begun=message.split(self._turn.tools, ends_in_call=False)[0].has_recipient)
+
+    def _look_for_loop_in_header(self) -> None:
+        message, tools = self._message, self._turn.tools
+        if not message.repeats_in_body and (phrase := loops.repeated_phrase(message)):
+            message.repeats_in_body = loops.is_in_body(message, phrase, tools)
+            if not message.repeats_in_body:
+                self._note_loop(had_begun=message.split(tools, ends_in_call=False)[0].has_recipient)
+
+    def _note_loop(self, *, had_begun: bool) -> None:
         message, tools = self._message, self._turn.tools
         header, _ = message.split(tools, ends_in_call=False)
         # A name that a loop broke into may be only the start of another.
         is_named = (message.header or header.has_content_type) and not recipient_fault(header, tools)
-        self._note(
-            Fault.TOKEN_LOOP, tool=min(header.tools) if is_named else "", had_begun=not message.is_between_messages
-        )
+        self._note(Fault.TOKEN_LOOP, tool=min(header.tools) if is_named else "", had_begun=had_begun)
 
     def _read_special(self, token: int) -> None:
         message, turn = self._message, self._turn
@@ -305,6 +372,7 @@ class Parser:
             self._open_body()
         else:
             self._note(Fault.STRAY_TOKENS)
+            message.has_stray = bool(message.header)
             message.interrupted = message.has_brace or bool(message.header and message.pieces)
 
     def _open_body(self) -> None:
@@ -342,6 +410,8 @@ class Parser:
         message, header = self._message, self._message.header
         if self._damage or not (header and message.is_undecided and (body := message.text).strip()):
             return
+        if not header.has_recipient and self._last_remark.startswith(body.strip()):
+            return  # it may only say that remark again
         message.is_undecided = False
         if debris.completes_header_word(header, body):
             self._return_to_header()
@@ -350,7 +420,7 @@ class Parser:
         elif header.channel == COMMENTARY and ("{" in body or debris.is_debris(body, self._turn.tools)):
             message.kind = None
         elif message.kind and not self._transcript.would_hold(message.kind):
-            self.streaming_as = message.kind
+            self.streaming_as, self._idle_run = message.kind, 0
             self._transcript.begin(message.kind, body)
 
     def _begin_call(self, header: Header) -> None:
@@ -360,7 +430,7 @@ class Parser:
         if fault := recipient_fault(header, tools):
             self._note(fault, detail=header.unknown_tool)
             return
-        (message.tool,) = header.tools
+        (message.tool,), self._idle_run = header.tools, 0
         tool, stream = tools[message.tool], ArgumentStream(self._trail)
         may_stream = self._hold is not None and not (tool.strict or tool.takes_text or header.holds_arguments)
         if may_stream and stream.add(message.text, message.pieces):
@@ -393,6 +463,8 @@ class Parser:
             message.early_ending = None
             message.garbled |= message.interrupted
             message.has_brace |= "{" in text
+        if self._says_something(text):
+            self._idle_run = 0
         message.pieces.append(text)
         if message.stream:
             self._add_arguments(text, message.stream)
@@ -402,6 +474,13 @@ class Parser:
         elif message.is_undecided and not text.isspace() and not self._may_continue_header(message.text):
             self._decide_body()
 
+    def _says_something(self, text: str) -> bool:
+        """The first words of a message that is held may be a header's, or be dropped as junk."""
+        message, kind = self._message, self.streaming_as
+        if text.isspace():
+            return kind is _REASONING or (kind not in (None, _CALL) and not self._json_answer)
+        return bool(kind or message.tool) or len(message.pieces) > loops.LONGEST_HEADER
+
     def _add_arguments(self, text: str, stream: ArgumentStream) -> None:
         message = self._message
         is_sound = not message.garbled and stream.add(text, [text])
@@ -410,6 +489,8 @@ class Parser:
             self._break_off_call(stream, text)
         elif not is_sound:
             message.stream = None  # nobody has seen it, so it is judged whole
+        elif text.isspace() and not (stream.is_in_string or self._turn.legacy):
+            return  # it may be the start of a loop, which must not push the text before it out to the client
         elif (self.streaming_as or is_long) and (sendable := stream.release()):
             if not self.streaming_as:
                 self._transcript.send_opening_as(Kind.PREAMBLE)
@@ -418,7 +499,8 @@ class Parser:
             self._events.append(Text(_CALL, sendable))
 
     def _break_off_call(self, stream: ArgumentStream, breaking_text: str) -> None:
-        is_suspect = not self._message.garbled and stream.may_have_sent_the_damage(breaking_text)
+        legacy = self._turn.legacy
+        is_suspect = not self._message.garbled and stream.may_have_sent_the_damage(breaking_text, legacy=legacy)
         self._note(Fault.INVALID_ARGUMENTS, tool=self._message.tool, may_have_sent_damage=is_suspect)
 
     # Messages to segments
@@ -444,10 +526,15 @@ class Parser:
         for fault in verdict.faults:
             bad_call = segment if verdict.is_finished_call else None
             self._note(fault, tool=tool, had_begun=verdict.began_call, bad_call=bad_call, detail=verdict.unknown_tool)
+        for doubt in verdict.doubts:
+            self._doubt(doubt, tool)
+        self._stops_at_remark |= verdict.stops_at_remark
+        if kind in (Kind.PREAMBLE, Kind.ANSWER) and not self.streaming_as and text.strip() == self._last_remark:
+            kind = None  # the turn has it already
         self._has_read_past_opening |= bool(self._transcript.opening and message.has_framing)
         self._turn.has_dropped_message |= not (kind or message.is_between_messages)
         if kind:
-            self._kept_until = self.position
+            self._kept_until, self._idle_run = self.position, 0
             self._turn.called |= kind is _CALL
             self._turn.answered |= kind is Kind.ANSWER
             if self.streaming_as:

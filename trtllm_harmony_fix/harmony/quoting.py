@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from .tokens import CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, START, STOP_TOKENS, Vocabulary, is_ordinary
+from .tokens import CALL, CHANNEL, CONSTRAIN, END, FIRST_SPECIAL, MESSAGE, START, STOP_TOKENS, Vocabulary, is_ordinary
 
 FRAMING = frozenset({START, END, CHANNEL, CONSTRAIN, MESSAGE, FIRST_SPECIAL})
 FILLER = " \t\r\n.,;:!?-…"
@@ -24,7 +24,9 @@ _SEPARATOR = re.compile(r"[\s\ud800-\ud805]")
 _VISIBLE = re.compile(r"[^\s!\ud800-\ud805]")
 
 
-def is_quoted(held: Sequence[int], vocabulary: Vocabulary, *, is_last: bool = False) -> bool | None:
+def is_quoted(
+    held: Sequence[int], vocabulary: Vocabulary, *, is_last: bool = False, is_free_form: bool = False
+) -> bool | None:
     """`held` is the framing token and those after it. None if more of them are needed."""
     text = "".join(
         vocabulary.bytes_of(token).decode(errors="replace") if is_ordinary(token) else _CHARS.get(token, _OTHER)
@@ -36,7 +38,7 @@ def is_quoted(held: Sequence[int], vocabulary: Vocabulary, *, is_last: bool = Fa
     may_be_header = all(not word or word in _WORDS or word.startswith(_ADDRESSES) for word in whole) and (
         last.startswith(_ADDRESSES) or any(word.startswith(last) for word in (*_WORDS, *_ADDRESSES))
     )
-    if not may_be_header:
+    if not may_be_header or (is_free_form and held[-1] == CALL):
         return True
     if is_last or held[-1] in STOP_TOKENS or len(held) > _MAX_HELD:
         return bool(_VISIBLE.search(text)) and not text.startswith((_E + _S, _E + _C))

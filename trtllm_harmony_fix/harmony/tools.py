@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 MAX_NAME = 512  # characters; a name is repeated in the prompt, or in every event of a stream
+_ANNOTATIONS = frozenset({"type", "title", "description", "$schema", "$id", "$comment"})
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Tool:
     @property
     def recipient(self) -> str:
         return self.name if self.built_in else f"functions.{self.name}"
+
+    @property
+    def has_parameters(self) -> bool:
+        return any(value for key, value in self.parameters.items() if key not in _ANNOTATIONS)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,9 @@ class ToolSet:
         self.named = named
         self.parallel = parallel
         self.longest_first = sorted(self.tools, key=len, reverse=True)
+
+    def starts_another(self, name: str) -> bool:
+        return any(other != name and other.startswith(name) for other in self.tools)
 
     def __bool__(self) -> bool:
         return self.any_function or bool(self.tools)

@@ -29,6 +29,10 @@ class Transcript:
     def ends_in_reasoning(self) -> bool:
         return bool(self._segments) and self._segments[-1].kind is Kind.REASONING
 
+    @property
+    def ends_in_remark(self) -> bool:
+        return bool(self.opening) or (bool(self._segments) and self._segments[-1].kind is Kind.PREAMBLE)
+
     def would_hold(self, kind: Kind) -> bool:
         return kind is Kind.PREAMBLE and not (self._segments or self.opening)
 

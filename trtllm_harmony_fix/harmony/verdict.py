@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from . import debris, json_text
-from .events import Kind
+from . import debris, doubts, json_text
+from .events import Doubt, Kind
 from .faults import Fault
 from .header import ANALYSIS, COMMENTARY, FINAL, Author, Header, has_part_of_address
 from .message import OpenMessage
@@ -22,6 +22,7 @@ class TurnState:
     kinds: Mapping[str, Kind]  # by channel
     called: bool
     answered: bool
+    legacy: bool = False  # as TurnOptions has it
     has_dropped_message: bool = False
     stopped: bool = False  # a stop token has been read
 
@@ -42,11 +43,20 @@ class Verdict(NamedTuple):
     began_call: bool = True
     unknown_tool: str = ""
     is_finished_call: bool = False  # whatever its JSON is like
+    doubts: Sequence[Doubt] = ()
+    stops_at_remark: bool = False
 
 
 def judge(message: OpenMessage, ending: int | None, turn: TurnState) -> Verdict:
     """`ending` is the token that ended the message: START for a missing <|end|>, None for a stripped stop."""
-    header, body = message.split(turn.tools, ends_in_call=ending in (CALL, None))
+    may_end_in_call = ending == CALL or (ending is None and (turn.legacy or not message.is_between_messages))
+    header, body = message.split(turn.tools, ends_in_call=may_end_in_call)
+    if message.only_mentions_tool(header) and not (may_end_in_call or turn.legacy or turn.stopped):
+        if message.is_between_messages and ending in (END, START):
+            return Verdict([Fault.STRAY_TOKENS])
+        header, body = message.split(turn.tools, ends_in_call=False, as_prose=True)
+        if header.has_recipient:
+            return Verdict([Fault.MISSING_RECIPIENT], began_call=False)
     if ending is None:
         ending = CALL if header.has_recipient or (header.tools and header.channel != FINAL) else RETURN
     may_be_call = header.author is Author.TOOL_NAME and ending == CALL and not turn.stopped
@@ -64,6 +74,8 @@ def judge(message: OpenMessage, ending: int | None, turn: TurnState) -> Verdict:
     # Past the stop token (ignore_eos) the model rambles; only the sibling of a real call is worth failing for.
     if not verdict.kind and turn.stopped and not (turn.called and header.has_recipient):
         return Verdict([Fault.TEXT_AFTER_STOP])
+    if not (verdict.kind or turn.legacy) and _may_be_rest_of_prose(message, header, ending):
+        return Verdict([Fault.MISSING_RECIPIENT], began_call=False)  # so that the resume forces no call
     return verdict
 
 
@@ -100,6 +112,12 @@ def _began_call(header: Header, body: str) -> bool:
     return has_name or header.has_content_type or body.lstrip().startswith("{")
 
 
+def _may_be_rest_of_prose(message: OpenMessage, header: Header, ending: int) -> bool:
+    has_role = message.first or header.text.lstrip().startswith("assistant")
+    is_where_prose_is = header.channel != COMMENTARY if header.channel else not has_role
+    return is_where_prose_is and doubts.may_be_prose(message, header, ending)
+
+
 def _is_garbled(message: OpenMessage) -> bool:
     return message.garbled or (message.header is not None and message.header.holds_arguments)
 
@@ -116,12 +134,14 @@ def _is_debris(message: OpenMessage, header: Header, body: str, turn: TurnState)
 
 def _call(message: OpenMessage, header: Header, body: str, ending: int, turn: TurnState) -> Verdict:
     if fault := recipient_fault(header, turn.tools):
-        return Verdict([fault], began_call=_began_call(header, body), unknown_tool=header.unknown_tool)
+        is_sound_prose = header.regular and message.header and not (turn.legacy or body.lstrip().startswith("{"))
+        began_call = _began_call(header, "" if is_sound_prose else body)  # prose may mention a recipient
+        return Verdict([fault], began_call=began_call, unknown_tool=header.unknown_tool)
     (name,) = header.tools
     arguments, faults = _arguments(turn.tools[name], message, body, ending)
     if arguments is None:
         ends_at_name = not (message.header or header.has_content_type)
-        if ends_at_name and any(other != name and other.startswith(name) for other in turn.tools.tools):
+        if ends_at_name and turn.tools.starts_another(name):
             return Verdict([Fault.MISSING_RECIPIENT])  # the name may be the start of that other
         is_finished = ending in STOP_TOKENS and message.header is not None and not _is_garbled(message)
         return Verdict(faults, None, body, name, is_finished_call=is_finished and Fault.INVALID_ARGUMENTS in faults)
@@ -133,7 +153,9 @@ def _call(message: OpenMessage, header: Header, body: str, ending: int, turn: Tu
         Fault.WRONG_CHANNEL: not (is_usual_channel or turn.tools[name].built_in),
         Fault.CALL_AFTER_STOP: turn.stopped,
     }
-    return Verdict([*faults, *_framing(message, ending, CALL), *_those_found(of_header)], Kind.CALL, arguments, name)
+    faults += [*_framing(message, ending, CALL), *_those_found(of_header)]
+    found = list(doubts.of_call(message, header, body, ending, turn.tools[name]))
+    return Verdict(faults, Kind.CALL, arguments, name, doubts=found)
 
 
 def _arguments(tool: Tool, message: OpenMessage, body: str, ending: int) -> tuple[str | None, list[Fault]]:
@@ -158,7 +180,9 @@ def _prose(message: OpenMessage, header: Header, body: str, ending: int, turn: T
     if is_filler or not body.strip():
         return Verdict([Fault.EMPTY_MESSAGE])
     if _is_debris(message, header, body, turn):
-        return Verdict([Fault.MISSING_RECIPIENT if turn.tools and "{" in body else Fault.EMPTY_MESSAGE])
+        # Prose that mentions a tool can read like debris, so the resume forces no call.
+        fault = Fault.MISSING_RECIPIENT if turn.tools and "{" in body else Fault.EMPTY_MESSAGE
+        return Verdict([fault], began_call=turn.legacy)
     is_loose_json = _may_be_nameless_call(header, body, turn.tools) and json_text.resembles_json(body)
     if is_loose_json and (header.has_content_type or ending != RETURN):
         return Verdict([Fault.MISSING_RECIPIENT], began_call=header.has_content_type)
@@ -170,7 +194,12 @@ def _prose(message: OpenMessage, header: Header, body: str, ending: int, turn: T
     faults = [*_those_found(of_channel), *_framing(message, ending, END, RETURN)]
     if kind is Kind.ANSWER and turn.owes_call:
         return Verdict([*faults, Fault.CALL_REQUIRED])
-    return Verdict(faults, kind, body)
+    is_remark = turn.kinds.get(header.channel or "") is Kind.PREAMBLE and not json_text.resembles_json(body)
+    if ends_as_answer and is_remark and turn.tools and not (turn.called or turn.answered or turn.legacy):
+        return Verdict(faults, Kind.PREAMBLE, body, stops_at_remark=True)
+    is_quoting_answer = kind is Kind.ANSWER and message.first_quoted
+    found = [doubts.of_quotation(message.first_quoted, kind)] if is_quoting_answer else []
+    return Verdict(faults, kind, body, doubts=found)
 
 
 def _framing(message: OpenMessage, ending: int, *expected: int) -> list[Fault]:

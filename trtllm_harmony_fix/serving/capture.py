@@ -32,6 +32,7 @@ _PLAIN_RULES = (
 class _StoredRules(BaseModel):
     """The defaults are what the server did before it wrote each key."""
 
+    edition: Literal[1, 2] = 1  # of the decoding rules
     tools: list[Tool] = []
     required: bool = False
     named: str | None = None
@@ -58,6 +59,7 @@ class _StoredRules(BaseModel):
             prefill=" " if self.prefilled else "",
             resumes=resumes,
             loop_limits=LoopLimits(*self.loop_limits) if self.loop_limits else None,
+            legacy=self.edition == 1,
         )
 
 
@@ -141,8 +143,9 @@ def _tokens(attempts: Sequence[Sequence[Step]]) -> Iterable[int]:
 def _rules_to_json(rules: TurnOptions) -> dict[str, Any]:
     offer, answer = rules.tools, rules.answer_format
     return {name: getattr(rules, name) for name in _PLAIN_RULES} | {
+        "edition": 1 if rules.legacy else 2,
         "tools": [
-            {"name": tool.name, "parameters": _trimmed(tool.parameters, tool.strict, "required")}
+            {"name": tool.name, "parameters": _trimmed_parameters(tool)}
             | {flag: getattr(tool, flag) for flag in ("strict", "takes_text", "built_in")}
             for tool in offer.tools.values()
         ],
@@ -154,6 +157,13 @@ def _rules_to_json(rules: TurnOptions) -> dict[str, Any]:
         "prefilled": bool(rules.prefill),  # its text is part of the prompt
         "loop_limits": rules.loop_limits and list(rules.loop_limits),
     }
+
+
+def _trimmed_parameters(tool: Tool) -> Any:
+    """Of optional parameters, decoding needs to know only that there are some."""
+    kept = _trimmed(tool.parameters, tool.strict, "required")
+    is_lost = tool.has_parameters and not Tool(tool.name, kept).has_parameters
+    return kept | {"additionalProperties": True} if is_lost else kept
 
 
 def _trimmed(schema: Mapping[str, Any], strict: bool, loose_key: str) -> Any:

@@ -27,3 +27,4 @@ class TurnOptions:
     trail: int = TRAIL  # the tokens by which streamed arguments are behind the model
     has_grammar: bool = False  # the engine can hold a call to its tool's schema
     loop_limits: LoopLimits | None = LOOP_LIMITS  # None never cuts reasoning
+    legacy: bool = False  # read by the first edition of the rules, so that an old capture gives what it gave

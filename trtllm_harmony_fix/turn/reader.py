@@ -1,10 +1,10 @@
 """Reads the steps of one engine request into the events that the client may see."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..harmony.events import CallStart, Halt, Kind, Noted, ParserEvent, Progress, Segment, Text
+from ..harmony.events import CallStart, Doubted, Halt, Kind, Noted, ParserEvent, Progress, Segment, Text
 from ..harmony.faults import Fault
 from ..harmony.parser import Parser
 from ..harmony.tokens import Vocabulary
@@ -13,7 +13,7 @@ from .engine import Step
 from .options import TurnOptions
 from .repetition import CHECK_EVERY, RepetitionWatch, without_repeats
 from .result import Event
-from .resume import AttemptPlan
+from .resume import AttemptPlan, is_about_answer, is_meant, was_asked, without_answer
 from .schemas import CannotJudge, SchemaChecker
 
 _REASONING, _ANSWER, _CALL = Kind.REASONING, Kind.ANSWER, Kind.CALL  # looking a member up on its enum is slow
@@ -43,7 +43,8 @@ class Ending:
 class Reader:
     """Give it steps until it has an `ending`. That comes at the same token however the steps are cut.
 
-    `note` is told of each fault. `can_steer` is asked at the reasoning budget whether the turn could go on from there.
+    `note` is told of each fault. `can_steer` is asked, at the reasoning budget and at a doubt, whether the turn could
+    go on from there.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Reader:
     ) -> None:
         self.ending: Ending | None = None
         self._vocabulary, self._options, self._checker = vocabulary, options, checker
-        self._note, self._can_steer = note, can_steer
+        self._plan, self._note, self._can_steer = plan, note, can_steer
         self._parser = Parser(
             vocabulary,
             options.tools,
@@ -67,7 +68,8 @@ class Reader:
             reasoning_budget=options.reasoning_budget,
             hold_arguments=options.hold_arguments,
             trail=options.trail,
-            preambles=not options.answer_format,
+            json_answer=bool(options.answer_format),
+            legacy=options.legacy,
         )
         self._budget = options.reasoning_budget
         self._watch = options.loop_limits and RepetitionWatch(options.loop_limits, plan.start.reasoning)
@@ -148,6 +150,9 @@ class Reader:
                 self._note(event.fault, event.position)
             elif isinstance(event, Halt):
                 self._stop_at(event)
+            elif isinstance(event, Doubted):
+                if not self._halt and await self._halts_at_doubt(event.halt):
+                    break
             elif isinstance(event, Segment):
                 await self._check_call(event)
             elif isinstance(event, CallStart) and self._options.streamed:
@@ -185,6 +190,16 @@ class Reader:
         return [Text(_ANSWER, text)] if text else []
 
     # Reasons to halt that the parser cannot see
+
+    async def _halts_at_doubt(self, halt: Halt) -> bool:
+        """False if the reading stands: the model has written the same before, or cannot be asked."""
+        if is_meant(halt, self._plan):
+            return False
+        if is_about_answer(halt) and not self._answer.so_far().sent_json:
+            halt = replace(halt, progress=without_answer(halt.progress))
+        if halt.may_have_sent_damage or was_asked(halt, self._plan) or await self._can_steer(halt):
+            self._stop_at(halt)
+        return self._halt is not None
 
     async def _reach_budget(self) -> None:
         halt = self._halt_here(Fault.BUDGET_REACHED)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ..harmony import render
-from ..harmony.events import Halt, Kind, Progress, Segment
+from ..harmony.events import Doubt, Halt, Kind, Progress, Segment
 from ..harmony.faults import Fault
 from ..harmony.render import HEADERS, Parts
 from ..harmony.tokens import Vocabulary
@@ -30,6 +30,7 @@ _POLICIES = {
         "narrowing", "if repeated", "There is no more time to think. I must respond now."
     ),
     Fault.CALL_REQUIRED: ResumePolicy("any call", "if repeated", "I must call a function now."),
+    Fault.IN_DOUBT: ResumePolicy("same call", "if repeated", "Let me go on."),
     Fault.MISSING_RECIPIENT: ResumePolicy(
         "any call", "if repeated", "A call must name one function. The functions are: {tools}."
     ),
@@ -75,6 +76,7 @@ class AttemptPlan:
     budget_steers: int = 0
     has_forced_call: bool = False
     notes: tuple[tuple[int, Segment], ...] = ()  # each with the number of segments before it
+    doubts: frozenset[tuple[int, Doubt]] = frozenset()  # that were asked about, each with the number of calls before it
     submitted: frozenset[tuple[int, ...]] = frozenset()  # never the same twice: greedy decoding would repeat itself
 
 
@@ -85,12 +87,28 @@ def _policy_for(halt: Halt) -> ResumePolicy:
 def is_broken_framing(halt: Halt) -> bool:
     """As a defective kernel leaves it. The other halts are choices that a healthy model makes too."""
     broken = (Fault.AMBIGUOUS_RECIPIENT, Fault.MISSING_ARGUMENTS, Fault.INVALID_ARGUMENTS, Fault.NO_ANSWER)
-    return halt.fault in (*broken, Fault.TOKEN_LOOP) or (halt.fault is Fault.MISSING_RECIPIENT and halt.had_begun)
+    is_nameless_call = halt.fault is Fault.MISSING_RECIPIENT and halt.had_begun
+    return halt.fault in (*broken, Fault.TOKEN_LOOP, Fault.IN_DOUBT) or is_nameless_call
 
 
 def is_mid_stream(halt: Halt) -> bool:
     """The client has the start of the damaged call."""
     return halt.progress.opened is not None and halt.progress.opened.is_streamed
+
+
+def is_about_answer(halt: Halt) -> bool:
+    return halt.doubt is not None and halt.doubt.kind is Kind.ANSWER
+
+
+def is_meant(halt: Halt, last: AttemptPlan) -> bool:
+    """The model was asked again, and its writing has the same doubt."""
+    return (len(halt.progress.calls), halt.doubt) in last.doubts
+
+
+def was_asked(halt: Halt, last: AttemptPlan) -> bool:
+    """An earlier writing of this part had a doubt with the same cause."""
+    place, cause = len(halt.progress.calls), halt.doubt and halt.doubt.cause
+    return any((calls, doubt.cause) == (place, cause) for calls, doubt in last.doubts)
 
 
 def decide(halt: Halt, last: AttemptPlan, options: TurnOptions, *, can_resubmit: bool, had_bad_json: bool) -> Decision:
@@ -100,6 +118,8 @@ def decide(halt: Halt, last: AttemptPlan, options: TurnOptions, *, can_resubmit:
     if halt.fault is Fault.CALL_REQUIRED and not last.has_forced_call:
         return Decision.STEER
     if halt.fault is Fault.BUDGET_REACHED and last.budget_steers < BUDGET_STEERS:
+        return Decision.STEER
+    if halt.doubt and not (halt.may_have_sent_damage or was_asked(halt, last)):
         return Decision.STEER
     is_same_message = last.start.opened and len(last.start.segments) == len(halt.progress.segments)
     if is_mid_stream(halt) and (halt.may_have_sent_damage or is_same_message):
@@ -116,9 +136,13 @@ def kept(halt: Halt) -> Progress:
         segments.append(progress.opened)
     if halt.fault is Fault.ARGUMENTS_BREAK_SCHEMA:
         del segments[max(index for index, segment in enumerate(segments) if segment.kind is Kind.CALL)]
-    if halt.fault is Fault.INVALID_ANSWER:
-        segments = [segment for segment in segments if segment.kind is not Kind.ANSWER]
-    return Progress(tuple(segments), None, progress.reasoning_tokens)
+    progress = Progress(tuple(segments), None, progress.reasoning_tokens)
+    return without_answer(progress) if halt.fault is Fault.INVALID_ANSWER else progress
+
+
+def without_answer(progress: Progress) -> Progress:
+    segments = tuple(segment for segment in progress.segments if segment.kind is not Kind.ANSWER)
+    return Progress(segments, None, progress.reasoning_tokens)
 
 
 def first_plan(options: TurnOptions, vocabulary: Vocabulary, *, skips_reasoning: bool) -> AttemptPlan:
@@ -145,6 +169,7 @@ def next_plan(
         resumes=last.resumes + (decision is Decision.RESUME),
         budget_steers=last.budget_steers + (fault is Fault.BUDGET_REACHED),
         has_forced_call=last.has_forced_call or fault is Fault.CALL_REQUIRED,
+        doubts=last.doubts | {(len(halt.progress.calls), halt.doubt)} if halt.doubt else last.doubts,
     )
     reopened = _reopened(halt, plan)
     if reopened and tuple(prefix := _prefix(reopened, options, vocabulary)) not in plan.submitted:
@@ -162,7 +187,7 @@ def next_plan(
 
 def _goes_on_in_place(halt: Halt) -> bool:
     opened = halt.progress.opened
-    return opened is not None and (opened.is_streamed or halt.fault is Fault.TOKEN_LOOP)
+    return opened is not None and (opened.is_streamed or halt.fault is Fault.TOKEN_LOOP or is_about_answer(halt))
 
 
 def _reopened(halt: Halt, plan: AttemptPlan) -> AttemptPlan | None:
@@ -179,7 +204,7 @@ def _reopened(halt: Halt, plan: AttemptPlan) -> AttemptPlan | None:
 def _header(halt: Halt, policy: ResumePolicy, tools: ToolSet, budget_steers: int) -> Parts:
     if policy.header == "narrowing":
         return _narrowed(tools, budget_steers)
-    if policy.header == "answer":
+    if policy.header == "answer" or is_about_answer(halt):
         return HEADERS[Kind.ANSWER]
     if policy.header == "same call":
         return render.call_header(tools[halt.tool]) if halt.tool else render.NEW_MESSAGE

@@ -89,7 +89,7 @@ class Turn:
         options, plan = self.options, self._first_plan()
         ending = await self._read(plan, Delivery(AnswerSoFar(options.prefill if options.answer_format else "")), emit)
         while halt := ending.halt:
-            ending = _without_invalid_answer(ending, halt)
+            ending = _without_bad_answer(ending, halt)
             decision = self._decide(halt, plan)
             if decision is Decision.GIVE_UP:
                 if result := self._result_with_bad_json(ending, halt):
@@ -253,10 +253,13 @@ async def _can_steer(
     if not engine.can_resubmit:
         return False
     plan = await asyncio.to_thread(resume.next_plan, halt, Decision.STEER, last, options, vocabulary)
-    return engine.fits(len(plan.submission.prefix))
+    has_tokens_left = plan.submission.max_tokens is None or plan.submission.max_tokens > 0
+    return engine.fits(len(plan.submission.prefix)) and (has_tokens_left or not halt.doubt)
 
 
-def _without_invalid_answer(ending: Ending, halt: Halt) -> Ending:
+def _without_bad_answer(ending: Ending, halt: Halt) -> Ending:
+    if resume.is_about_answer(halt) and not ending.delivery.answer.sent_json:
+        return _without_answer(ending)
     if halt.fault is not Fault.INVALID_ANSWER:
         return ending
     if ending.delivery.answer.sent_json:

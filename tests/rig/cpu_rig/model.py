@@ -61,7 +61,27 @@ def plan(prompt: str) -> tuple[dict, str, list[int]]:
         return script, prefix, encode(script["then"][min(_attempts[turn] - 2, len(script["then"]) - 1)])
     if "first" in script and _attempts[turn] == 1 and not prefix:
         return script, prefix, encode(script["first"]) if isinstance(script["first"], str) else script["first"]
-    return script, prefix, encode(LOOP if script.get("stubborn") else _continue(script, prefix))
+    if script.get("stubborn"):
+        first = script["first"]
+        return script, prefix, encode(write_again(first if isinstance(first, str) else decode(first), prefix))
+    return script, prefix, encode(_continue(script, prefix))
+
+
+def write_again(output: str, prefix: str) -> str:
+    """What a model that means `output`, damage and all, says after `prefix`."""
+    if output.startswith(prefix):
+        return output[len(prefix) :]
+    done, _, tail = prefix.rpartition(START)
+    messages = output.split(START)
+    while len(messages) > 1 and messages[0].rpartition("<|message|>")[2] in done:
+        del messages[0]
+    rest = START.join(messages)
+    if rest.startswith(tail):
+        return rest[len(tail) :]
+    header, opened, body = rest.partition("<|message|>")
+    given_header, is_given, given_body = tail.partition("<|message|>")
+    is_same_call = opened and is_given and "to=" in header and "to=" in given_header
+    return body.removeprefix(given_body) if is_same_call else rest
 
 
 def plan_nothing(prompt: str) -> tuple[dict, str, list[int]]:
