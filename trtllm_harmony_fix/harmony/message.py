@@ -44,6 +44,10 @@ class OpenMessage:
         """It shows no sign of a header, so it may be only stray tokens."""
         return not (self.first or self.started or self.has_framing)
 
+    def ends_in_white_space(self, more: str = "") -> bool:
+        """In two characters of it, so that neither a space between tokens nor an indent begins a run."""
+        return ("".join(self.pieces[-2:]) + more)[-2:].isspace()
+
     def is_in_json_string(self) -> bool:
         if self._scanned is not None:
             is_sound = self._json.extend("".join(self.pieces[self._scanned :]))

@@ -66,6 +66,7 @@ class Parser:
         self.streaming_as: Kind | None = None  # what the current message is being sent as
         self.truncated = False
         self._vocabulary, self._plain, self._bytes = vocabulary, vocabulary.plain, vocabulary.seen
+        self._blank = vocabulary.blank
         self._turn = TurnState(tools, kinds, start.has(_CALL), start.has(Kind.ANSWER), legacy)
         self._json_answer = json_answer
         self._hold, self._trail = hold_arguments, trail
@@ -129,6 +130,8 @@ class Parser:
             try:
                 if count == 1:
                     text, rest = _remembered_characters(rest, self._bytes[tokens[0]])
+                elif count >= IDLE_RUN:  # a whole loop could hide in them
+                    return None
                 else:
                     text, rest = _characters(rest, b"".join(itemgetter(*tokens)(self._bytes)))
             except (KeyError, UnicodeDecodeError):  # one is special, `!`, not yet seen, or makes no character
@@ -136,8 +139,8 @@ class Parser:
         kind = self.streaming_as
         if kind is _REASONING:
             self._transcript.reasoning_tokens += count
-        elif (not kind or self._json_answer) and (count >= IDLE_RUN or text[-1:].isspace()):
-            return None  # runs of white space in JSON must be counted
+        elif (not kind or self._json_answer) and tokens[-1] in self._blank and self._ends_in_run(tokens, text):
+            return None
         self._part_of_character = rest
         self.position += count
         self._message.pieces.append(text)
@@ -149,11 +152,19 @@ class Parser:
         except KeyError:
             return None
         text = "".join(pieces)
-        if self._part_of_character or len(pieces) >= IDLE_RUN or text[-1].isspace() or not stream.add(text, pieces):
+        if len(pieces) >= IDLE_RUN or (tokens[-1] in self._blank and self._ends_in_run(tokens, text)):
+            return None
+        if self._part_of_character or not stream.add(text, pieces):
             return None
         self.position += len(tokens)
         self._message.pieces.append(text)
         return stream.release() if self.streaming_as else ""
+
+    def _ends_in_run(self, tokens: Sequence[int], text: str) -> bool:
+        """The last token is white space that follows more of it, so it must be counted."""
+        message = self._message
+        before = text[-2:] if len(tokens) > 1 else message.pieces[-1] if message.pieces else ""
+        return before[-2:].isspace() and message.ends_in_white_space(text[: -len(self._plain[tokens[-1]])])
 
     def read(self, token: int) -> list[ParserEvent]:
         self._take(token)
@@ -325,7 +336,7 @@ class Parser:
         message, self._idle_run = self._message, 0
         if message.is_undecided and not message.has_stray:
             self._decide_body()
-            if self._says_something(" "):
+            if self._says_something(is_in_run=True):
                 return
         is_answer = self.streaming_as is Kind.ANSWER
         if self._damage or loops.keeps_white_space(message, self._turn.tools, is_answer=is_answer):
@@ -463,25 +474,26 @@ class Parser:
             message.early_ending = None
             message.garbled |= message.interrupted
             message.has_brace |= "{" in text
-        if self._says_something(text):
+        is_in_run = text.isspace() and message.ends_in_white_space()
+        if self._says_something(is_in_run=is_in_run):
             self._idle_run = 0
         message.pieces.append(text)
         if message.stream:
-            self._add_arguments(text, message.stream)
+            self._add_arguments(text, message.stream, is_in_run=is_in_run)
         elif self.streaming_as:
             message.interrupted = False
             self._events.append(Text(self.streaming_as, text))
         elif message.is_undecided and not text.isspace() and not self._may_continue_header(message.text):
             self._decide_body()
 
-    def _says_something(self, text: str) -> bool:
+    def _says_something(self, *, is_in_run: bool) -> bool:
         """The first words of a message that is held may be a header's, or be dropped as junk."""
         message, kind = self._message, self.streaming_as
-        if text.isspace():
+        if is_in_run:
             return kind is _REASONING or (kind not in (None, _CALL) and not self._json_answer)
         return bool(kind or message.tool) or len(message.pieces) > loops.LONGEST_HEADER
 
-    def _add_arguments(self, text: str, stream: ArgumentStream) -> None:
+    def _add_arguments(self, text: str, stream: ArgumentStream, *, is_in_run: bool) -> None:
         message = self._message
         is_sound = not message.garbled and stream.add(text, [text])
         is_long = stream.is_open and self.position > message.body_start + (self._hold or 0)
@@ -489,7 +501,7 @@ class Parser:
             self._break_off_call(stream, text)
         elif not is_sound:
             message.stream = None  # nobody has seen it, so it is judged whole
-        elif text.isspace() and not (stream.is_in_string or self._turn.legacy):
+        elif is_in_run and not (stream.is_in_string or self._turn.legacy):
             return  # it may be the start of a loop, which must not push the text before it out to the client
         elif (self.streaming_as or is_long) and (sendable := stream.release()):
             if not self.streaming_as:

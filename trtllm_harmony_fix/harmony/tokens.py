@@ -43,6 +43,7 @@ class Vocabulary:
         self.encode = encode  # to ordinary tokens only: a marker in the text stays text
         self.seen: dict[int, bytes] = {}  # never BANG, whose runs must be counted
         self.plain: dict[int, str] = {}  # those of them that are whole characters
+        self.blank: set[int] = set()  # those of them that are white space
 
     @classmethod
     def of(cls, encoding: Any) -> "Vocabulary":
@@ -58,6 +59,8 @@ class Vocabulary:
         if (raw := self.seen.get(token)) is None:
             raw = self.seen[token] = self._token_bytes(token)
             if (text := raw.decode(errors="ignore")).encode() == raw:
+                if text.isspace():
+                    self.blank.add(token)
                 self.plain[token] = text
         return raw
 
