@@ -61,10 +61,17 @@ def plan(prompt: str) -> tuple[dict, str, list[int]]:
         return script, prefix, encode(script["then"][min(_attempts[turn] - 2, len(script["then"]) - 1)])
     if "first" in script and _attempts[turn] == 1 and not prefix:
         return script, prefix, encode(script["first"]) if isinstance(script["first"], str) else script["first"]
-    if script.get("stubborn"):
+    if script.get("stubborn") or _means_its_remark(script):
         first = script["first"]
         return script, prefix, encode(write_again(first if isinstance(first, str) else decode(first), prefix))
     return script, prefix, encode(_continue(script, prefix))
+
+
+def _means_its_remark(script: dict) -> bool:
+    """It stops at a remark, and the script gives it no call or answer to go on to."""
+    last_message = str(script.get("first")).rpartition(START)[2]
+    is_remark = last_message.startswith("<|channel|>commentary<|message|>") and last_message.endswith("<|return|>")
+    return is_remark and not script.keys() & {"call", "answer"}
 
 
 def write_again(output: str, prefix: str) -> str:
