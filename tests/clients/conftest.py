@@ -13,10 +13,15 @@ def server(request):
 
 
 @pytest.fixture
-def desk(server, tmp_path):
+def new_desk(server, tmp_path_factory):
     with dead_end_proxy() as proxy:
-        yield Desk(server, tmp_path, proxy.server_address[1])
+        yield lambda: Desk(server, tmp_path_factory.mktemp("desk"), proxy.server_address[1])
     assert proxy.caught == [], "the client tried to reach another host"
+
+
+@pytest.fixture
+def desk(new_desk):
+    return new_desk()
 
 
 @pytest.fixture

@@ -88,6 +88,12 @@ def langchain(prompt, streamed, **options):
     return message.text
 
 
+async def langchain_async(prompt, streamed):
+    from langchain_openai import ChatOpenAI
+
+    return (await ChatOpenAI(model="gpt-oss", streaming=streamed, max_retries=0).ainvoke(prompt)).text
+
+
 def langchain_until_full(prompt, streamed):
     import openai
 
@@ -153,6 +159,7 @@ CLIENTS = {
     "openai-agents-chat": partial(agents, on_chat=True),
     "langchain-chat": langchain,
     "langchain-responses": partial(langchain, use_responses_api=True),
+    "langchain-async": langchain_async,
     "langchain-until-full": langchain_until_full,
     "anthropic-messages": anthropic_messages,
     "litellm-chat": litellm_chat,

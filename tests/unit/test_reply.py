@@ -61,7 +61,8 @@ async def exchange(engines, stream, on_frame=lambda count: None, leaves=None, st
         return {"type": "http.disconnect"}
 
     async def send(message):
-        frames.extend(filter(None, message.get("body", b"").decode().split("\n\n")))
+        if body := message.get("body", b"").decode():
+            frames.extend(body.removesuffix("\n\n").split("\n\n"))
         on_frame(len(frames))
 
     writer = ChatWriter(style, RunningUsage(turns))
@@ -73,12 +74,12 @@ async def exchange(engines, stream, on_frame=lambda count: None, leaves=None, st
     return frames, outcomes, weakref.ref(turns[0])
 
 
-def test_silence_is_filled_with_real_events(monkeypatch):
+def test_silence_is_filled_with_empty_lines(monkeypatch):
     monkeypatch.setattr(reply, "KEEP_ALIVE_SECONDS", 0.01)
     engine = GatedEngine(SOUND_CALL)
     frames, _, _ = asyncio.run(exchange([engine], True, lambda count: count >= 4 and engine.gate.set()))
-    deltas = [json.loads(frame[6:])["choices"][0]["delta"] for frame in frames[:-1]]
-    assert deltas[:4] == [{"role": "assistant"}, {}, {}, {}] and "tool_calls" in deltas[-2]
+    deltas = [json.loads(frame[6:])["choices"][0]["delta"] for frame in frames[:-1] if frame]
+    assert frames[:4] == [""] * 4 and deltas[0] == {"role": "assistant"} and "tool_calls" in deltas[-2]
 
 
 @pytest.mark.parametrize("stream", [False, True])

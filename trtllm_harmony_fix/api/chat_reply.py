@@ -68,7 +68,8 @@ class ChatWriter:
         return frames
 
     def keep_alive(self) -> str:
-        return self.write(0, []) + self._frame(0, "{}")
+        """Empty lines. Benchmark clients take any chunk for a token, and NVIDIA's cannot read a comment."""
+        return "\n\n"
 
     def closing(self, results: Sequence[TurnResult]) -> str:
         frames, figures = [], self._figures(results)

@@ -160,6 +160,11 @@ def _openai_agents(served: Served) -> ClientSettings:
     return _openai(served, OPENAI_DEFAULT_MODEL=served.model, OPENAI_AGENTS_DISABLE_TRACING="1")
 
 
+def _langchain(served: Served) -> ClientSettings:
+    # Its async streams give up after two minutes without a chunk, and the server's empty lines are none.
+    return _openai(served, LANGCHAIN_OPENAI_STREAM_CHUNK_TIMEOUT_S="0")
+
+
 _CLAUDE = ClientKind("messages", _claude, f"{_SHELL} `claude`.", has_long_prompt=True)
 _PROGRAM = f"{_SHELL} your program."
 CLIENTS: Mapping[str, ClientKind] = {
@@ -179,7 +184,7 @@ CLIENTS: Mapping[str, ClientKind] = {
     "openai": ClientKind("chat", _openai, _PROGRAM),
     "openai-agents": ClientKind("responses", _openai_agents, _PROGRAM),
     "ai-sdk": ClientKind("responses", _openai, _PROGRAM),
-    "langchain": ClientKind("chat", _openai, _PROGRAM),
+    "langchain": ClientKind("chat", _langchain, _PROGRAM),
     "litellm": ClientKind("chat", _openai, f"{_PROGRAM} There, put `openai/` before the model's name."),
     "pydantic-ai": ClientKind("responses", _openai, f"{_PROGRAM} There, put `openai:` before the model's name."),
 }
