@@ -95,12 +95,12 @@ async def langchain_async(prompt, streamed):
 
 
 def langchain_until_full(prompt, streamed):
-    import openai
+    from langchain_core.exceptions import ContextOverflowError
 
     try:
         return langchain(prompt, streamed)
-    except openai.BadRequestError as error:
-        return error.code
+    except ContextOverflowError:
+        return "full"
 
 
 def anthropic_messages(prompt, streamed):

@@ -85,7 +85,7 @@ def test_langchain_keeps_its_newest_plans_until_the_server_says_that_the_context
     marker = loop_script(server, 30, words=100)
     (end,) = events(desk.run(*PYTHON, json.dumps([("langchain-until-full", marker, True)])))
     requests = server.engine_requests(marker)
-    assert end["answer"] == "context_length_exceeded" and len(end["calls"]) == len(requests)
+    assert end["answer"] == "full" and len(end["calls"]) == len(requests)
     assert len(requests[-1]["prompt_tokens"]) > CONTEXT - 2000
     roomy = [request["prompt"] for request in requests if len(request["prompt_tokens"]) < CONTEXT - 1300]
     for steps, prompt in enumerate(roomy):

@@ -43,13 +43,13 @@ def status_of(error: Failure) -> int:
 def openai_error(error: Failure) -> dict[str, Any]:
     message, param = str(error), None
     if isinstance(error, PromptTooLong):
-        # Agents compact their history on these very words.
+        # Agents compact their history on these very words. LangChain looks for the code in the message.
         code, param = "context_length_exceeded", "messages"
         size = f"{error.tokens} tokens or more" if error.is_estimate else f"{error.tokens} tokens"
         message = (
             f"This model's maximum context length is {error.limit} tokens. However, your messages resulted in "
-            f"{size}. Please reduce the length of the messages. The server's {error.setting} sets this limit. "
-            f"{error.advice}"
+            f"{size}. Please reduce the length of the messages. The server's {error.setting} sets this limit "
+            f"({code}). {error.advice}"
         ).rstrip()
     elif isinstance(error, Refusal):
         code, param, message = "request_refused", error.field, f"The engine refused the request: {error}"
