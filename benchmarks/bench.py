@@ -17,6 +17,7 @@ from types import SimpleNamespace
 import costly
 import end_to_end
 import fair_shares
+import grammars
 import long_conversation
 import request_side
 from openai_harmony import Role, StreamableParser
@@ -216,6 +217,7 @@ def main():
         fair_shares.report()
     request_side.report(host)
     costly.report(host)
+    grammars.report()
     long_conversation.report(host)
     added = resident_megabytes(hosts.OURS, host) - resident_megabytes(hosts.STOCK, host)
     print(f"\nMemory added to the server ({'the rig' if host == 'real' else 'the stand-in'}): {added:.0f} MB")
