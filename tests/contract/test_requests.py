@@ -61,7 +61,8 @@ def test_other_servers_values_take_their_nearest_meaning(server, route):
     fields = {"max_tokens": -1, "top_k": -1, "seed": -1, "thinking_token_budget": -1, "stop": None, "top_p": "0.5"}
     assert send(server, route, marker, model="\ud83d", cache_salt="mine", **fields).status_code == 200
     (entry,) = server.engine_requests(marker)
-    assert (entry["top_k"], entry["seed"], entry["top_p"]) == (0, None, 0.5)
+    top_p = 1 if server.host in ("A", "real") else 0.5  # those releases ignore it under Eagle3, so it is not sent
+    assert (entry["top_k"], entry["seed"], entry["top_p"]) == (0, None, top_p)
     assert entry["max_tokens"] == 131072 - len(entry["prompt_tokens"])
     assert entry["salt"] is not None
 
