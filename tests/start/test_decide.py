@@ -78,14 +78,14 @@ def test_another_gpu_or_model_and_a_stock_engine_neither_free_nor_lower(other):
     ("circumstances", "speculates"),
     [
         ({}, True),
-        ({"misfits": {"draft-budget": "gone"}}, False),
-        ({"misfits": {"draft-budget": "gone"}, "version": "1.3.0rc29", "defect": "fixed"}, True),
-        ({"misfits": {"draft-budget": "gone"}, "settings": {"engine": "stock"}}, True),
-        ({"misfits": {"sampler-audit": "gone", "finish-shutdown": "gone"}}, True),
+        ({"incompatibilities": {"draft-budget": "gone"}}, False),
+        ({"incompatibilities": {"draft-budget": "gone"}, "version": "1.3.0rc29", "defect": "fixed"}, True),
+        ({"incompatibilities": {"draft-budget": "gone"}, "settings": {"engine": "stock"}}, True),
+        ({"incompatibilities": {"sampler-audit": "gone", "finish-shutdown": "gone"}}, True),
         ({"settings": {"skip": {"draft-budget"}}}, True),
         ({"settings": {"skip": {"worker-entry"}}}, False),
         ({"settings": {"skip": {"worker-entry"}}, "defect": "fixed"}, False),
-        ({"misfits": {"worker-entry": "gone"}}, False),
+        ({"incompatibilities": {"worker-entry": "gone"}}, False),
         ({"repair_obstacle": "memory cannot be written"}, False),
     ],
 )
@@ -96,7 +96,7 @@ def test_what_follows_from_a_hook_that_is_not_in_place(circumstances, speculates
 
 
 def test_the_hook_that_cost_the_speculation_stays_in_the_plan():
-    plan = plan_for(EAGLE, misfits={"draft-budget": "gone"}).to_json()
+    plan = plan_for(EAGLE, incompatibilities={"draft-budget": "gone"}).to_json()
     assert plan["hooks"]["draft-budget"] == {"kind": "worker", "state": "unfit", "detail": "gone"}
     assert plan["speculation"] is None and "draft-budget" in plan["kernel"]["reason"]
 

@@ -23,7 +23,7 @@ def plan_for(engine_settings, version="1.3.0rc13", defect="defective", settings=
         release=Release(version),
         gpu=Gpu("GB10", 121),
         kernel=kernel,
-        misfits={},
+        incompatibilities={},
         known_options=OPTIONAL,
     )
     return decide(dataclasses.replace(given, **changes))

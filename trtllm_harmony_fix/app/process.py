@@ -11,7 +11,7 @@ from ..launch.download import fetch_config
 from ..launch.invocation import Invocation
 from ..launch.plan import Plan
 from ..serving.metrics import Metrics
-from ..trtllm.lookup import Upstream, misfit
+from ..trtllm.lookup import Upstream, incompatibility
 from . import rank
 from .workers import Workers
 
@@ -58,6 +58,10 @@ class Process:
 
     def early_fits(self) -> dict[str, Fit]:
         """Of the switches, and of the hooks that `patch` applies."""
-        problems = {name: misfit(feature.needs) for name, feature in FEATURES.items() if feature.kind == "switch"}
-        misfits = {name: problem for name, problem in problems.items() if problem} | self.hooks.misfits
-        return fits_of(self.way_in, self.settings.skip, misfits)
+        problems = {
+            name: incompatibility(feature.needs) for name, feature in FEATURES.items() if feature.kind == "switch"
+        }
+        incompatibilities = {
+            name: problem for name, problem in problems.items() if problem
+        } | self.hooks.incompatibilities
+        return fits_of(self.way_in, self.settings.skip, incompatibilities)

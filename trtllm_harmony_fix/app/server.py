@@ -49,7 +49,7 @@ _BYTES_OF_ALL_STORES = 8 * MAX_BYTES
 
 
 def add_middleware(process: Process, keys: KeyRing, server: Upstream) -> None:
-    if problem := server.misfit("middleware"):
+    if problem := server.incompatibility("middleware"):
         raise SystemExit(f"trtllm-harmony: the guard cannot be installed, because {problem}.")
     settings, workers, metrics = process.settings, process.workers, process.metrics
     plan = _plan_for(server, process)

@@ -18,7 +18,7 @@ from ..kernel.gpu import first_gpu
 from ..launch.decide import Circumstances, decide
 from ..launch.download import fetch_config
 from ..launch.plan import Plan
-from ..trtllm.lookup import misfit
+from ..trtllm.lookup import incompatibility
 from ..trtllm.options import option_names
 from .process import Process
 
@@ -46,8 +46,8 @@ def plan_too_late(process: Process, engine_settings: Any, model_is_gpt_oss: bool
 def _survey(process: Process, engine_settings: Any, model_is_gpt_oss: bool) -> Circumstances:
     # The launcher sets that variable, so `doctor` must reckon with it too.
     environment = {**os.environ, "TRTLLM_HARMONY": "1"} if process.invocation.line else dict(os.environ)
-    problems = {name: misfit(feature.needs) for name, feature in FEATURES.items() if not feature.is_early}
-    problems["rpc_main_task"] = misfit(["rpc_main_task"])
+    problems = {name: incompatibility(feature.needs) for name, feature in FEATURES.items() if not feature.is_early}
+    problems["rpc_main_task"] = incompatibility(["rpc_main_task"])
     return Circumstances(
         settings=process.settings,
         engine_settings=engine_settings,
@@ -56,7 +56,8 @@ def _survey(process: Process, engine_settings: Any, model_is_gpt_oss: bool) -> C
         release=Release(installed.version()),
         gpu=first_gpu(),
         kernel=diagnose_installed(engine_settings) if model_is_gpt_oss else None,
-        misfits={name: problem for name, problem in problems.items() if problem} | process.hooks.misfits,
+        incompatibilities={name: problem for name, problem in problems.items() if problem}
+        | process.hooks.incompatibilities,
         known_options=option_names(),
     )
 

@@ -394,8 +394,8 @@ HOOKS: dict[str, Feature] = {hook.name: hook for hook in (*SERVER_HOOKS, *WORKER
 FEATURES: dict[str, Feature] = {switch.name: switch for switch in SWITCHES} | HOOKS
 
 
-def fits_of(conditions: Conditions, skipped: Collection[str], misfits: Mapping[str, str]) -> dict[str, Fit]:
-    """Of each hook and switch that a start needs. `misfits` says what is wrong with those that do not fit."""
-    fits = {name: Fit("unfit", problem) for name, problem in misfits.items()}
+def fits_of(conditions: Conditions, skipped: Collection[str], incompatibilities: Mapping[str, str]) -> dict[str, Fit]:
+    """Whether each hook and switch that a start needs fits. `incompatibilities` has why, for those that do not."""
+    fits = {name: Fit("unfit", problem) for name, problem in incompatibilities.items()}
     fits |= dict.fromkeys(skipped, Fit("skipped", "--harmony-skip"))
     return {name: fits.get(name, Fit("applied")) for name, feature in FEATURES.items() if feature.is_needed(conditions)}

@@ -77,7 +77,7 @@ class Installation:
         return Fit("failed", failure) if failure else self.fits.get(name)
 
     @property
-    def misfits(self) -> dict[str, str]:
+    def incompatibilities(self) -> dict[str, str]:
         return {name: fit.detail for name, fit in self.fits.items() if fit.state == "unfit"}
 
     def is_applied(self, name: str) -> bool:

@@ -34,7 +34,7 @@ class Circumstances:
     release: Release
     gpu: Gpu | None
     kernel: Diagnosis | None  # None for a model that is not gpt-oss
-    misfits: Mapping[str, str]  # for each hook, switch or optional name that does not fit, the reason
+    incompatibilities: Mapping[str, str]  # for each hook, switch or optional name that does not fit, the reason
     known_options: Collection[str]  # of this release, named as an OptionChange names them
     is_too_late: bool = False  # to change the LLM's arguments, or to give its workers orders
     repair_obstacle: str | None = None  # what stopped a rehearsal of the kernel's edit
@@ -100,11 +100,11 @@ def _workers_fit(given: Circumstances) -> Fit | None:
     unreached = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
     if "worker-entry" in given.settings.skip:
         return Fit("skipped", unreached)
-    if given.misfits.keys() & {"worker-entry", "worker-setup"}:
+    if given.incompatibilities.keys() & {"worker-entry", "worker-setup"}:
         return Fit("unfit", unreached)
     if given.is_too_late:
         return Fit("unfit", _TOO_LATE)
-    problem = why_unreachable(given.engine_settings, given.environment, given.misfits.get("rpc_main_task"))
+    problem = why_unreachable(given.engine_settings, given.environment, given.incompatibilities.get("rpc_main_task"))
     return Fit("unfit", problem) if problem else None
 
 
@@ -114,7 +114,7 @@ def _kernel(given: Circumstances) -> KernelDecision | None:
     if "kernel-repair" in given.settings.skip:
         return decide_kernel(given.kernel, given.settings, "--harmony-skip turns kernel-repair off")
     unreached = _workers_fit(given)
-    obstacle = unreached.detail if unreached else given.misfits.get("kernel-repair", given.repair_obstacle)
+    obstacle = unreached.detail if unreached else given.incompatibilities.get("kernel-repair", given.repair_obstacle)
     if given.kernel_check and verdict_of(given.kernel_check) is False:
         obstacle = "kernel-check found the edited kernel wrong on this GPU"
     return decide_kernel(given.kernel, given.settings, obstacle)
@@ -123,7 +123,7 @@ def _kernel(given: Circumstances) -> KernelDecision | None:
 def _hooks(given: Circumstances, speculation: Speculation | None, kernel: KernelDecision | None) -> dict[str, Fit]:
     engine, settings = given.engine_settings, given.settings
     has_postprocess_workers = number(engine, "num_postprocess_workers", 0) > 0
-    answers_responses = _uses_harmony(given) and "responses" not in {*settings.skip, *given.misfits}
+    answers_responses = _uses_harmony(given) and "responses" not in {*settings.skip, *given.incompatibilities}
     has_no_store = has_postprocess_workers or given.environment.get("TRTLLM_RESPONSES_API_DISABLE_STORE")
     conditions = dataclasses.replace(
         given.way_in,
@@ -141,7 +141,7 @@ def _hooks(given: Circumstances, speculation: Speculation | None, kernel: Kernel
         has_several_keys=given.settings.has_several_keys,
         upstream_stores_responses=not (answers_responses or has_no_store),
     )
-    hooks = fits_of(conditions, settings.skip, given.misfits)
+    hooks = fits_of(conditions, settings.skip, given.incompatibilities)
     if unreached := _workers_fit(given):
         hooks |= {name: unreached for name in hooks if FEATURES[name].kind == "worker" and is_on(hooks, name)}
     return hooks

@@ -46,7 +46,7 @@ class EngineBackend:
     ) -> None:
         if not upstream.uses_harmony:
             raise DoesNotFit("the server does not use Harmony for this model")
-        if problem := upstream.misfit("llm", "request_class"):
+        if problem := upstream.incompatibility("llm", "request_class"):
             raise DoesNotFit(problem)
         self.model = str(upstream.model or "")
         self.vocabulary = upstream_vocabulary()

@@ -48,7 +48,7 @@ def find(name: str, server: object = None) -> Any:
     return getattr(*locate(name, server))
 
 
-def misfit(names: Iterable[str], server: object = None) -> str | None:
+def incompatibility(names: Iterable[str], server: object = None) -> str | None:
     """What is wrong with the first that does not fit."""
     try:
         for name in names:
@@ -65,11 +65,11 @@ class Upstream:
         self._server = server
 
     def __getattr__(self, name: str) -> Any:
-        setattr(self, name, found := None if self.misfit(name) else find(name, self._server))
+        setattr(self, name, found := None if self.incompatibility(name) else find(name, self._server))
         return found
 
-    def misfit(self, *names: str) -> str | None:
-        return misfit(names, self._server)
+    def incompatibility(self, *names: str) -> str | None:
+        return incompatibility(names, self._server)
 
 
 def _locate(server: object, place: _Place) -> tuple[Any, str]:
