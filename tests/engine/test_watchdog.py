@@ -23,7 +23,7 @@ with ours.around_setup(worker := object.__new__(GenerationExecutorWorker)):
     engine = SimpleNamespace(is_shutdown=False, can_enqueue_requests=lambda: False, shutdown=lambda: None)
     vars(worker).update(engine=engine, doing_shutdown=False, llm_args=None, _executor_config=None)
     worker._handle_background_error = lambda: None
-workers.hear()
+workers.wait_for_reports()
 seen = [workers.engines[0]["has_stopped"]]
 worker.__exit__(ValueError, None, None)
 seen.append(workers.engines[0]["has_stopped"])

@@ -225,7 +225,7 @@ loader = CachedModelLoader(types.SimpleNamespace(parallel_config=types.SimpleNam
 loader._download_hf_model_if_needed(_ModelWrapper("openai/gpt-oss-20b"))
 workers.give_orders(3, ["sampler-audit"])
 ran = session.submit_sync(worker_entry._FirstTask(mpi_rank, rank.current_orders))
-workers.hear()
+workers.wait_for_reports()
 print("result", json.dumps([sorted(ran), [report["rank"] for report in workers.reports], workers.silent_ranks]))
 """  # noqa: E501
 

@@ -14,7 +14,7 @@ from trtllm_harmony_fix.harmony.history import Entry, Role
 from trtllm_harmony_fix.serving.backend import PromptLimit
 from trtllm_harmony_fix.serving.prompts import PromptWriter
 from trtllm_harmony_fix.serving.read_ahead import shared_length
-from trtllm_harmony_fix.serving.reasoning_memory import Recollection
+from trtllm_harmony_fix.serving.reasoning_memory import RestoredHistory
 from trtllm_harmony_fix.serving.reasoning_room import calls_to_strip
 
 WRITER = PromptWriter(VOCABULARY, None)
@@ -37,7 +37,7 @@ def history_of(steps, reasoning, result, *, sent_by_client=()):
             Entry(Role.CALL, "{}", str(step), "get_weather"),
             Entry(Role.RESULT, " it" * result, str(step)),
         ]
-    return Recollection(entries, restored)
+    return RestoredHistory(entries, restored)
 
 
 def loop_until_full(context, reasoning, result):

@@ -69,7 +69,7 @@ def arm() -> None:
     after_import(_WORKER_MODULE, _await_orders)
 
 
-def leave_the_server_to_us() -> None:
+def cancel_automatic_start() -> None:
     """For the launcher, which runs the start-up itself."""
     for name in (_SERVER_MODULE, _COMMAND_MODULE):
         _finder.callbacks.pop(name, None)

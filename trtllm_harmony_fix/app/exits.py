@@ -18,11 +18,11 @@ def has_ended(process: psutil.Process) -> bool:
 
 
 def with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
-    family = set(processes)
-    for process in list(family):
+    process_tree = set(processes)
+    for process in list(process_tree):
         with contextlib.suppress(psutil.NoSuchProcess):
-            family.update(process.children(recursive=True))
-    return family
+            process_tree.update(process.children(recursive=True))
+    return process_tree
 
 
 def exit_now(status: int, workers: Iterable[psutil.Process]) -> NoReturn:

@@ -14,7 +14,7 @@ from ..launch.findings import Finding, log_findings
 from ..launch.plan import Plan
 from ..launch.vocabulary import SET_IT, needs_weights_first, provide_vocabulary
 from ..serving.middleware import ROUTE_OF_SWITCH
-from ..trtllm.options import came_after_acceptance
+from ..trtllm.options import raised_after_validation
 from ..trtllm.vocabulary import upstream_vocabulary
 from .exits import exit_now
 from .process import Process
@@ -23,7 +23,7 @@ from .workers import Workers
 
 logger = logging.getLogger(__name__)
 _EVERY = 0.25  # seconds
-_WAYS_ON = (
+_ADVICE = (
     "Start with --harmony-engine no-speculation, or put the same image, with this package, on every machine. "
     "--harmony-engine stock speculates all the same, and can damage tool calls."
 )
@@ -45,12 +45,12 @@ def around_loading(process: Process, engine_settings: dict[str, Any]) -> Iterato
         with _stopping_at_a_bad_report(process, plan):
             yield
     except Exception as error:
-        if plan.edits_kernel and came_after_acceptance(error):
+        if plan.edits_kernel and raised_after_validation(error):
             logger.error(
                 "The engine failed to start with its kernel edited. --harmony-engine no-speculation avoids it."
             )
         raise
-    process.workers.hear()
+    process.workers.wait_for_reports()
     if refusal := _refusal(process.workers, plan, has_loaded=True):
         raise SystemExit(refusal)
     if must_wait:
@@ -107,11 +107,11 @@ def _stopping_at_a_bad_report(process: Process, plan: Plan) -> Iterator[None]:
 
 
 def _refusal(workers: Workers, plan: Plan, *, has_loaded: bool) -> str | None:
-    doubt = next(_doubts(workers, plan, has_loaded=has_loaded), None)
-    return doubt and f"trtllm-harmony: not serving, because speculation is on and {doubt}. {_WAYS_ON}"
+    problem = next(_rank_problems(workers, plan, has_loaded=has_loaded), None)
+    return problem and f"trtllm-harmony: not serving, because speculation is on and {problem}. {_ADVICE}"
 
 
-def _doubts(workers: Workers, plan: Plan, *, has_loaded: bool) -> Iterator[str]:
+def _rank_problems(workers: Workers, plan: Plan, *, has_loaded: bool) -> Iterator[str]:
     """The ways in which a rank is not as safe to speculate on as the plan took it to be."""
     for report in (reports := workers.reports):
         rank, hooks = f"rank {report['rank']} on {report['host']}", report["hooks"]

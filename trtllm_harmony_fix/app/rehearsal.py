@@ -23,7 +23,7 @@ from ..launch.plan import Plan
 from ..trtllm.lookup import find
 from ..trtllm.options import known_options, option_names
 from .process import CannotProtect, Process
-from .survey import plan_before_loading, plan_too_late
+from .survey import plan_before_loading, plan_without_llm_hook
 
 _ACCEPTED = Finding("options", "ok", "TensorRT-LLM accepts these flags and options.")
 _UPGRADE = "Upgrade trtllm-harmony-fix."
@@ -62,7 +62,7 @@ def _run_command(process: Process) -> list[Finding]:
     except CannotProtect as error:
         return [Finding("hooks", "error", str(error))]
     if not process.hooks.is_applied("llm"):
-        process.plan = plan_too_late(process, invocation.engine_settings, invocation.is_gpt_oss)
+        process.plan = plan_without_llm_hook(process, invocation.engine_settings, invocation.is_gpt_oss)
     if (fit := process.hooks.apply("rehearsal")).state == "unfit":
         return [_not_checked(f"has changed too much ({fit.detail})", _UPGRADE)]
     try:

@@ -40,7 +40,7 @@ from .exits import exit_now
 from .loading import adopt, stop_if_refused
 from .per_request import PerRequest
 from .process import Process
-from .survey import plan_too_late
+from .survey import plan_without_llm_hook
 from .watchdog import Watchdog
 from .workers import Workers
 
@@ -96,7 +96,7 @@ def add_middleware(process: Process, keys: KeyRing, server: Upstream) -> None:
         await self_test.run(app)
         if self_test.refusal:
             logger.critical("Not serving, because %s", self_test.refusal)
-            exit_now(1, workers.family)
+            exit_now(1, workers.process_tree)
 
     watches = plan.is_on("other-models") and not plan.is_gpt_oss
     rules = _service_settings(settings, plan)
@@ -129,7 +129,7 @@ def _plan_for(server: Upstream, process: Process) -> Plan:
     model_is_gpt_oss = _may_be_gpt_oss(server)
     if process.plan and process.plan.is_gpt_oss == model_is_gpt_oss:
         return process.plan
-    adopt(process, plan := plan_too_late(process, engine_settings_of(server), model_is_gpt_oss))
+    adopt(process, plan := plan_without_llm_hook(process, engine_settings_of(server), model_is_gpt_oss))
     return plan
 
 

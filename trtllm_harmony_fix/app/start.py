@@ -25,8 +25,8 @@ from .examination import NOT_INSTALLED, described, examine
 from .loading import around_loading, stop_if_refused
 from .process import CannotProtect, Process
 from .server import add_middleware
-from .survey import plan_too_late
-from .workers import is_further_front_end
+from .survey import plan_without_llm_hook
+from .workers import is_extra_front_end
 
 _NOT_STARTING = "trtllm-harmony: not starting, because of the errors above. Nothing has been loaded."
 _patched: list[Process] = []  # this process, once it is
@@ -91,7 +91,7 @@ def _check(invocation: Invocation) -> None:
         examination = examine(invocation)
         print(*examination.findings, "", described(invocation, examination.plan), sep="\n", end="")
         sys.exit(int(examination.would_fail))
-    if is_further_front_end():  # it shares the first one's port
+    if is_extra_front_end():  # it shares the first one's port
         return
     log_findings(findings := check_start(invocation, wait_for_old_connections))
     _require_tensorrt_llm()
@@ -110,7 +110,7 @@ def _patch(process: Process, keys: KeyRing) -> None:
         stop()
         raise
     if invocation.model and not process.hooks.is_applied("llm"):  # a refusal need not wait for the weights
-        stop_if_refused(plan_too_late(process, invocation.engine_settings, invocation.is_gpt_oss).findings)
+        stop_if_refused(plan_without_llm_hook(process, invocation.engine_settings, invocation.is_gpt_oss).findings)
 
 
 def _explain(invocation: Invocation, refusal: Exception) -> None:

@@ -38,7 +38,7 @@ def plan_before_loading(process: Process, engine_settings: dict[str, Any]) -> Pl
     return decide(dataclasses.replace(given, kernel_check=_check_kernel()))
 
 
-def plan_too_late(process: Process, engine_settings: Any, model_is_gpt_oss: bool) -> Plan:
+def plan_without_llm_hook(process: Process, engine_settings: Any, model_is_gpt_oss: bool) -> Plan:
     """For an LLM that is built without the hook llm, so that neither its options nor its workers can be changed."""
     return decide(dataclasses.replace(_survey(process, engine_settings, model_is_gpt_oss), is_too_late=True))
 

@@ -21,7 +21,7 @@ from .workers import Workers
 logger = logging.getLogger(__name__)
 FINISHING_SECONDS = 20.0  # for open turns, after SIGTERM or Ctrl-C
 CLOSING_SECONDS = 10.0  # after those, for other connections and for upstream's shutdown
-_LAST_WORDS_SECONDS = 3.0  # in which errors reach the clients, and /health says 503
+_EXIT_DELAY_SECONDS = 3.0  # in which errors reach the clients, and /health says 503
 _REPORT_LAG = 2.0  # seconds, by which a worker's report has surely seen a new request
 _EVERY = 0.25  # seconds
 
@@ -67,7 +67,7 @@ class Watchdog:
 
     def _cut_short(self, signal_number: int) -> None:
         logger.warning("The server exits without waiting any longer for open connections or for the engine.")
-        exit_now(128 + signal_number, self._workers.family)
+        exit_now(128 + signal_number, self._workers.process_tree)
 
     def _watch(self) -> None:
         if not (cause := self._await_death()):
@@ -76,8 +76,8 @@ class Watchdog:
         advice = f"It is dead: {cause}. The server is exiting. Try again when it has been restarted."
         self._loop.call_soon_threadsafe(self._health.end, Fault.ENGINE_ERROR, advice)
         if not self._deadline:  # a signal to the whole group ends the workers first, and that is no failure
-            time.sleep(_LAST_WORDS_SECONDS)
-            exit_now(1, self._workers.family)
+            time.sleep(_EXIT_DELAY_SECONDS)
+            exit_now(1, self._workers.process_tree)
 
     def _await_death(self) -> str | None:
         """None if the server shuts down first."""

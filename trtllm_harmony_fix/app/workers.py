@@ -26,7 +26,7 @@ _KILLED = (
 )
 
 
-def is_further_front_end() -> bool:
+def is_extra_front_end() -> bool:
     """Later releases can start more server processes. They share the first one's port and engine."""
     return "TLLM_EXECUTOR_FRONTEND_ID" in os.environ
 
@@ -35,7 +35,7 @@ class Workers:
     def __init__(self, *, watch_load: bool = False) -> None:
         """`watch_load` is for trtllm-serve's own process. Another program may mean to outlive a load that fails."""
         self.processes: dict[int, psutil.Process] = {}  # of the ranks on this machine
-        self.family: set[psutil.Process] = set()  # those, and what they started: all must end with the server
+        self.process_tree: set[psutil.Process] = set()  # those, and what they started: all must end with the server
         self._watches_load, self._has_loaded, self._after_load = watch_load, threading.Event(), contextlib.ExitStack()
         self._received: dict[int, Report] = {}
         self._without_package: set[int] = set()
@@ -48,7 +48,7 @@ class Workers:
         if not ranks:
             return
         inbox = Inbox(functools.partial(_receive, self._received, self._without_package, self.processes, []))
-        if inherited and is_further_front_end():  # it starts no workers, so the first one passes their reports on
+        if inherited and is_extra_front_end():  # it starts no workers, so the first one passes their reports on
             send(inherited["inbox"], {"front_end": inbox.address})
         else:
             orders: Orders = {"hooks": hooks, "judge_kernel": judge_kernel, "ranks": ranks, "inbox": inbox.address}
@@ -61,18 +61,18 @@ class Workers:
         self._has_loaded.clear()
         threading.Thread(target=self._exit_if_a_worker_ends, name="harmony-load", daemon=True).start()
         for number in (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ():
-            before = signal.signal(number, lambda given, _: exit_now(128 + given, self.family))
+            before = signal.signal(number, lambda given, _: exit_now(128 + given, self.process_tree))
             self._after_load.callback(signal.signal, number, before)
 
     def _exit_if_a_worker_ends(self) -> None:
         while not self._has_loaded.wait(_EVERY):
-            self._note_family()
+            self._update_process_tree()
             # After an error of its own a worker ends too, and upstream then needs a moment to raise that error.
             if (ended := self.ended_ranks) and not self._has_loaded.wait(_GRACE_SECONDS):
                 logger.critical(_KILLED, ended[0])
-                exit_now(1, self.family)
+                exit_now(1, self.process_tree)
 
-    def hear(self) -> None:
+    def wait_for_reports(self) -> None:
         """Once the engine has started. Its reports were sent before that, so the wait is short."""
         deadline = time.monotonic() + _GRACE_SECONDS
         while self._ranks and time.monotonic() < deadline:
@@ -81,7 +81,7 @@ class Workers:
             time.sleep(0.02)
         self._has_loaded.set()
         self._after_load.close()
-        self._note_family()
+        self._update_process_tree()
         if ranks := self.silent_ranks:
             logger.warning(
                 "Engine rank %s never reported. Install trtllm-harmony-fix on every node. Under Ray, set "
@@ -89,10 +89,10 @@ class Workers:
                 ", ".join(map(str, ranks)),
             )
 
-    def _note_family(self) -> None:
+    def _update_process_tree(self) -> None:
         """While they live: the children of a worker that is killed can no longer be traced to it."""
-        if not is_further_front_end():
-            self.family = self.family | with_descendants(self.processes.copy().values())
+        if not is_extra_front_end():
+            self.process_tree = self.process_tree | with_descendants(self.processes.copy().values())
 
     @property
     def ended_ranks(self) -> list[int]:

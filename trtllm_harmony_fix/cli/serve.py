@@ -39,7 +39,7 @@ def _run(arguments: list[str]) -> None:
     from ..app.start import arguments_for_upstream, start
     from ..trtllm.lookup import DoesNotFit, find
 
-    autoload.leave_the_server_to_us()
+    autoload.cancel_automatic_start()
     try:
         process = start(arguments)
         command = find("command")

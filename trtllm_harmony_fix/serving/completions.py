@@ -13,7 +13,7 @@ from .backend import PromptLimit
 from .prompts import FULL_CONTEXT, refuse_too_much_text
 
 COMPLETIONS = "/v1/completions"
-_HARMLESS = 16 << 10  # bytes; upstream's own errors stay for a body of this size
+_SMALL_BODY = 16 << 10  # bytes; upstream's own errors stay for a body of this size
 _MARKER = re.compile("|".join(map(re.escape, MARKERS.values())))
 Encode = Callable[[str], Sized]
 
@@ -29,7 +29,7 @@ class _Lengths(BodyPart):
 
 
 def check_limits(raw: bytes) -> None:
-    if len(raw) <= _HARMLESS:
+    if len(raw) <= _SMALL_BODY:
         return
     given = validated(_CompletionBody, parse_object(raw)).prompt
     prompts = given if isinstance(given, list) and not _is_tokens(given) else [given]

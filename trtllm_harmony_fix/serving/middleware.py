@@ -63,7 +63,7 @@ class HarmonyMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             receive = functools.partial(self._receive_in_lifespan, receive)
-            return await self._app(scope, receive, functools.partial(self._in_lifespan, send))
+            return await self._app(scope, receive, functools.partial(self._send_in_lifespan, send))
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         if self._setup.service:
@@ -87,7 +87,7 @@ class HarmonyMiddleware:
                 action()
         return message
 
-    async def _in_lifespan(self, send: Send, message: Message) -> None:
+    async def _send_in_lifespan(self, send: Send, message: Message) -> None:
         """A server with a lifespan of its own ignores start-up handlers."""
         if message["type"] == "lifespan.startup.complete":
             for action in self._setup.at_start:
@@ -101,7 +101,7 @@ class HarmonyMiddleware:
 
     async def _route(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         setup, method = self._setup, scope["method"]
-        if response := self._at_once(method, path, scope):
+        if response := self._immediate_response(method, path, scope):
             return await response(scope, receive, send)
         if method == "GET" and setup.service and is_about_models(path):
             context = setup.status().get("context")
@@ -156,7 +156,7 @@ class HarmonyMiddleware:
     def _store(self, scope: Scope) -> Store | None:
         return self._setup.store and self._setup.store.of(owner_of(scope))
 
-    def _at_once(self, method: str, path: str, scope: Scope) -> Response | None:
+    def _immediate_response(self, method: str, path: str, scope: Scope) -> Response | None:
         if path in ("/health", HEALTH_GENERATE) and self._setup.health.has_ended:
             return Response("The engine is not running. See the server's log.", 503)
         if method == "GET" and path == "/harmony/status":

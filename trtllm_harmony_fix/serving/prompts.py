@@ -19,7 +19,7 @@ from ..harmony.schema_refs import TooMuchWork
 from ..harmony.tokens import END, Vocabulary
 from ..turn.engine import PromptTooLong
 from .backend import PromptLimit
-from .reasoning_memory import Recollection
+from .reasoning_memory import RestoredHistory
 from .reasoning_room import calls_to_strip
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ _ANY_MESSAGE = Entry(Role.USER, "?")
 class Prompt(NamedTuple):
     tokens: list[int]
     length: int  # with the start of the answer that the client may have written
-    history: Recollection = Recollection(())
+    history: RestoredHistory = RestoredHistory(())
 
 
 class PromptWriter:
@@ -44,13 +44,13 @@ class PromptWriter:
         """With no vocabulary, every prompt is empty."""
         self._vocabulary, self._effort = vocabulary, effort
 
-    def write(self, request: Request, history: Recollection, limit: PromptLimit | None) -> Prompt:
+    def write(self, request: Request, history: RestoredHistory, limit: PromptLimit | None) -> Prompt:
         prompt = self._write(request, history, limit)
         if left_out := len(history.restored) - len(prompt.history.restored):
             logger.info("The context is nearly full, so the reasoning of %d early calls was not put back.", left_out)
         return prompt
 
-    def count(self, request: Request, history: Recollection, limit: PromptLimit | None) -> Prompt:
+    def count(self, request: Request, history: RestoredHistory, limit: PromptLimit | None) -> Prompt:
         """The prompt that would be served. It may be longer than the context, as far as the limit on text allows."""
         return self._write(request, history, limit, only_counts=True)
 
@@ -61,7 +61,7 @@ class PromptWriter:
         return self._tokens(parts[: -len((_ANY_MESSAGE.text, END, *render.ASSISTANT))])
 
     def _write(
-        self, request: Request, history: Recollection, limit: PromptLimit | None, *, only_counts: bool = False
+        self, request: Request, history: RestoredHistory, limit: PromptLimit | None, *, only_counts: bool = False
     ) -> Prompt:
         """Reasoning that was put back gives way, rather than make a request fail that would fit as it was sent."""
         history = history.within(_MOST_RESTORED)
@@ -92,7 +92,7 @@ class PromptWriter:
         return render.tokens(parts, self._vocabulary) if self._vocabulary else []
 
 
-def _places_of_restored(parts: render.Parts, history: Recollection) -> list[list[int]]:
+def _places_of_restored(parts: render.Parts, history: RestoredHistory) -> list[list[int]]:
     """For each call, the indexes of the parts that show its restored reasoning."""
     if not history.restored:
         return []

@@ -22,18 +22,18 @@ from ..turn.result import Event, joined
 MAX_BYTES = 16 << 20  # the text of about thirty full contexts
 _CALL_OVERHEAD, _MESSAGE_OVERHEAD = 700, 100  # bytes, beyond the text
 _MOST_SPACING = 8  # how many times longer than the client's arguments the model's can be, if they are the same
-_SAID = (Role.REASONING, Role.ASSISTANT)
+_ASSISTANT_ROLES = (Role.REASONING, Role.ASSISTANT)
 
 
 class _RememberedCall(NamedTuple):
     code: str
     call: Call
-    lead: tuple[Entry, ...]  # the reasoning and preambles since the turn's previous call
+    preceding: tuple[Entry, ...]  # the reasoning and preambles since the turn's previous call
 
     @property
     def size(self) -> int:
-        texts = [self.call.name, self.call.arguments, *(entry.text for entry in self.lead)]
-        return _CALL_OVERHEAD + _MESSAGE_OVERHEAD * len(self.lead) + sum(map(sys.getsizeof, texts))
+        texts = [self.call.name, self.call.arguments, *(entry.text for entry in self.preceding)]
+        return _CALL_OVERHEAD + _MESSAGE_OVERHEAD * len(self.preceding) + sum(map(sys.getsizeof, texts))
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -42,18 +42,18 @@ class _RememberedTurn:
     calls: tuple[_RememberedCall, ...]
 
 
-class Recollection(NamedTuple):
+class RestoredHistory(NamedTuple):
     """A history with its reasoning put back."""
 
     entries: Sequence[Entry]
     restored: Sequence[Sequence[int]] = ()  # for each call, where that reasoning is, if the prompt will show it
 
-    def without_oldest(self, calls: int) -> "Recollection":
+    def without_oldest(self, calls: int) -> "RestoredHistory":
         gone = {index for indexes in self.restored[:calls] for index in indexes}
         entries = [entry._replace(text="") if i in gone else entry for i, entry in enumerate(self.entries)]
-        return Recollection(entries, self.restored[calls:])
+        return RestoredHistory(entries, self.restored[calls:])
 
-    def within(self, characters: int) -> "Recollection":
+    def within(self, characters: int) -> "RestoredHistory":
         """With no more than about twice that much put back. The oldest goes in blocks, so that the rest stays put."""
         ends = list(itertools.accumulate(sum(len(self.entries[i].text) for i in call) for call in self.restored))
         excess = (ends[-1] // characters - 1) * characters if ends else 0
@@ -87,29 +87,34 @@ class ReasoningMemory:
             while self.size > self._max_bytes:
                 self._forget_oldest()
 
-    def recall(self, owner: str, given: Sequence[Entry]) -> Recollection:
+    def recall(self, owner: str, given: Sequence[Entry]) -> RestoredHistory:
         entries: list[Entry] = []
         restored: list[list[int]] = []
         shown: dict[_RememberedTurn, int] = {}  # how many calls of each turn need no reasoning from here
         for entry in given:
-            if entry.role in _SAID and not entry.text:
+            if entry.role in _ASSISTANT_ROLES and not entry.text:
                 continue
             if entry.role is not Role.CALL or not (found := self._find(owner, entry)):
                 entries.append(entry)
                 continue
             turn, position = found
-            said = _take_what_was_said(entries)
+            from_client = _pop_assistant_messages(entries)
             # A client may keep only some of a turn's calls.
-            lead = [message for past in turn.calls[shown.get(turn, 0) : position + 1] for message in past.lead]
-            if _holds_reasoning(said, lead):
+            preceding = [
+                message for past in turn.calls[shown.get(turn, 0) : position + 1] for message in past.preceding
+            ]
+            if _holds_reasoning(from_client, preceding):
                 shown[turn] = len(turn.calls)  # on chat, a turn's reasoning all comes back before its first call
-            elif lead:
-                shown[turn], said = position + 1, _with_reasoning(said, lead)
-                restored.append([i for i, message in enumerate(said, len(entries)) if _is_reasoning(message)])
+            elif preceding:
+                shown[turn], from_client = position + 1, _with_reasoning(from_client, preceding)
+                restored.append([i for i, message in enumerate(from_client, len(entries)) if _is_reasoning(message)])
             written = turn.calls[position].call
-            entries += [*said, entry._replace(text=written.arguments) if _is_same_call(entry, written) else entry]
+            entries += [
+                *from_client,
+                entry._replace(text=written.arguments) if _is_same_call(entry, written) else entry,
+            ]
         last_answer = end_of_old_reasoning(entries) if restored else -1
-        return Recollection(entries, [indexes for indexes in restored if indexes and indexes[0] > last_answer])
+        return RestoredHistory(entries, [indexes for indexes in restored if indexes and indexes[0] > last_answer])
 
     def _find(self, owner: str, entry: Entry) -> tuple[_RememberedTurn, int] | None:
         """Part of a code counts only with the very call that it was given to, and only if nothing else fits."""
@@ -138,13 +143,13 @@ class ReasoningMemory:
 
 
 def _past_calls(events: Sequence[Event], codes: Sequence[str]) -> Iterator[_RememberedCall]:
-    unused, lead = iter(codes), list[Entry]()
+    unused, preceding = iter(codes), list[Entry]()
     for message in _messages(events):
         if isinstance(message, Entry):
-            lead.append(message)
+            preceding.append(message)
         else:
-            yield _RememberedCall(next(unused), message, tuple(lead))
-            lead = []
+            yield _RememberedCall(next(unused), message, tuple(preceding))
+            preceding = []
 
 
 def _messages(events: Sequence[Event]) -> Iterator[Entry | Call]:
@@ -162,13 +167,13 @@ def _messages(events: Sequence[Event]) -> Iterator[Entry | Call]:
         start = end + 1
 
 
-def _take_what_was_said(entries: list[Entry]) -> list[Entry]:
+def _pop_assistant_messages(entries: list[Entry]) -> list[Entry]:
     """Remove the assistant's reasoning and text from the end."""
     start = len(entries)
-    while start and entries[start - 1].role in _SAID:
+    while start and entries[start - 1].role in _ASSISTANT_ROLES:
         start -= 1
-    said, entries[start:] = entries[start:], []
-    return said
+    from_client, entries[start:] = entries[start:], []
+    return from_client
 
 
 def _is_reasoning(entry: Entry) -> bool:
@@ -179,19 +184,19 @@ def _text(messages: Sequence[Entry]) -> str:
     return "\n".join(entry.text for entry in messages if entry.role is Role.ASSISTANT).strip()
 
 
-def _holds_reasoning(said: Sequence[Entry], lead: Sequence[Entry]) -> bool:
+def _holds_reasoning(from_client: Sequence[Entry], preceding: Sequence[Entry]) -> bool:
     """Some clients send it inside the text, between tags."""
-    if any(entry.role is Role.REASONING and entry.text.strip() for entry in said):
+    if any(entry.role is Role.REASONING and entry.text.strip() for entry in from_client):
         return True
-    first = next((entry.text.strip() for entry in lead if _is_reasoning(entry)), "")
-    return bool(first) and _text(said) != _text(lead) and first in _text(said)
+    first = next((entry.text.strip() for entry in preceding if _is_reasoning(entry)), "")
+    return bool(first) and _text(from_client) != _text(preceding) and first in _text(from_client)
 
 
-def _with_reasoning(said: Sequence[Entry], lead: list[Entry]) -> list[Entry]:
+def _with_reasoning(from_client: Sequence[Entry], preceding: list[Entry]) -> list[Entry]:
     """The model's own order, unless the client has changed or removed the text."""
-    if _text(said) == _text(lead):
-        return lead
-    return [*filter(_is_reasoning, lead), *(entry for entry in said if entry.role is Role.ASSISTANT)]
+    if _text(from_client) == _text(preceding):
+        return preceding
+    return [*filter(_is_reasoning, preceding), *(entry for entry in from_client if entry.role is Role.ASSISTANT)]
 
 
 def _is_same_call(sent: Entry, written: Call) -> bool:

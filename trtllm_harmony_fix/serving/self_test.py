@@ -25,7 +25,7 @@ _QUESTIONS = (
     "Check the weather for Kyoto, please.",
     "Is it windy in Cape Town right now?",
 )
-_MOST = len(_QUESTIONS) // 2 + 1
+_MAJORITY = len(_QUESTIONS) // 2 + 1
 
 
 class SelfTest:
@@ -45,9 +45,9 @@ class SelfTest:
             outcomes += [await _probe(app, question) for question in _QUESTIONS[1:]]
             damaged = sum(outcome["result"] == "damaged" for outcome in outcomes)
             self.outcome["detail"] += f"; {damaged} of {len(outcomes)} different requests were damaged"
-            if damaged >= _MOST:
-                way_on = "Start with --harmony-engine no-speculation. --harmony-skip self-test serves all the same."
-                self.refusal = f"most of the self-test's replies were damaged under speculation. {way_on}"
+            if damaged >= _MAJORITY:
+                advice = "Start with --harmony-engine no-speculation. --harmony-skip self-test serves all the same."
+                self.refusal = f"most of the self-test's replies were damaged under speculation. {advice}"
         if any(Fault.ENGINE_ERROR.code in outcome.get("faults", ()) for outcome in outcomes):
             self.refusal = "the engine failed the self-test. Its error is above."
         level = logging.INFO if self.outcome["result"] == "clean" else logging.WARNING

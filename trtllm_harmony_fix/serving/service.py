@@ -33,7 +33,7 @@ from .meter import Meter
 from .metrics import Metrics, RequestLabel
 from .prompts import Prompt, PromptWriter, refuse_huge_history
 from .read_ahead import ReadAhead, shared_length
-from .reasoning_memory import ReasoningMemory, Recollection
+from .reasoning_memory import ReasoningMemory, RestoredHistory
 from .recorder import Recorder
 from .reply import Reply
 from .turn_queue import Place, TurnQueue
@@ -177,9 +177,9 @@ class Service:
             raise
         return prompt
 
-    def _recall(self, request: Request, owner: str, limit: PromptLimit | None) -> Recollection:
+    def _recall(self, request: Request, owner: str, limit: PromptLimit | None) -> RestoredHistory:
         refuse_huge_history(entries := request.conversation.entries, limit)
-        return self._memory.recall(owner, entries) if self._memory else Recollection(entries)
+        return self._memory.recall(owner, entries) if self._memory else RestoredHistory(entries)
 
     async def _prompt(
         self, write: Callable[..., Prompt], request: Request, owner: str, body_size: int, limit: PromptLimit | None

@@ -23,10 +23,10 @@ class SpeculationField:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_draftless = False
-        if _may_hold_it(scope):
+        if _may_have_field(scope):
             raw, receive = await asgi.peek_body(receive)
             is_named = raw and (b"speculation" in raw or _ESCAPED_LETTER.search(raw))
-            if raw and is_named and (taken := await asyncio.to_thread(_take, raw)):
+            if raw and is_named and (taken := await asyncio.to_thread(_split_off_field, raw)):
                 speculation, raw = taken
                 is_draftless = not speculation and self._needs_salt()
                 MutableHeaders(scope=scope)["content-length"] = str(len(raw))
@@ -37,13 +37,13 @@ class SpeculationField:
         await self._app(scope, receive, send)
 
 
-def _may_hold_it(scope: Scope) -> bool:
+def _may_have_field(scope: Scope) -> bool:
     if scope["type"] != "http" or scope["method"] != "POST" or not asgi.path_of(scope).startswith("/v1/"):
         return False
     return asgi.is_worth_reading(scope) and not Headers(scope=scope).get("content-type", "").startswith("multipart/")
 
 
-def _take(raw: bytes) -> tuple[bool, bytes] | None:
+def _split_off_field(raw: bytes) -> tuple[bool, bytes] | None:
     """The field's value, and the body without it."""
     try:
         body = load_json(raw)

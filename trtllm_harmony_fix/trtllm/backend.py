@@ -70,13 +70,13 @@ class EngineBackend:
         ignored = admit(request, self._facts)
         is_draftless = not request.speculation and self._needs_salt()
         speculates = bool(self._facts.speculation) and not is_draftless
-        http, theirs = HttpRequest(scope), self._their_request(request, ignored)
+        http, upstream_request = HttpRequest(scope), self._upstream_request(request, ignored)
         try:
-            params = theirs.to_sampling_params(**self._sampling_options)
-            arguments = self._arguments(theirs, http)
+            params = upstream_request.to_sampling_params(**self._sampling_options)
+            arguments = self._arguments(upstream_request, http)
         except ValueError as error:
             raise refusal_of(str(error)) from error
-        values = validated(SafeValues, vars(theirs))
+        values = validated(SafeValues, vars(upstream_request))
         ranks_choices = values.use_beam_search or values.best_of > values.n
         if shares_request := ranks_choices or ("disaggregated_params" in arguments and values.n > 1):
             check_sequences(values, self._facts)
@@ -84,7 +84,7 @@ class EngineBackend:
         params.detokenize = False
         call = EngineCall(
             functools.partial(self._generate, owner_of(scope), is_draftless),
-            _given_prompt(theirs),
+            _given_prompt(upstream_request),
             params,
             arguments,
             health=self._health,
@@ -100,7 +100,7 @@ class EngineBackend:
             postproc=functools.partial(_postproc, self._upstream) if self._has_workers else None,
         )
         options = dataclasses.replace(
-            request.options, has_grammar=self._call_grammar is not None, ignore_eos=theirs.ignore_eos
+            request.options, has_grammar=self._call_grammar is not None, ignore_eos=upstream_request.ignore_eos
         )
         if options.answer_format and self._facts.grammar_backend:
             # A backend promises the whole schema, but the engine holds the answer to an outline at most.
@@ -114,7 +114,7 @@ class EngineBackend:
         draftless.IS_DRAFTLESS.set(is_draftless)
         return self._upstream.llm.generate_async(**arguments)
 
-    def _their_request(self, request: Request, ignored: Iterable[str]) -> Any:
+    def _upstream_request(self, request: Request, ignored: Iterable[str]) -> Any:
         """It gets the sampling fields alone, so those that a later release adds keep working."""
         fields = {name: value for name, value in request.other_fields.items() if name in self.known_fields}
         fields = {name: value for name, value in fields.items() if name not in CONSTRAINTS or not is_neutral(value)}
@@ -125,13 +125,15 @@ class EngineBackend:
             fields["response_format"] = grammar.for_answer(wanted.schema)
         elif request.grammar:
             fields["response_format"] = request.grammar
-        theirs = validated(self._upstream.request_class, fields | {"messages": [{"role": "user", "content": ""}]})
+        upstream_request = validated(
+            self._upstream.request_class, fields | {"messages": [{"role": "user", "content": ""}]}
+        )
         for name in fields:
-            if problem := self._problem_with(name, getattr(theirs, name, None)):
+            if problem := self._problem_with(name, getattr(upstream_request, name, None)):
                 raise BadRequest(name, problem)
         # A field that the reply calls ignored is not sent, so it cannot act, and no release can refuse it.
         neutral = {name: PREFERENCES[name] for name in ignored}
-        return theirs.model_copy(update=neutral) if neutral else theirs
+        return upstream_request.model_copy(update=neutral) if neutral else upstream_request
 
     def _problem_with(self, name: str, value: Any) -> str | None:
         """What upstream's class lets through. With postprocess workers, a refusal by the worker can hang others."""
@@ -145,33 +147,34 @@ class EngineBackend:
         least, most = {"best_of": (1, MAX_CHOICES), "min_tokens": (0, 2**31 - 1)}.get(name, (None, None))
         return f"must be from {least} to {most}." if most and not least <= value <= most else None
 
-    def _arguments(self, theirs: Any, http: HttpRequest) -> dict[str, Any]:
+    def _arguments(self, upstream_request: Any, http: HttpRequest) -> dict[str, Any]:
         upstream = self._upstream
         if upstream.check_disaggregated:
-            upstream.check_disaggregated(theirs, http)
+            upstream.check_disaggregated(upstream_request, http)
         if upstream.resolve_conversation:
-            upstream.resolve_conversation(theirs, http.headers)
+            upstream.resolve_conversation(upstream_request, http.headers)
         arguments = {
-            name: getattr(theirs, name, None) for name in ("lora_request", "cache_salt", "priority", "kv_hints")
+            name: getattr(upstream_request, name, None)
+            for name in ("lora_request", "cache_salt", "priority", "kv_hints")
         }
         for name, convert in (
             ("disaggregated_params", upstream.to_engine_disaggregated),
             ("conversation_params", upstream.to_engine_conversation),
         ):
-            arguments[name] = convert(given) if convert and (given := getattr(theirs, name, None)) else None
+            arguments[name] = convert(given) if convert and (given := getattr(upstream_request, name, None)) else None
         if upstream.scheduling_params:
-            arguments["scheduling_params"] = upstream.scheduling_params(theirs, http)
-        elif hierarchy := getattr(theirs, "agent_hierarchy", None):
+            arguments["scheduling_params"] = upstream.scheduling_params(upstream_request, http)
+        elif hierarchy := getattr(upstream_request, "agent_hierarchy", None):
             arguments["scheduling_params"] = upstream.scheduling_class(agent_hierarchy=hierarchy)
         if upstream.trace_headers:
             arguments["trace_headers"] = upstream.trace_headers(http.headers) or None
         return {name: value for name, value in arguments.items() if value is not None and name in self._takes}
 
 
-def _given_prompt(theirs: Any) -> list[int]:
+def _given_prompt(upstream_request: Any) -> list[int]:
     """A disaggregated front end sends the tokens that were prefilled, and may leave the conversation out."""
-    if not (packed := getattr(theirs, "prompt_token_ids_b64", None)):
-        return getattr(theirs, "prompt_token_ids", None) or []
+    if not (packed := getattr(upstream_request, "prompt_token_ids_b64", None)):
+        return getattr(upstream_request, "prompt_token_ids", None) or []
     try:
         tokens = array.array("i", base64.b64decode(packed, validate=True)).tolist()
     except ValueError:

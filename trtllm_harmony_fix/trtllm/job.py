@@ -20,7 +20,7 @@ from .attempts import EngineCall, EngineRequest, OwnRequests, SharedChoice, Shar
 from .lookup import Upstream
 
 logger = logging.getLogger(__name__)
-_DECIDE_WHOSE_CACHE = ("cache_salt", "lora_request", "conversation_params", "scheduling_params")
+_CACHE_ARGUMENTS = ("cache_salt", "lora_request", "conversation_params", "scheduling_params")
 _ABORT_SECONDS = 2.0  # an aborted request ends at its next step, and only then has figures
 
 
@@ -100,7 +100,7 @@ class EngineJob:
         """It asks for one token, with this request's cache but not its grammar or sampling. It keeps no prompt."""
         call = self._call
         generate, health, postproc, sampling_params = call.generate, call.health, call.postproc, type(call.params)
-        arguments = {name: value for name, value in call.arguments.items() if name in _DECIDE_WHOSE_CACHE}
+        arguments = {name: value for name, value in call.arguments.items() if name in _CACHE_ARGUMENTS}
 
         async def read(tokens: list[int]) -> int:
             health.raise_if_ended()
@@ -119,7 +119,7 @@ class EngineJob:
         for request in self._call.latest.values():
             try:
                 if request.has_output and not request.promise.finished:
-                    await asyncio.wait_for(_to_its_end(request.promise), _ABORT_SECONDS)
+                    await asyncio.wait_for(_drain(request.promise), _ABORT_SECONDS)
                 if request.has_output:
                     await extract(request.promise, self._http)
             except Exception as error:
@@ -135,6 +135,6 @@ def _sequences(params: Any) -> int:
     return 1 if getattr(params, "use_beam_search", False) else int(max(params.n, params.best_of or 0))
 
 
-async def _to_its_end(promise: Any) -> None:
+async def _drain(promise: Any) -> None:
     async for _ in promise:
         pass

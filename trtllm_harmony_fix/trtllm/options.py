@@ -23,7 +23,7 @@ def option_names() -> frozenset[str]:
     return frozenset(map(".".join, _paths(Upstream().options_class, ())))
 
 
-def came_after_acceptance(error: BaseException) -> bool:
+def raised_after_validation(error: BaseException) -> bool:
     """An LLM has `args` once its options have passed, which is before anything loads."""
     llm_class, _ = locate("build_llm")
     values = (value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values())

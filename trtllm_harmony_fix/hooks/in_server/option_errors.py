@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...trtllm.lookup import find
-from ...trtllm.options import came_after_acceptance
+from ...trtllm.options import raised_after_validation
 from ..patcher import Function, Patcher
 
 
@@ -14,6 +14,6 @@ def install(patcher: Patcher, on_refusal: Callable[[Exception], None]) -> None:
         try:
             return original(*args, **kwargs)
         except Exception as error:
-            if not came_after_acceptance(error):
+            if not raised_after_validation(error):
                 on_refusal(error)
             raise
