@@ -9,7 +9,7 @@ from support.needs import needs
 from trtllm_harmony_fix.hooks.in_worker import kernel_repair
 from trtllm_harmony_fix.hooks.patcher import Patcher
 from trtllm_harmony_fix.kernel import memory
-from trtllm_harmony_fix.kernel.edits import CannotEdit, Change, load_edits, squeezed
+from trtllm_harmony_fix.kernel.edits import CannotEdit, Change, load_edits, minified
 from trtllm_harmony_fix.trtllm.lookup import DoesNotFit
 
 pytestmark = needs(programs=["gcc"])
@@ -62,7 +62,7 @@ def test_both_edits_fit_upstreams_own_source(load):
         .replace("if (srcOffset < headGrpSize)", "if (SPEC_DEC || srcOffset < headGrpSize)")
         .replace("attentionSinks[srcOffset]", "attentionSinks[SPEC_DEC ? srcOffset % headGrpSize : srcOffset]")
     )
-    assert squeezed(edited) == squeezed(expected.encode())
+    assert minified(edited) == minified(expected.encode())
 
 
 @pytest.mark.parametrize("spoil", [kernels.with_another_hash, lambda s: s + kernels.WINDOW_STATEMENT.replace("1", "2")])

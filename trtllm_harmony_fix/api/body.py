@@ -16,7 +16,7 @@ Array = Annotated[list[T], Field(fail_fast=True)]  # pydantic would otherwise bu
 _ERRORS_LISTED = 10_000
 _QUICK_TO_PARSE, _QUICK_TO_DECODE = 1 << 20, 4 << 20  # bytes, whatever they hold
 _ALL_OTHER_BYTES = bytes(set(range(256)) - set(b"{[,"))  # each value but the outermost follows one of these, or a key
-_HALF_OF_A_PAIR = re.compile("[\ud800-\udfff]")
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _EXPECTED = {
     "bool": "true or false",
     "int": "an integer",
@@ -64,12 +64,12 @@ def load_json(raw: bytes) -> Any:
     text = _decoded(raw)
     if (
         len(raw) > _QUICK_TO_PARSE
-        and _excess(*_most_in(raw))
-        and (excess := _excess(*_most_in(_outside_strings(text))))
+        and _size_error(*_upper_bounds(raw))
+        and (size_error := _size_error(*_upper_bounds(_outside_strings(text))))
     ):
         with contextlib.suppress(ValueError):
             json.loads(text[:MAX_CONTAINERS])  # raises RecursionError if its depth is the cause
-        raise excess
+        raise size_error
     # The object hook changes nothing. Calling it lets other threads run while a large body is parsed.
     return json.loads(text, object_hook=lambda parsed: parsed, parse_int=_integer)
 
@@ -85,14 +85,14 @@ def _decoded(raw: bytes) -> str:
         raise BadRequest(None, f"The body is not JSON: {error}", code="invalid_json") from None
 
 
-def _excess(containers: int, values: int) -> BadRequest | None:
+def _size_error(containers: int, values: int) -> BadRequest | None:
     if containers <= MAX_CONTAINERS and values <= MAX_VALUES:
         return None
     what = f"{MAX_VALUES} values" if values > MAX_VALUES else f"{MAX_CONTAINERS} objects and arrays"
     return too_large(None, f"The body has more than {what}. Send a shorter conversation, or fewer tools.")
 
 
-def _most_in(raw: bytes) -> tuple[int, int]:
+def _upper_bounds(raw: bytes) -> tuple[int, int]:
     """The most containers and values that this JSON can hold."""
     punctuation = raw.translate(None, _ALL_OTHER_BYTES)
     return len(punctuation) - punctuation.count(b","), len(punctuation)
@@ -126,37 +126,37 @@ def parse_object(raw: bytes) -> dict[str, Any]:
     containers = values = 0
     for _ in range(MAX_DEPTH):
         containers, values = containers + len(level), values + sum(map(len, level))
-        if excess := _excess(containers, values):
-            raise excess
-        if not (level := [child for node in level for child in _mend_and_list_containers(node)]):
+        if size_error := _size_error(containers, values):
+            raise size_error
+        if not (level := [child for node in level for child in _fix_surrogates_and_list_containers(node)]):
             return body
     raise too_deep
 
 
-def _mend_and_list_containers(node: Any) -> list[Any]:
+def _fix_surrogates_and_list_containers(node: Any) -> list[Any]:
     """Replaces half a surrogate pair, which no later step can encode, in the node's own keys and strings.
 
     Returns the objects and arrays directly within the node.
     """
     containers = []
     if isinstance(node, dict) and not all(map(str.isascii, node)):
-        mended = {_whole_characters(key): value for key, value in node.items()}
+        mended = {_without_lone_surrogates(key): value for key, value in node.items()}
         node.clear()
         node.update(mended)
     for key, child in node.items() if isinstance(node, dict) else enumerate(node):
         if isinstance(child, str):
             if not child.isascii():
-                node[key] = _whole_characters(child)
+                node[key] = _without_lone_surrogates(child)
         elif isinstance(child, (dict, list)):
             containers.append(child)
     return containers
 
 
-def _whole_characters(text: str) -> str:
+def _without_lone_surrogates(text: str) -> str:
     try:
         text.encode()  # far quicker than the search
     except UnicodeEncodeError:
-        return _HALF_OF_A_PAIR.sub("\N{REPLACEMENT CHARACTER}", text)
+        return _LONE_SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
     return text
 
 

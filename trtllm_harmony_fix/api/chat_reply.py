@@ -72,18 +72,18 @@ class ChatWriter:
         return "\n\n"
 
     def closing(self, results: Sequence[TurnResult]) -> str:
-        frames, figures = [], self._figures(results)
+        frames, usage_fields = [], self._usage_fields(results)
         if self._style.usage == "never":
-            del figures["usage"]
+            del usage_fields["usage"]
         for choice, result in enumerate(results):
             ending = f'"{self._finish_reason(result)}"'
             if result.stop_string is not None:
                 ending += f',"stop_reason":{quote(result.stop_string)}'
             is_last = result is results[-1] and self._style.usage != "last"
             frames += [self.write(choice, result.last_events)]
-            frames += [self._frame(choice, "{}", ending, figures if is_last else None)]
+            frames += [self._frame(choice, "{}", ending, usage_fields if is_last else None)]
         if self._style.usage == "last":
-            frames.append(f"{self._head}],{compact(figures)[1:]}\n\n")
+            frames.append(f"{self._head}],{compact(usage_fields)[1:]}\n\n")
         return "".join(frames) + _DONE
 
     def failure(self, error: Failure) -> str:
@@ -100,7 +100,9 @@ class ChatWriter:
             }
             for index, result in enumerate(results)
         ]
-        return compact({**self._identity, "object": "chat.completion", "choices": choices, **self._figures(results)})
+        return compact(
+            {**self._identity, "object": "chat.completion", "choices": choices, **self._usage_fields(results)}
+        )
 
     def _message(self, choice: int, result: TurnResult) -> dict[str, Any]:
         calls = [self._tool_call(choice, call) for call in result.calls]
@@ -137,13 +139,13 @@ class ChatWriter:
         legacy = f',"function_call":{function}' if self._style.is_legacy else ""
         return f'{{"tool_calls":[{{"index":{sent.count - 1},"function":{function}}}]{legacy}}}'
 
-    def _frame(self, choice: int, delta: str, finish: str = "null", figures: dict[str, Any] | None = None) -> str:
+    def _frame(self, choice: int, delta: str, finish: str = "null", usage_fields: dict[str, Any] | None = None) -> str:
         if self._style.has_running_usage:
-            figures = {"usage": self._totals(())} | (figures or {})
-        tail = f",{compact(figures)[1:-1]}" if figures else ""
+            usage_fields = {"usage": self._totals(())} | (usage_fields or {})
+        tail = f",{compact(usage_fields)[1:-1]}" if usage_fields else ""
         return f'{self._head}{{"index":{choice},"delta":{delta},"finish_reason":{finish}}}]{tail}}}\n\n'
 
-    def _figures(self, results: Sequence[TurnResult]) -> dict[str, Any]:
+    def _usage_fields(self, results: Sequence[TurnResult]) -> dict[str, Any]:
         usage = self._totals(results)
         if not self._style.has_token_details:
             return {"usage": usage}

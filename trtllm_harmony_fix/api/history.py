@@ -60,11 +60,11 @@ class OpenAIMessage(BodyPart):
     def entries(self, within: str) -> Iterator[Entry]:
         role = _ROLES.get(self.role.lower()) or self._role_by_fields()
         if role is None:
-            yield in_unknown_role(self.role, _said(Role.USER, self.content).text)
+            yield in_unknown_role(self.role, _text_entry(Role.USER, self.content).text)
         elif role is Role.RESULT:
             yield Entry(role, text_of(self.content), str(self.tool_call_id), self.name)
         elif role is not Role.ASSISTANT:
-            yield _said(role, self.content)
+            yield _text_entry(role, self.content)
         else:
             yield from self._reasoning_and_text()
             for index, call in enumerate(self.tool_calls or ()):
@@ -89,13 +89,13 @@ class OpenAIMessage(BodyPart):
         # Clients send the same reasoning under several names.
         reasoning = self.reasoning or self.reasoning_content or self.thinking or list(filter(None, thoughts))
         yield Entry(Role.REASONING, reasoning_in(reasoning) or text_of(reasoning))
-        yield _said(Role.ASSISTANT, content or self.refusal)._replace(phase=_PHASES.get(self.phase))
+        yield _text_entry(Role.ASSISTANT, content or self.refusal)._replace(phase=_PHASES.get(self.phase))
 
     def _repeats_a_call(self, part: Any) -> bool:
         return bool(self.tool_calls) and isinstance(part, dict) and part.get("type") in _CALL_PARTS
 
 
-def _said(role: Role, content: Any) -> Entry:
+def _text_entry(role: Role, content: Any) -> Entry:
     parts = content if isinstance(content, list) else [content]
     kinds = [unknown_type_of(part) for part in parts]
     if not any(kinds):

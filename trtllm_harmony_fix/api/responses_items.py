@@ -65,6 +65,6 @@ def _result(kind: str, item: _InputItem, given: dict[str, Any]) -> Entry:
     if kind == f"{TOOL_SEARCH}_output":
         found = Declarations().read(given.get("tools") or ())
         return Entry(Role.RESULT, f"Tools found: {', '.join(found) or 'none'}", item.call_id, TOOL_SEARCH)
-    is_ours = kind in ("function_call_output", "custom_tool_call_output")
-    text = text_of(item.output) if is_ours or item.output is not None else unknown_text(given, kind)
+    is_plain_output = kind in ("function_call_output", "custom_tool_call_output")
+    text = text_of(item.output) if is_plain_output or item.output is not None else unknown_text(given, kind)
     return Entry(Role.RESULT, text, item.call_id or item.id, text_of(given.get("name")))

@@ -48,7 +48,7 @@ def classify(request: Body, reply: FoldedReply, *, call_due: bool, may_be_cut: b
     for call in reply.calls:
         if _SPARE_BRACES.fullmatch(str(call.get("arguments"))):
             return "broken_stream", f"arguments {call['arguments']}"
-    if not is_cut and (garble := _garble(request, reply)):
+    if not is_cut and (garble := _why_garbled(request, reply)):
         return "garbled", garble
     if not (reply.calls or is_cut) and (shortfall := _without_a_call(request, reply, call_due)):
         return shortfall
@@ -79,7 +79,7 @@ def _without_a_call(request: Body, reply: FoldedReply, call_due: bool) -> tuple[
     return None
 
 
-def _garble(request: Body, reply: FoldedReply) -> str | None:
+def _why_garbled(request: Body, reply: FoldedReply) -> str | None:
     if (markup := _MARKUP.search(reply.content)) and markup[0] not in json.dumps(request, ensure_ascii=False):
         return f"markup in content: {reply.content}"
     offered = _offered(request.get("tools")) if request.get("tool_choice") != "none" else {}

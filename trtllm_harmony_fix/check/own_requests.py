@@ -21,7 +21,7 @@ def read_own_requests(path: Path) -> list[Scenario]:
                 raise BadInput.at(path, line, "a request body is an object with `messages` or `input`")
             name = f"line {line}, item {number}" if isinstance(value, list) else f"line {line}"
             api: Api = "responses" if "messages" not in body else "messages" if _is_anthropic(body) else "chat"
-            choice = in_chats_terms(api, body).get("tool_choice")
+            choice = with_chat_fields(api, body).get("tool_choice")
             is_forced = choice == "required" or (isinstance(choice, dict) and choice.get("mode") != "auto")
             scenarios.append(Scenario(name, api, body, call_due=is_forced, may_be_cut=True))
     if not scenarios:
@@ -45,7 +45,7 @@ def _is_anthropic(body: Body) -> bool:
     )
 
 
-def in_chats_terms(api: Api, body: Body) -> Body:
+def with_chat_fields(api: Api, body: Body) -> Body:
     """The body, with what a reply's class depends on under chat's names."""
     if api != "messages":
         return body

@@ -92,14 +92,14 @@ def _chat_body(reply: FoldedReply, body: Any) -> None:
         kind, text = _call_keys(call)
         reply.calls.append({"id": call.get("id"), "name": call[kind]["name"], text: call[kind][text]})
     reply.finish = choice.get("finish_reason")
-    _add_figures(reply, body)
+    _add_usage_and_timings(reply, body)
 
 
 def _chat_chunk(reply: FoldedReply, chunk: Any) -> None:
     if chunk.get("error"):
         reply.error = json.dumps(chunk["error"])
         return
-    _add_figures(reply, chunk)
+    _add_usage_and_timings(reply, chunk)
     for choice in chunk["choices"]:
         if choice.get("index"):
             continue
@@ -110,7 +110,7 @@ def _chat_chunk(reply: FoldedReply, chunk: Any) -> None:
         reply.finish = choice.get("finish_reason") or reply.finish
 
 
-def _add_figures(reply: FoldedReply, holder: Any) -> None:
+def _add_usage_and_timings(reply: FoldedReply, holder: Any) -> None:
     read_usage(reply, holder.get("usage"), "prompt_tokens", "completion_tokens")
     reply.timings = holder.get("timings") or reply.timings
 

@@ -17,7 +17,7 @@ from .classify import CLEAN, classify
 from .client import KEY_VARIABLE, Client, Exchange, Unreachable, key_in_environment, server_url
 from .greedy import greedy_tokens
 from .messages_replies import read_messages
-from .own_requests import in_chats_terms
+from .own_requests import with_chat_fields
 from .replies import field_at, read_chat
 from .responses_replies import read_responses
 from .results import CheckResults, JudgedReply
@@ -55,9 +55,9 @@ class Checker:
     ) -> None:
         self._extra_fields = {} if speculation else {"speculation": False}
         self._client = Client(server_url(url), api_key or key_in_environment(), timeout)
-        self._impatient_client = dataclasses.replace(self._client, timeout=min(timeout, _QUICK_SECONDS))
+        self._short_timeout_client = dataclasses.replace(self._client, timeout=min(timeout, _QUICK_SECONDS))
         try:
-            listing = self._impatient_client.get("/v1/models")
+            listing = self._short_timeout_client.get("/v1/models")
             if listing.status == 401 or (listing.status == 403 and not model):
                 raise BadInput(self._client.key_advice())
             self._models = [model] if model else self._find_models(listing)
@@ -80,7 +80,7 @@ class Checker:
     def status(self) -> dict[str, Any] | None:
         """None unless the server is ours."""
         try:
-            status = _parsed(self._impatient_client.get("/harmony/status"))
+            status = _parsed(self._short_timeout_client.get("/harmony/status"))
         except ValueError:
             return None
         return status if isinstance(status, dict) and "counters" in status else None
@@ -130,7 +130,7 @@ class Checker:
             if reply.error and self._client.api_key:
                 reply.error = reply.error.replace(self._client.api_key, f"${KEY_VARIABLE}")
             reply_class, detail = classify(
-                in_chats_terms(scenario.api, body),
+                with_chat_fields(scenario.api, body),
                 reply,
                 call_due=scenario.call_due and turn == 1,
                 may_be_cut=scenario.may_be_cut,

@@ -47,8 +47,8 @@ class Diagnosis:
         return self.in_use is False or self.is_right_with(())
 
     def is_right_with(self, edits: Collection[str]) -> bool:
-        is_mended = all(name in edits for name, state in self.defects.items() if state == DEFECTIVE)
-        return is_mended and (self.release_is_fixed or not self.is_unknown)
+        is_repaired = all(name in edits for name, state in self.defects.items() if state == DEFECTIVE)
+        return is_repaired and (self.release_is_fixed or not self.is_unknown)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -71,7 +71,7 @@ def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Any) -
     }
     holders = tuple(sorted({str(library) for library, _ in sources}))
     obstacle = _obstacle([text for _, text in sources], engine_settings) if DEFECTIVE in defects.values() else None
-    return Diagnosis(MappingProxyType(defects), holders, obstacle, *_use(gpu, engine_settings))
+    return Diagnosis(MappingProxyType(defects), holders, obstacle, *_whether_in_use(gpu, engine_settings))
 
 
 def diagnose_installed(engine_settings: Any) -> Diagnosis:
@@ -99,7 +99,7 @@ def _obstacle(sources: Iterable[bytes], settings: Any) -> str | None:
     return None
 
 
-def _use(gpu: Gpu | None, settings: Any) -> tuple[bool | None, str]:
+def _whether_in_use(gpu: Gpu | None, settings: Any) -> tuple[bool | None, str]:
     speculation = Speculation.of(settings)
     if settings is not None and not speculation:
         return False, "speculation is off"

@@ -24,7 +24,7 @@ class Change(NamedTuple):
     new: bytes
 
 
-def squeezed(code: bytes) -> bytes:
+def minified(code: bytes) -> bytes:
     """The code with only the spaces that separate words, so that layout does not matter."""
     return re.sub(rb"(?<!\w) | (?!\w)", b"", b" ".join(code.split()))
 
@@ -38,18 +38,18 @@ class Edit:
     removal: str
     anchor: str  # a regular expression for where the function or statement begins
     ends_with: str
-    fixed_if: str  # this and the next are regular expressions for its squeezed code
+    fixed_if: str  # this and the next are regular expressions for its minified code
     defective_if: str
-    absent_if: str  # one for the whole squeezed source, which shows that it lacks the feature
-    sha256: str  # this and the next apply to its squeezed text, with any comments
+    absent_if: str  # one for the whole minified source, which shows that it lacks the feature
+    sha256: str  # this and the next apply to its minified text, with any comments
     writes: dict[str, str]
 
     def state(self, source: bytes) -> str:
         """Each state but UNKNOWN needs evidence: an anchor that is not found shows nothing."""
         source = _COMMENT.sub(b" ", source)
         if not (places := self._places(source)):
-            return ABSENT if re.search(self.absent_if.encode(), squeezed(source)) else UNKNOWN
-        code = squeezed(b"\n".join(text for _, text in places))
+            return ABSENT if re.search(self.absent_if.encode(), minified(source)) else UNKNOWN
+        code = minified(b"\n".join(text for _, text in places))
         if re.search(self.fixed_if.encode(), code):
             return FIXED
         return DEFECTIVE if re.search(self.defective_if.encode(), code) else UNKNOWN
@@ -58,7 +58,7 @@ class Edit:
         if len(places := self._places(source)) != 1:
             raise CannotEdit(f"the anchor of the edit `{self.name}` matches {len(places)} times")
         offset, old = places[0]
-        new = squeezed(old)
+        new = minified(old)
         if hashlib.sha256(new).hexdigest() != self.sha256:
             raise CannotEdit(f"the code that the edit `{self.name}` rewrites has another hash")
         for before, after in self.writes.items():

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 from ..base.installed import package_folder
 from . import elf
 
-_LANDMARK = b"ThrdRegRowMax"  # a type that several of XQA's files use
+_SEARCH_STRING = b"ThrdRegRowMax"  # a type that several of XQA's files use
 _ONLY_IN_MHA = (b"CTA_ROW_MAX_BACKWARD_METHOD", b"addAttentionSinks", b"idxHeadTokenInGrp")
 _CHUNK = 4 << 20
 _MAX_SOURCE = 1 << 20
@@ -35,20 +35,22 @@ def sources_in(library: Path) -> tuple[Source, ...]:
 @functools.lru_cache(maxsize=64)
 def _sources_in(library: Path, _size: int, _modified: int) -> tuple[Source, ...]:
     with library.open("rb") as file:
-        return tuple(found for found in strings_with(file, _LANDMARK) if any(w in found.text for w in _ONLY_IN_MHA))
+        return tuple(
+            found for found in strings_with(file, _SEARCH_STRING) if any(w in found.text for w in _ONLY_IN_MHA)
+        )
 
 
-def strings_with(file: BinaryIO, landmark: bytes) -> Iterator[Source]:
-    """Each C string that holds the landmark."""
+def strings_with(file: BinaryIO, needle: bytes) -> Iterator[Source]:
+    """Each C string that holds the needle."""
     for position, end in _outside_device_code(file):
-        while (offset := _find(file, landmark, position, end)) is not None:
+        while (offset := _find(file, needle, position, end)) is not None:
             yield (string := _c_string_at(file, offset, position))
             position = string.offset + len(string.text)
 
 
-def _find(file: BinaryIO, landmark: bytes, position: int, end: int) -> int | None:
+def _find(file: BinaryIO, needle: bytes, position: int, end: int) -> int | None:
     for start in range(position, end, _CHUNK):
-        if (index := elf.read(file, start, _CHUNK + len(landmark)).find(landmark)) >= 0:
+        if (index := elf.read(file, start, _CHUNK + len(needle)).find(needle)) >= 0:
             return start + index if start + index < end else None
     return None
 
