@@ -1,1 +1,1 @@
-"""The dialects: a body in, a Request out; events in, SSE or a whole reply out."""
+"""Reads requests and writes replies for the three APIs, or dialects: Chat Completions, Responses and Messages."""

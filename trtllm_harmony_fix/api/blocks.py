@@ -1,4 +1,4 @@
-"""Lays a turn's events out as blocks, one open at a time: the items of Responses, and the content of Messages."""
+"""Groups a turn's events into blocks: the output items of Responses, and the content blocks of Messages."""
 
 import abc
 from collections.abc import Sequence
@@ -10,7 +10,10 @@ from .reasoning import ReasoningDisplay
 
 
 class BlockWriter(abc.ABC):
-    """A reply that is not streamed is built by the same steps, and their frames are thrown away."""
+    """The base of the Responses and Messages writers. It keeps one block open at a time.
+
+    A reply that is not streamed is built by the same steps, and the SSE frames that they return are thrown away.
+    """
 
     def __init__(self, reasoning: ReasoningDisplay) -> None:
         self._reasoning = reasoning
@@ -55,7 +58,7 @@ class BlockWriter(abc.ABC):
 
     @property
     def _is_packing(self) -> bool:
-        """The open block is reasoning whose text is not shown."""
+        """Whether the open block is reasoning that the client gets only as an opaque value, with no text streamed."""
         return self._kind is Kind.REASONING and self._reasoning is ReasoningDisplay.PACKED
 
     def _end(self, *, is_whole: bool = True) -> str:

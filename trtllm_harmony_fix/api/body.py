@@ -14,8 +14,10 @@ M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 Array = Annotated[list[T], Field(fail_fast=True)]  # pydantic would otherwise build an error for each bad item
 _ERRORS_LISTED = 10_000
-_QUICK_TO_PARSE, _QUICK_TO_DECODE = 1 << 20, 4 << 20  # bytes, whatever they hold
-_ALL_OTHER_BYTES = bytes(set(range(256)) - set(b"{[,"))  # each value but the outermost follows one of these, or a key
+# A body of up to this many bytes is quick to parse, or to decode, whatever it holds.
+_QUICK_TO_PARSE, _QUICK_TO_DECODE = 1 << 20, 4 << 20
+# Deleting these bytes leaves only `{`, `[` and `,`. There is one of those for each value in an object or array.
+_ALL_OTHER_BYTES = bytes(set(range(256)) - set(b"{[,"))
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _EXPECTED = {
     "bool": "true or false",
@@ -45,7 +47,8 @@ def validated(model: type[M], given: Any, within: str = "") -> M:
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        if error.error_count() > _ERRORS_LISTED:  # from upstream's class; pydantic cannot give just the first
+        # Only TensorRT-LLM's own models report so many errors. Listing them is slow, and pydantic lists all or none.
+        if error.error_count() > _ERRORS_LISTED:
             raise BadRequest(within or None, f"The request has {error.error_count()} bad values.") from None
         first = error.errors(include_url=False, include_input=False)[0]
     path = within + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
@@ -60,7 +63,10 @@ def validated(model: type[M], given: Any, within: str = "") -> M:
 
 
 def load_json(raw: bytes) -> Any:
-    """Raises ValueError or RecursionError if it is not JSON, and BadRequest if it would cost too much to read."""
+    """Parses JSON, within the limits on a body's size.
+
+    Raises ValueError or RecursionError if `raw` is not JSON, and BadRequest if it would cost too much to parse.
+    """
     text = _decoded(raw)
     if (
         len(raw) > _QUICK_TO_PARSE
@@ -68,14 +74,18 @@ def load_json(raw: bytes) -> Any:
         and (size_error := _size_error(*_upper_bounds(_outside_strings(text))))
     ):
         with contextlib.suppress(ValueError):
-            json.loads(text[:MAX_CONTAINERS])  # raises RecursionError if its depth is the cause
+            # This raises RecursionError if deep nesting is why the body has so many containers.
+            json.loads(text[:MAX_CONTAINERS])
         raise size_error
     # The object hook changes nothing. Calling it lets other threads run while a large body is parsed.
     return json.loads(text, object_hook=lambda parsed: parsed, parse_int=_integer)
 
 
 def _decoded(raw: bytes) -> str:
-    """As `json.loads` would, which takes half a surrogate pair too. But each of those is slow to read."""
+    """Decodes the bytes as `json.loads` would.
+
+    Lone surrogates are slow to decode, so only a small body may have any.
+    """
     is_small = len(raw) <= _QUICK_TO_DECODE
     try:
         return raw.decode(json.detect_encoding(raw), "surrogatepass" if is_small else "strict")
@@ -93,13 +103,13 @@ def _size_error(containers: int, values: int) -> BadRequest | None:
 
 
 def _upper_bounds(raw: bytes) -> tuple[int, int]:
-    """The most containers and values that this JSON can hold."""
+    """Upper bounds on the numbers of containers and of values in this JSON, from counting its punctuation."""
     punctuation = raw.translate(None, _ALL_OTHER_BYTES)
     return len(punctuation) - punctuation.count(b","), len(punctuation)
 
 
 def _outside_strings(text: str) -> bytes:
-    """Past the most strings that a body may have, the rest is left in."""
+    """The JSON with its strings removed. Removal stops after the most strings that a valid body can have."""
     unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
     return b"".join(unescaped.split(b'"', 4 * MAX_VALUES)[::2])
 
@@ -161,5 +171,5 @@ def _without_lone_surrogates(text: str) -> str:
 
 
 def compact(value: object) -> str:
-    """In ASCII, since some clients split lines at U+2028."""
+    """JSON without spaces. It is all ASCII, because some clients split lines at U+2028."""
     return json.dumps(value, separators=(",", ":"))

@@ -10,13 +10,13 @@ import os
 import re
 
 CODE_LENGTH = 24
-SHORTEST_CODE = 4  # what is left of it in an id that is cut to nine characters
+SHORTEST_CODE = 4  # what is left of a code when a client cuts the id to nine characters
 _POSSIBLE_CODE = re.compile(rf"(?:^|call|toolu|[^A-Za-z0-9])(?=([A-Za-z0-9]{{{SHORTEST_CODE},{CODE_LENGTH}}}))")
 _LONGEST_SEARCHED = 100
 
 
 class CallIds:
-    """Those of one reply."""
+    """Makes the ids for the tool calls of one reply, and remembers their codes."""
 
     def __init__(self, prefix: str = "call_") -> None:
         self._prefix = prefix

@@ -32,7 +32,7 @@ class ChatStyle(NamedTuple):
 class _CallsSent:
     def __init__(self) -> None:
         self.count = 0
-        self.characters: int | None = None  # of the arguments of the call that is under way
+        self.characters: int | None = None  # argument characters sent for the open call; None if no call is open
 
 
 class ChatWriter:
@@ -44,7 +44,8 @@ class ChatWriter:
         self._sent: list[_CallsSent] = []
 
     def opening(self) -> str:
-        return ""  # the role waits for the first token, which is what load generators time
+        # The chunk with the role is sent with the first token, because load generators time the first chunk.
+        return ""
 
     def write(self, choice: int, events: Sequence[Event]) -> str:
         frames = ""
@@ -68,7 +69,7 @@ class ChatWriter:
         return frames
 
     def keep_alive(self) -> str:
-        """Empty lines. Benchmark clients take any chunk for a token, and NVIDIA's cannot read a comment."""
+        """Sends empty lines. Benchmark clients count any chunk as a token, and NVIDIA's cannot read an SSE comment."""
         return "\n\n"
 
     def closing(self, results: Sequence[TurnResult]) -> str:
@@ -125,7 +126,8 @@ class ChatWriter:
         if isinstance(event, CallStart):
             event, sent.characters = Call(event.name, ""), 0
         call = {"index": sent.count, **self._tool_call(choice, event)}
-        if "custom" in call:  # a chunk's schema has functions alone, and OpenAI's stream helper crashes on another type
+        # A chunk's schema allows only function calls, and OpenAI's stream helper crashes on any other type.
+        if "custom" in call:
             call |= {
                 "type": "function",
                 "function": {"name": event.name, "arguments": free_form_arguments(event.arguments)},

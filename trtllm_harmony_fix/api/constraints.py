@@ -24,7 +24,7 @@ def _schema(field: str, given: Any) -> Format:
         schema = None
     if not isinstance(schema, dict):
         raise BadRequest(field, "must be a JSON schema.")
-    return {"type": "json_schema", "schema": schema, "strict": True}  # those servers always enforce it
+    return {"type": "json_schema", "schema": schema, "strict": True}  # vLLM and the others always enforce a schema
 
 
 def _any_object(field: str, given: Any) -> Format:
@@ -78,13 +78,13 @@ _SPELLINGS = {
     **{f"{prefix}{kind}": read for kind, read in _KINDS.items() for prefix in _PREFIXES},
     **{"json_schema": _schema, "regex": _regex, "ebnf": _grammar, "grammar": _grammar, "format": _json_or_schema},
     "structural_tag": _structural_tag,
-    "response_format": _as_on_chat,  # on the other routes
+    "response_format": _as_on_chat,  # chat's field, when it is sent to Responses or Messages
 }
 CONSTRAINT_FIELDS = frozenset(name.partition(".")[0] for name in _SPELLINGS)
 
 
 def formats_in(fields: Mapping[str, Any]) -> dict[str, Format]:
-    """By the field that asks for each."""
+    """The formats that these fields ask for, each as a `response_format`, keyed by the field's name."""
     given = dict(fields)
     for outer in ("structured_outputs", "nvext"):
         if not isinstance(nested := fields.get(outer) or {}, dict):
@@ -93,5 +93,5 @@ def formats_in(fields: Mapping[str, Any]) -> dict[str, Format]:
     if isinstance(as_on_chat := given.get("response_format"), dict) and as_on_chat.get("type") in (None, "text"):
         given["response_format"] = None
     if not isinstance(given.get("format"), dict) and given.get("format") != "json":
-        given["format"] = None  # it is not Ollama's field of that name
+        given["format"] = None  # Ollama's `format` is a schema or "json"; any other value is not a constraint
     return {name: read(name, given[name]) for name, read in _SPELLINGS.items() if not is_neutral(given.get(name))}

@@ -14,7 +14,10 @@ _as_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).e
 
 
 def text_of(content: Any) -> str:
-    """A picture or the like leaves a placeholder, so that the model knows it was there. Data is shown as JSON."""
+    """The content as plain text.
+
+    An image, sound or file leaves a placeholder, so that the model knows it was there. Other data is shown as JSON.
+    """
     if content is None or isinstance(content, str):
         return content or ""
     parts = content if isinstance(content, list) else [content]
@@ -30,7 +33,7 @@ def _part_text(part: Any) -> str | None:
         return part if isinstance(part, str) else None
     kind, text = part.get("type"), part.get("text", part.get("refusal"))
     if kind == "encrypted_content" and isinstance(written := part.get(kind, ""), str):
-        return written  # Codex's agents write to each other in such parts, and not in cipher
+        return written  # Codex's agents send each other plain text in parts of this type
     if isinstance(text, str) and (kind in _TEXT_TYPES or len(part) == 1):
         return text
     is_media = kind in _MEDIA_TYPES or (kind in _FILE_TYPES and not _PAYLOADS.isdisjoint(part))
@@ -45,12 +48,12 @@ def unknown_type_of(part: Any) -> str:
 
 
 def unknown_text(given: dict[str, Any], kind: str) -> str:
-    """Of a part or an item whose type we do not know: the text in it, or else a placeholder."""
+    """The text in a part or an item whose type we do not know, or a placeholder if it has none."""
     return "\n".join(_texts_within(given)) or f"[{kind} omitted]"
 
 
 def _texts_within(value: Any) -> list[str]:
-    """Other fields are left alone, since they may be ids, cipher or a whole file."""
+    """The strings under the usual keys for text. Other keys may hold ids, encrypted data or a whole file."""
     if isinstance(value, dict):
         value = [value.get(key) for key in _TEXT_KEYS]
     if isinstance(value, list):
@@ -66,7 +69,10 @@ def reasoning_in(part: Any) -> str | None:
 
 
 def arguments_text(arguments: Any) -> str:
-    """An object is written without spaces, as the model writes one, so that the engine finds it in its cache."""
+    """A call's arguments as text.
+
+    An object is written without spaces, as the model writes one, so that the prompt matches the engine's KV cache.
+    """
     if arguments is None or isinstance(arguments, str):
         return arguments or "{}"
     return _as_compact_json(arguments)

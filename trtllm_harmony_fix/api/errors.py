@@ -25,7 +25,7 @@ class BadRequest(Exception):
 
 
 def _shortened(text: str) -> str:
-    """It may quote a value of any length."""
+    """Cuts the middle out of a long error message. A message may quote a client's value, which can be of any length."""
     half = _LONGEST_MESSAGE // 2
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]}...{text[-half:]}"
 
@@ -68,7 +68,8 @@ def anthropic_error(error: Failure) -> dict[str, Any]:
         message = f"prompt is too long: {error.tokens} tokens > {error.limit} maximum {error.advice}".rstrip()
     elif isinstance(error, TurnError):
         message = f"{error.fault.code}: {message}"
-    elif details["param"] and f"`{details['param']}`" not in message:  # this shape has no place for it
+    # Anthropic's errors have no `param`, so the message names the field.
+    elif details["param"] and f"`{details['param']}`" not in message:
         message = f"`{details['param']}`: {message}"
     return {"type": "error", "error": {"type": kind, "message": message, "code": details["code"]}}
 

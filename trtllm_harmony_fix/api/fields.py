@@ -25,7 +25,7 @@ _EFFORTS: dict[str, str | None] = {
     **dict.fromkeys(["high", "xhigh", "max"], "high"),
     **dict.fromkeys(["auto", "default", ""]),
 }
-_GRAMMAR_TYPES = ("regex", "ebnf", "structural_tag")  # TensorRT-LLM's own
+_GRAMMAR_TYPES = ("regex", "ebnf", "structural_tag")  # types of `response_format` that TensorRT-LLM adds to OpenAI's
 
 
 def _effort(given: str) -> str | None:
@@ -82,7 +82,7 @@ class Sampling(BodyPart):
 
 
 class Body(Sampling):
-    """What every dialect's body has. Fields that it does not know are kept for the engine."""
+    """The fields that every API's body has. Unknown fields are kept, since they may be the engine's own."""
 
     model_config = ConfigDict(extra="allow")
     WITHOUT_EFFECT: ClassVar[frozenset[str]] = frozenset()
@@ -90,14 +90,14 @@ class Body(Sampling):
     model: Name = ""
     stream: bool = False
     speculation: StrictBool = True
-    # `hides_reasoning` reads these.
+    # The next three fields are only validated here. `hides_reasoning` reads them from the raw body.
     include_reasoning: StrictBool = True
     reasoning_format: str = ""
     disable_reasoning: StrictBool = False
 
     def to_request(self, conversation: Conversation, options: TurnOptions, **more: Any) -> Request:
         sampling = {name: value for name in Sampling.model_fields if (value := getattr(self, name)) is not None}
-        if (seed := sampling.pop("seed", -1)) != -1:  # llama.cpp's word for a random one
+        if (seed := sampling.pop("seed", -1)) != -1:  # llama.cpp's clients send -1 for a random seed
             sampling["seed"] = seed % 2**64
         if isinstance(ids := (self.model_extra or {}).get("stop_token_ids"), list) and len(ids) > MAX_STOPS:
             raise too_large("stop_token_ids", f"has more than {MAX_STOPS} items.")
@@ -251,7 +251,7 @@ class OpenAIBody(Body):
         named = self.reasoning_effort or self.reasoning.effort or template.reasoning_effort or self.think
         switches = (self.reasoning.enabled, self.enable_thinking, template.enable_thinking, template.thinking)
         is_switched_off = not all(switches) or self.disable_reasoning or self.thinking.type == "disabled"
-        return named or ("low" if is_switched_off else None)  # gpt-oss has no lower effort
+        return named or ("low" if is_switched_off else None)  # gpt-oss cannot turn reasoning off
 
     def _budget(self) -> int | None:
         budgets = {name: getattr(self, name) for name in BUDGET_FIELDS}

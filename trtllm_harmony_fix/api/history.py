@@ -21,7 +21,7 @@ _ROLES = {
     **dict.fromkeys(["tool", "function"], Role.RESULT),
 }
 _ATTRIBUTION = "x-anthropic-billing-header:"
-# Some routers join the next block on without a line break, so the line ends with its last `name=value;`.
+# Some routers append the next block without a line break, so the attribution ends at its last `name=value;`.
 _ATTRIBUTION_LINE = re.compile(rf"^{_ATTRIBUTION}(?:(?: *\w+=[^;\s]*(?:;|\r?$))+ *|.*)[\r\n]*", re.MULTILINE)
 _PHASES = {"commentary": Kind.PREAMBLE, "final_answer": Kind.ANSWER}
 
@@ -30,7 +30,7 @@ class PastCall(BodyPart):
     name: str
     namespace: str | None = None
     arguments: Any = None
-    input: Any = None  # of a free-form tool
+    input: Any = None  # the text of a call to a free-form tool
 
     def entry(self, call_id: str) -> Entry:
         arguments = self.arguments if self.input is None else {FREE_FORM_PARAMETER: self.input}
@@ -75,7 +75,10 @@ class OpenAIMessage(BodyPart):
                 yield self.function_call.entry("")
 
     def _role_by_fields(self) -> Role | None:
-        """Other models' templates have other words for these two, such as `model` and `ipython`."""
+        """Infers an unknown role from the message's fields.
+
+        Other models' templates have other names for the assistant and tool roles, such as `model` and `ipython`.
+        """
         if self.tool_calls or self.function_call:
             return Role.ASSISTANT
         return Role.RESULT if self.tool_call_id else None
@@ -105,12 +108,18 @@ def _text_entry(role: Role, content: Any) -> Entry:
 
 
 def in_unknown_role(role: str, text: str) -> Entry:
-    """It stands as the user's, under its role's name, so that it gains no authority that it may not have had."""
+    """A message in a role that we do not know, as a user message that is headed by the role's name.
+
+    The user's role is used so that the text does not gain the authority of a system message.
+    """
     return Entry(Role.USER, text and f"[{role}]\n{text}", unknown_type=role)
 
 
 def without_attribution(entries: Sequence[Entry]) -> list[Entry]:
-    """Claude Code's line is no instruction. It changes with each request, which would spoil the engine's cache."""
+    """Removes Claude Code's billing header from the system prompt.
+
+    That line is not an instruction, and it changes with each request, which would defeat the engine's KV cache.
+    """
     return [
         entry._replace(text=_ATTRIBUTION_LINE.sub("", entry.text))
         if entry.role is Role.DEVELOPER and _ATTRIBUTION in entry.text
@@ -124,5 +133,5 @@ def ends_with_assistant_text(entries: Sequence[Entry]) -> bool:
 
 
 def split_prefill(entries: Sequence[Entry]) -> tuple[Sequence[Entry], str]:
-    """Take off the assistant's last text, for the model to go on from."""
+    """Splits off the assistant's text at the end of the conversation, if any. The model continues from that text."""
     return (entries[:-1], entries[-1].text) if ends_with_assistant_text(entries) else (entries, "")

@@ -15,7 +15,7 @@ from .reasoning import ReasoningDisplay, packed
 from .request import Usage, new_id
 from .tools import free_form_arguments, is_json_object
 
-_SIGNATURE = "unsigned"  # proxies drop a thinking block that has none
+_SIGNATURE = "unsigned"  # proxies drop a thinking block that has no signature
 _DELTAS = {
     Kind.REASONING: '"type":"thinking_delta","thinking"',
     Kind.ANSWER: '"type":"text_delta","text"',
@@ -29,14 +29,14 @@ class MessagesWriter(BlockWriter):
         self.id, self.call_ids = new_id("msg_"), CallIds("toolu_")
         self._model, self._max_tokens, self._usage = model, max_tokens, usage
         self._block: dict[str, Any] = {}
-        self._finished: list[str] = []  # as JSON
+        self._finished: list[str] = []  # the finished content blocks, as JSON
 
     def opening(self) -> str:
         message = self._message({"stop_reason": None, "stop_sequence": None, "content": []}, None)
         return _event("message_start", message=message)
 
     def write(self, choice: int, events: Sequence[Event]) -> str:
-        """A preamble and an answer are one text here."""
+        """Writes a preamble as part of the answer, because Messages has only one kind of text block."""
         return super().write(choice, [_as_answer(event) for event in events])
 
     def keep_alive(self) -> str:
@@ -59,7 +59,8 @@ class MessagesWriter(BlockWriter):
 
     def _call(self, event: CallStart | Call) -> str:
         if isinstance(event, Call) and self._kind is not Kind.CALL and not is_json_object(event.arguments):
-            event = Call(event.name, free_form_arguments(event.arguments))  # a capture may offer a free-form tool
+            # `input` must be an object here, but a replayed capture may hold a call to a free-form tool.
+            event = Call(event.name, free_form_arguments(event.arguments))
         return super()._call(event)
 
     def _open(self, kind: Kind, tool: str) -> str:
@@ -79,7 +80,7 @@ class MessagesWriter(BlockWriter):
     def _close(self, text: str, *, is_whole: bool) -> str:
         frames = self._block_event("stop")
         if self._kind is Kind.CALL:
-            block = _with_raw(self._block, "input", text)  # parsing would round its numbers
+            block = _with_raw(self._block, "input", text)  # parsing the arguments would round their numbers
         elif self._kind is Kind.REASONING:
             shown, signature = ("", packed(text)) if self._is_packing else (text, _SIGNATURE)
             frames = self._block_event("delta", delta={"type": "signature_delta", "signature": signature}) + frames
@@ -107,7 +108,7 @@ class MessagesWriter(BlockWriter):
     def _totals(self, result: TurnResult | None) -> dict[str, Any]:
         cached = self._usage.cached_tokens
         return {
-            "input_tokens": self._usage.prompt_tokens - cached,  # Anthropic counts the two apart
+            "input_tokens": self._usage.prompt_tokens - cached,  # Anthropic's count leaves out cached tokens
             "cache_read_input_tokens": cached,
             "cache_creation_input_tokens": 0,
             "output_tokens": result.tokens if result else 0,

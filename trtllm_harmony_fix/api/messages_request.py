@@ -97,7 +97,7 @@ class MessagesBody(Body):
     thinking: _ThinkingConfig | None = None
     stop_sequences: StopStrings | None = None
     output_config: _OutputConfig = _OutputConfig()
-    output_format: _OutputFormat | None = None  # its name in the beta
+    output_format: _OutputFormat | None = None  # the name of `output_config.format` in Anthropic's beta
     thread: _Thread = _Thread()
     mcp_servers: list[Any] | None = None
 
@@ -108,7 +108,8 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
         raise BadRequest("max_tokens", "is missing.")
     if body.thread.previous_message_id:
         raise BadRequest("thread", "is kept on Anthropic's servers. Send the whole conversation in `messages`.")
-    max_tokens = 1 if body.max_tokens == 0 else body.max_tokens  # 0 asks to fill the cache, and the engine needs 1
+    # A `max_tokens` of 0 asks only to fill the prompt cache, but the engine must generate at least one token.
+    max_tokens = 1 if body.max_tokens == 0 else body.max_tokens
     system = [text for block in body.system or () if (text := text_of(block))]
     offered = MessagesTools(body.tools or ())
     entries, prefill = split_prefill([Entry(Role.DEVELOPER, "\n".join(system)), *_history(body.messages, offered)])
@@ -143,7 +144,8 @@ def parse_messages(given: dict[str, Any], served_model: str, *, only_counts: boo
         mentions_tools=body.tools is not None or choice.type != "auto",
     )
     display = ReasoningDisplay.PACKED if hides_reasoning(given) else ReasoningDisplay.SHOWN
-    if not body.thinking or body.thinking.type == "disabled":  # such a client may take the first block for the text
+    # A client that did not ask for thinking may take the first block for the answer.
+    if not body.thinking or body.thinking.type == "disabled":
         display = ReasoningDisplay.LEFT_OUT
     return Parsed(request, functools.partial(MessagesWriter, body.model or served_model, max_tokens, display))
 
@@ -160,7 +162,7 @@ def _history(messages: list[_AnthropicMessage], offered: MessagesTools) -> Itera
 
 
 def _entries(message: _AnthropicMessage, within: str) -> Iterator[Entry]:
-    """Text blocks that follow each other are one message."""
+    """The entries of one message. Consecutive text blocks are joined into one entry."""
     known_role = _ROLES.get(message.role.lower())
     role = known_role or Role.USER
     shown = (numbered for numbered in enumerate(message.content or ()) if numbered[1].get("type") not in CHANGE_TYPES)
@@ -192,7 +194,8 @@ def _entry(block: dict[str, Any], role: Role, within: str) -> Entry:
     if kind == "compaction":  # a summary, in place of the messages before it
         return Entry(role, text_of(block.get("content")))
     if role is Role.ASSISTANT and kind.endswith(("_tool_use", "_tool_result")):
-        return Entry(Role.REASONING, f"[{kind} omitted]")  # the work of Anthropic's own tools, much of it encrypted
+        # These blocks come from tools that Anthropic's servers run, and much of their content is encrypted.
+        return Entry(Role.REASONING, f"[{kind} omitted]")
     if unknown_type_of(block):
         return Entry(role, unknown_text(block, kind), unknown_type=kind)
     return Entry(role, _blocks_text(block))
@@ -203,7 +206,11 @@ def _blocks_text(content: Any) -> str:
 
 
 def _simplified(block: Any) -> Any:
-    """A document of plain text becomes that text. `cache_control` moves at every step, so it is never shown."""
+    """Prepares a block for the prompt.
+
+    A document of plain text becomes that text. `cache_control` is dropped, because clients move it with every request,
+    which would change the prompt.
+    """
     if not isinstance(block, dict):
         return block
     source = block.get("source")

@@ -38,13 +38,14 @@ class _ChangeBlock(BodyPart):
 class MessagesTools:
     def __init__(self, tools: Sequence[AnthropicTool]) -> None:
         self.declared = Declarations()
-        self._defined: dict[str, FunctionFields] = {}  # removed ones too, since a block can bring one back by name
+        # Every tool defined so far. Removed tools stay here, because a block can bring one back by name.
+        self._defined: dict[str, FunctionFields] = {}
         self._deferred = {tool.name for tool in tools if tool.defer_loading}
         for index, tool in enumerate(tools):
             self._define(tool, f"tools[{index}]")
 
     def apply(self, block: dict[str, Any], within: str) -> list[Entry]:
-        """Returns an entry for each tool that comes in with this block."""
+        """Applies any change of tools in this block, and returns an entry for each tool that it makes available."""
         names: list[str] = []
         if block.get("type") in CHANGE_TYPES:
             names = self._change(block["type"], validated(_ChangeBlock, block, within).tool, f"{within}.tool")

@@ -7,7 +7,7 @@ from typing import Any
 
 from .errors import BadRequest
 
-# Each server has its own way to hide reasoning or turn it off. gpt-oss reasons anyway, so both hide it here.
+# Each server has its own field to hide reasoning or to turn it off. gpt-oss always reasons, so all of them hide it.
 _HIDING_VALUES = {
     "include_reasoning": "false",
     "reasoning_format": "hidden",
@@ -24,13 +24,14 @@ _HIDING_VALUES = {
     "chat_template_kwargs.thinking": "false",
     "chat_template_kwargs.reasoning_effort": "none",
 }
-# `encrypted_content` and `signature` only have to come back intact. Ours say that they are not encrypted.
+# The prefix of reasoning that is packed into `encrypted_content` or `signature`. Clients only send such values back, so
+# ours are plain base64, and the prefix says so.
 _PACKED = "plain.v1."
 
 
 class ReasoningDisplay(enum.Enum):
     SHOWN = enum.auto()
-    PACKED = enum.auto()  # only as a value for the client to send back
+    PACKED = enum.auto()  # sent only as an opaque value, for the client to send back
     LEFT_OUT = enum.auto()
 
 
@@ -49,7 +50,7 @@ def packed(reasoning: str) -> str:
 
 
 def unpacked(value: Any, field: str) -> str:
-    """Empty for another server's value, which cannot be read."""
+    """The reasoning in a value that `packed` made. Empty for another server's value, which cannot be read."""
     if not isinstance(value, str) or not value.startswith(_PACKED):
         return ""
     try:

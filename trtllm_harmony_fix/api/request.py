@@ -22,9 +22,10 @@ class Request:
     grammar: Mapping[str, Any] | None = None  # a `response_format` that only the engine can enforce
     choices: int = 1
     sampling: Mapping[str, Any] = field(default_factory=dict)  # by the engine's names
-    other_fields: Mapping[str, Any] = field(default_factory=dict)  # the engine's own, or nobody's
-    hosted_tools: Collection[str] = ()  # types that only another company's servers can run
-    logprobs_field: str | None = None  # if it asks for them
+    # Fields that we do not read. They are either the engine's own or unknown.
+    other_fields: Mapping[str, Any] = field(default_factory=dict)
+    hosted_tools: Collection[str] = ()  # tool types that only another company's servers can run
+    logprobs_field: str | None = None  # the field that asks for logprobs, if any does
     mentions_tools: bool = False
     speculation: bool = True
 
@@ -38,17 +39,17 @@ class Usage(Protocol):
 
     @property
     def completion_tokens(self) -> int:
-        """So far."""
+        """The number of tokens generated so far."""
 
     @property
     def values_in_force(self) -> Mapping[str, Any]:
-        """Of the sampling fields on which the request has no effect."""
+        """The values that the engine really uses for the sampling fields that it ignores in a request."""
 
     def timings(self, completion_tokens: int) -> dict[str, float]: ...
 
 
 class Writer(Protocol):
-    """One reply. `body` gives it whole, as JSON. The others give SSE frames, or none."""
+    """Writes one reply. `body` returns it whole, as JSON. The other methods return zero or more SSE frames."""
 
     id: str
     call_ids: CallIds

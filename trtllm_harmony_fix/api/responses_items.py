@@ -31,7 +31,7 @@ def entries_of(given: dict[str, Any], within: str, store: Store | None) -> Seque
         if text := unpacked(item.encrypted_content, f"{within}.encrypted_content") or reasoning_in(given):
             return [Entry(Role.REASONING, text)]
         found = store.item(item.id) if store else None
-        # The model can do without reasoning that we have forgotten, but not without its own words and calls.
+        # A missing reasoning item is skipped, but the model cannot do without its earlier messages and calls.
         if found is None and kind != "reasoning" and not item.id.startswith("rs_"):
             message = f"Item with id '{item.id}' not found. Send the item itself, or set `store` to false."
             raise BadRequest(within, message, code="not_found", status=404)

@@ -37,7 +37,7 @@ class _TextEvents(NamedTuple):
     """How an item's text is streamed."""
 
     event: str
-    field: str  # that holds the whole text in the last event
+    field: str  # the field that holds the whole text in the `.done` event
     extra: dict[str, Any]
     part_event: str | None = None
     part: Mapping[str, Any] = {}
@@ -56,7 +56,7 @@ _TEXT = _TextEvents(
 )
 _ARGUMENTS = _TextEvents("function_call_arguments", "arguments", {})
 _FREE_FORM = _TextEvents("custom_tool_call_input", "input", {})
-_SEARCH = _TextEvents("", "arguments", {})  # its arguments are an object, and no event streams them
+_SEARCH = _TextEvents("", "arguments", {})  # a tool search's arguments are an object, and no event streams them
 _PHASES = {Kind.PREAMBLE: "commentary", Kind.ANSWER: "final_answer"}
 
 
@@ -83,7 +83,8 @@ class ResponsesWriter(BlockWriter):
 
     def failure(self, error: Failure) -> str:
         frames, details = self._end(is_whole=False), openai_error(error)["error"]
-        # The specification has no place for our codes. Agents know the one for a full context.
+        # The API allows only a few error codes, so ours goes in `fault` and in the message. `context_length_exceeded`
+        # is kept as the code, because agents act on it.
         fault = details["code"]
         code = "server_error" if isinstance(error, TurnError) else "invalid_prompt"
         code = fault if fault == "context_length_exceeded" else code
@@ -97,7 +98,8 @@ class ResponsesWriter(BlockWriter):
         return compact(self._final(results[0]))
 
     def _end_turn(self, result: TurnResult) -> str:
-        if self._kind is Kind.PREAMBLE and result.finish_reason == "stop":  # nothing followed, so it was the answer
+        # A preamble that nothing follows was really the answer.
+        if self._kind is Kind.PREAMBLE and result.finish_reason == "stop":
             self._items[-1]["phase"] = _PHASES[Kind.ANSWER]
         return self._end(is_whole=not result.truncated)
 
@@ -110,7 +112,8 @@ class ResponsesWriter(BlockWriter):
     def _open(self, kind: Kind, tool: str) -> str:
         item: Item
         if kind is Kind.CALL:
-            declared = self._style.declared.get(tool) or Declared(Tool(tool), tool)  # a capture may offer its own
+            # A replayed capture may call a tool that this request does not declare.
+            declared = self._style.declared.get(tool) or Declared(Tool(tool), tool)
             item, self._text_events = _call_item(declared, self.call_ids.new())
         elif kind is Kind.REASONING:
             self._text_events = _SUMMARY if self._style.has_summary else _REASONING
@@ -189,7 +192,7 @@ class ResponsesWriter(BlockWriter):
             cut = {"reason": "max_output_tokens"}
             response |= {"status": "incomplete", "incomplete_details": cut, "completed_at": None}
         if store := self._style.store:
-            # Part of a call is not one, so the model is never shown it.
+            # An unfinished call is stored with no entries, so that a later prompt never shows it to the model.
             items = {
                 item["id"]: () if "call_id" in item and item["status"] != "completed" else entries_of(item, "", None)
                 for item in self._items

@@ -47,7 +47,8 @@ def _as_items(given: Any) -> Any:
 
 class ResponsesBody(OpenAIBody):
     WITHOUT_EFFECT = OpenAIBody.WITHOUT_EFFECT | {*_ECHOED, "client_metadata", "stream_options"}
-    WITHOUT_EFFECT -= {"background", "truncation"}  # which are answered for
+    # These two are not ignored: `background` is refused, and `truncation` adds advice when a prompt is too long.
+    WITHOUT_EFFECT -= {"background", "truncation"}
 
     input: Annotated[Array[dict[str, Any]], Field(max_length=MAX_MESSAGES), BeforeValidator(_as_items)] | None = None
     instructions: Any = None
@@ -121,7 +122,10 @@ def _read_input(items: Sequence[dict[str, Any]], earlier: Link | None, updates: 
 
 
 def _echo(given: dict[str, Any], body: ResponsesBody, wanted: JsonFormat | None) -> dict[str, Any]:
-    """With every field that OpenAI's and the Open Responses schemas require."""
+    """The request's settings as the response repeats them.
+
+    They include every field that OpenAI's schema and the Open Responses schema require.
+    """
     echo = {name: default if given.get(name) is None else given[name] for name, default in _ECHOED.items()}
     summary = body.reasoning.summary
     echo |= {
@@ -142,16 +146,16 @@ def _echo(given: dict[str, Any], body: ResponsesBody, wanted: JsonFormat | None)
 
 def _within_its_limit(name: str, value: Any) -> Any:
     if not isinstance(value, str | list | dict | float) or (name == "instructions" and isinstance(value, str)):
-        return value  # the context is that text's limit
+        return value  # instructions as a string are already limited by the context length
     most = MAX_ECHO if name in ("instructions", "tools", "tool_choice", "text") else MAX_ECHOED_FIELD
     if len(text := json.dumps(value, ensure_ascii=False)) > most:
         raise too_large(name, f"is longer than {most} characters of JSON.")
-    is_json = "NaN" not in text and "Infinity" not in text  # which Python's clients can send
+    is_json = "NaN" not in text and "Infinity" not in text  # Python's clients can send these non-JSON values
     return value if is_json else json.loads(text, parse_constant=lambda _: None)
 
 
 def _echoed_choice(choice: Any) -> Any:
-    """In this API's form, though chat's is taken too."""
+    """`tool_choice` in the form of the Responses API, even if the request gave it in chat's form."""
     if not isinstance(choice, dict):
         return choice
     kind = choice.get("type") or "function"

@@ -35,7 +35,7 @@ class _ConfigurationUpdate(BodyPart):
 
 
 class Updates:
-    """What the items so far have changed. Their tools go into `declared`."""
+    """Tracks the effort and the format that update items have set so far. Changes of tools are made in `declared`."""
 
     def __init__(self, declared: Declarations) -> None:
         self._declared = declared
@@ -43,7 +43,7 @@ class Updates:
         self.format: dict[str, Any] | None = None
 
     def apply(self, item: dict[str, Any], within: str) -> list[Entry]:
-        """Returns an entry for each tool that is new."""
+        """Applies one update item, and returns an entry for each tool that it adds."""
         if item["type"] != "configuration_update":
             return self._add(validated(_MoreTools, item, within).tools, f"{within}.tools")
         update = validated(_ConfigurationUpdate, item, within)

@@ -12,18 +12,21 @@ from .errors import BadRequest
 
 logger = logging.getLogger(__name__)
 MAX_BYTES = 64 << 20
-_LARGEST_SHARE = 1 / 8  # of the store, that one request may add to it
+_LARGEST_SHARE = 1 / 8  # the share of the store that one request may add to it
 _OVERHEAD = 300  # bytes for an entry or a response, beyond its text
 
 
 @dataclass(eq=False)
 class Link:
-    """What one response added to a conversation. It lasts as long as that response, or any that follows from it."""
+    """The entries that one request's input, or one response's output, added to a conversation.
+
+    Links form a chain through `earlier`. A link is kept as long as any stored response's chain includes it.
+    """
 
     earlier: "Link | None"
     entries: Sequence[Entry]
-    updates: Sequence[str] = ()  # as JSON, the items among them that change the tools, the effort or the format
-    holders: int = 0  # the stored responses and later links that need it
+    updates: Sequence[str] = ()  # the input items that change the tools, the effort or the format, as JSON
+    holders: int = 0  # a reference count of the stored responses and later links that need this link
 
     def __post_init__(self) -> None:
         self.size = _OVERHEAD + sum(
@@ -57,7 +60,10 @@ class _StoredResponse:
 
 
 class Store:
-    """When it is full, the least recently used response goes first. Requests are read on threads, hence the lock."""
+    """Keeps responses in memory. When the store is full, the least recently used response is dropped.
+
+    Requests are parsed on threads, so the store has a lock.
+    """
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self.size = 0
@@ -68,16 +74,16 @@ class Store:
         self._of_owner: dict[str, Store] = collections.defaultdict(lambda: Store(max_bytes))
 
     def of(self, owner: str) -> "Store":
-        """Each owner has a store of this size, so that none can find or push out another's responses."""
+        """This owner's store. Each owner has a full-sized one, so that none can read or evict another's responses."""
         return self._of_owner[owner] if owner else self
 
     def __contains__(self, response_id: str) -> bool:
         return response_id in self._responses
 
     def put(self, response_id: str, body: str, link: Link, items: Mapping[str, Sequence[Entry]]) -> bool:
-        """Whether it was kept."""
+        """Stores a response, unless it is too large or its id is in use. Returns whether it was stored."""
         stored = _StoredResponse(body, link, items)
-        added = stored.size + link.size + (link.earlier.size if link.earlier else 0)  # its output and its input
+        added = stored.size + link.size + (link.earlier.size if link.earlier else 0)  # the response's output and input
         if added > self._max_bytes * _LARGEST_SHARE or stored.size + link.chain_size > self._max_bytes:
             logger.warning("request=%.100a is too large to be stored.", response_id)
             return False
@@ -124,7 +130,10 @@ class Store:
         raise BadRequest(None, f"Response with id '{response_id}' not found.", code="not_found", status=404)
 
     def _hold(self, link: Link | None) -> None:
-        """A link counts towards the size, and holds the one before it, while anything holds it."""
+        """Adds a reference to the link.
+
+        The first one adds the link's size to the store's, and holds the link before.
+        """
         while link:
             link.holders += 1
             if link.holders > 1:

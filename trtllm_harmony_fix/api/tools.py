@@ -15,7 +15,7 @@ from .errors import BadRequest, unsupported
 from .limits import MAX_TOOLS, too_large
 
 FREE_FORM_PARAMETER = "input"
-TOOL_SEARCH = "tool_search"  # the type of a tool that finds more tools, and its name for the model
+TOOL_SEARCH = "tool_search"  # the type of the tool that finds more tools, and the name that the model sees for it
 
 
 class FunctionFields(BodyPart):
@@ -23,19 +23,19 @@ class FunctionFields(BodyPart):
     description: str = ""
     parameters: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
     strict: StrictBool = False
-    format: dict[str, Any] | None = None  # of a free-form tool
+    format: dict[str, Any] | None = None  # the format, such as a grammar, of a free-form tool's text
 
 
 class _OpenAITool(BodyPart):
     type: str = "function"
     function: dict[str, Any] | None = None
     custom: dict[str, Any] | None = None
-    tools: Array[dict[str, Any]] | None = None  # in a namespace
+    tools: Array[dict[str, Any]] | None = None  # the members, if the type is `namespace`
     execution: str = "server"  # who runs a search for tools
 
 
 class _Namespace(BodyPart):
-    name: str = Field(max_length=256)  # it is repeated in each member's name
+    name: str = Field(max_length=256)  # limited, because each member's name repeats it
     description: str = ""
 
 
@@ -47,7 +47,7 @@ class _OpenAIToolChoice(_OpenAITool):
 
 
 class Declared(NamedTuple):
-    """A tool as the model knows it, and as the client does."""
+    """A declared tool. `tool` is what the model sees, and the other fields are what the client calls it."""
 
     tool: Tool
     name: str
@@ -58,15 +58,18 @@ class Declared(NamedTuple):
 class Declarations:
     def __init__(self, *, is_chat: bool = False) -> None:
         self.functions: dict[str, Declared] = {}  # by the name that the model sees
-        self.hosted: set[str] = set()  # the types that only another company's servers or models know
+        self.hosted: set[str] = set()  # tool types that only another company's servers or models know
         self._is_chat = is_chat
-        self._descriptions: dict[str, str] = {}  # of namespaces
-        self._members: dict[str | None, list[str]] = {}  # of namespaces
+        self._descriptions: dict[str, str] = {}  # each namespace's description
+        self._members: dict[str | None, list[str]] = {}  # the names of each namespace's tools
         self._changes = 0
 
     @property
     def tools(self) -> list[Tool]:
-        """Harmony has no place for a namespace's description, so it stands above the first member's own."""
+        """The tools as the model is shown them.
+
+        Harmony has no place for a namespace's description, so it is put above the description of the first member.
+        """
         tools, unsaid = [], dict(self._descriptions)
         for tool, _, namespace, _ in self.functions.values():
             if about := unsaid.pop(namespace or "", ""):
@@ -99,7 +102,7 @@ class Declarations:
         return validated(model, given, path)
 
     def _read_one(self, tool: _OpenAITool, given: dict[str, Any], path: str, namespace: str | None) -> list[str]:
-        """Chat nests a tool's fields under its type, and Responses does not. Both forms are taken on both."""
+        """Adds one tool. Chat nests a tool's fields under its type and Responses does not, but both accept either."""
         if tool.type == TOOL_SEARCH and tool.execution == "client":
             given = given | {"name": TOOL_SEARCH}
         elif tool.type not in ("function", "custom"):
@@ -112,7 +115,7 @@ class Declarations:
     def add(
         self, function: FunctionFields, path: str, namespace: str | None = None, kind: str = "function"
     ) -> list[str]:
-        """Returns its name, if that is new."""
+        """Adds or replaces a tool. Returns a list with the name that the model sees if it is new, or an empty list."""
         if not (name := flat_name(function.name, namespace)):
             return []
         if len(name) > MAX_NAME or name.splitlines() != [name]:
@@ -139,12 +142,12 @@ class Declarations:
 
 
 def flat_name(name: str, namespace: str | None) -> str:
-    """Harmony has one namespace for the client's tools."""
+    """The name that the model sees. It includes the client's namespace, because Harmony has only one for all tools."""
     return f"{namespace}__{name}" if namespace else name
 
 
 def tool_set(declared: Declarations, choice: Any, *, parallel: bool) -> ToolSet:
-    """`choice` is OpenAI's `tool_choice`."""
+    """The tools that the model may call in this turn. `choice` is OpenAI's `tool_choice`."""
     tools = {tool.name: tool for tool in declared.tools}
     if isinstance(choice, dict):
         chosen = validated(_OpenAIToolChoice, choice.get("allowed_tools") or choice, "tool_choice")
@@ -171,7 +174,8 @@ def _chosen(tools: list[Tool], hosted: Collection[str], choice: Any, *, parallel
         raise BadRequest("tool_choice", 'must be "none", "auto", "required", or an object that names a tool.')
     if choice == "none":
         return ToolSet()
-    if hosted and not tools:  # the client would take the model's own words for the tool's result
+    # Only hosted tools are offered. The client would mistake the model's own answer for such a tool's result.
+    if hosted and not tools:
         raise _cannot_run(hosted, "tools")
     if choice == "required" and not tools:
         raise BadRequest("tool_choice", "demands a call, but `tools` offers none that can be called here.")
@@ -187,7 +191,7 @@ def _cannot_run(hosted: Collection[str], field: str) -> BadRequest:
 
 
 def _name_in(reference: dict[str, Any], within: str) -> str:
-    """The model's name for the tool that it refers to. Empty for a hosted tool."""
+    """The name that the model sees for the tool that `reference` names. Empty for a hosted tool."""
     named = validated(_OpenAIToolChoice, reference, within)
     if named.type not in ("function", "custom", "tool"):
         return TOOL_SEARCH if named.type == TOOL_SEARCH else ""
@@ -204,7 +208,7 @@ def _offered(tools: dict[str, Tool], name: str) -> Tool:
 
 
 def _free_form_schema(function: FunctionFields) -> dict[str, Any]:
-    """The prompt can describe a free-form tool only as a function of one string."""
+    """The parameters of a free-form tool. The prompt can describe such a tool only as a function of one string."""
     text, given = {"type": "string"}, function.format or {}
     grammar = given.get("grammar", given)
     if isinstance(grammar, dict) and grammar.get("definition"):
@@ -215,14 +219,15 @@ def _free_form_schema(function: FunctionFields) -> dict[str, Any]:
 
 
 def free_form_input(body: str) -> str:
-    """The model may write the text itself, or call the function of one string."""
-    wrapped = json.loads(body, parse_int=float) if is_json_object(body) else {}  # a long integer would raise
+    """The text of a call to a free-form tool. The model may write it bare, or wrapped as `{"input": ...}`."""
+    # Integers are read as floats, because `int` raises on a very long one.
+    wrapped = json.loads(body, parse_int=float) if is_json_object(body) else {}
     text = wrapped.get(FREE_FORM_PARAMETER)
     return text if isinstance(text, str) and len(wrapped) == 1 else body
 
 
 def free_form_arguments(body: str) -> str:
-    """A free-form call as a call of that function."""
+    """The text of a call to a free-form tool, as the JSON arguments `{"input": ...}`."""
     return arguments_text({FREE_FORM_PARAMETER: free_form_input(body)})
 
 
@@ -231,7 +236,7 @@ def is_json_object(text: str) -> bool:
 
 
 def parsed_arguments(text: str) -> Any:
-    """Free text and bad JSON stay as they were written."""
+    """A call's arguments as a JSON value. Free text and bad JSON are returned as the string that was written."""
     try:
         json.dumps(arguments := json.loads(text), allow_nan=False)
     except (ValueError, RecursionError):

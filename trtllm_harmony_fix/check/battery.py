@@ -10,7 +10,7 @@ from .replies import FoldedReply
 
 Api = Literal["chat", "responses", "messages"]
 Body = dict[str, Any]
-MAX_TOKENS = 4096  # far more than any of these needs, so reaching it is a runaway
+MAX_TOKENS = 4096  # far more than any scenario needs, so a reply that reaches it is a runaway
 CHAIN_TURNS = 5
 
 
@@ -20,7 +20,7 @@ class Scenario:
     api: Api
     body: Body
     call_due: bool = False
-    turns: int = 1  # over 1, each call is answered and the conversation goes on
+    turns: int = 1  # if over 1, each call gets a result and the conversation goes on
     may_be_cut: bool = False  # reaching the token limit is no fault
 
 
@@ -119,9 +119,9 @@ def _without_empty(body: Body) -> Body:
 
 
 def with_results(api: Api, body: Body, reply: FoldedReply) -> Body:
-    """The next request of a chain."""
+    """The next request of a conversation: `body`, followed by the reply's calls and a made-up result for each."""
     said: list[Body] = []
-    results: list[Body] = []  # on Messages, they follow all the calls
+    results: list[Body] = []  # on Messages, the results follow all the calls
     reasoning = reply.reasoning
     for number, call in enumerate(reply.calls):
         call_id, arguments = call["id"] or f"call_{number}", call.get("arguments", "{}")

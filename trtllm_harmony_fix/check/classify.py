@@ -1,4 +1,4 @@
-"""Gives each reply one class."""
+"""Classifies a reply as clean, as unsupported, or as one kind of fault."""
 
 import json
 import re
@@ -34,7 +34,7 @@ _MARKUP = re.compile("|".join([*map(re.escape, MARKERS.values()), CALL_MARKUP.pa
 
 
 def classify(request: Body, reply: FoldedReply, *, call_due: bool, may_be_cut: bool) -> tuple[str, str]:
-    """The class, and what decided it."""
+    """Returns the reply's class, and the evidence for it."""
     if reply.error:
         is_refusal = reply.status in _REFUSALS and not _FAILED_ON_OUTPUT.search(reply.error)
         return UNSUPPORTED if is_refusal else "error", reply.error
@@ -53,7 +53,7 @@ def classify(request: Body, reply: FoldedReply, *, call_due: bool, may_be_cut: b
     if not (reply.calls or is_cut) and (shortfall := _without_a_call(request, reply, call_due)):
         return shortfall
     budget = next((request[key] for key in BUDGET_FIELDS if isinstance(request.get(key), int)), None)
-    # Without a count from the server, words are a floor for tokens. A budget of -1 is no limit.
+    # If the server gives no token count, the word count is a lower bound. A budget of -1 is no limit.
     if budget is not None and 0 <= budget < (spent := reply.reasoning_tokens or len(reply.reasoning.split())):
         return "over_budget", f"at least {spent} tokens of reasoning, against {budget}"
     return CLEAN, ""

@@ -24,7 +24,7 @@ class Unreachable(Exception):
 
 
 class TlsFailure(Unreachable):
-    """Something answered, so advice for a server that is down would mislead."""
+    """The TLS handshake failed. The server did answer, so advice for a server that is down would mislead."""
 
     def with_advice(self, if_down: str) -> str:
         return str(self)
@@ -59,7 +59,7 @@ class Exchange:
     status: int = 0
     text: str = ""  # the body, unless it was an event stream
     events: list[tuple[float, str]] | None = None  # each event's data, and the second at which it came
-    event_names: list[str] = field(default_factory=list)  # one for each event; empty if it has none
+    event_names: list[str] = field(default_factory=list)  # each event's name, or "" if it has none
     seconds: float = 0.0
     broken: str | None = None  # why the reply stopped short
     timed_out: bool = False
@@ -78,7 +78,7 @@ class Client:
         return self._exchange("POST", path, json.dumps(body).encode())
 
     def key_advice(self) -> str:
-        """For a server that has answered with HTTP 401."""
+        """What to tell the user when the server has refused a request for want of a valid API key."""
         if self.api_key:
             return f"{self.url} does not accept the key in {KEY_VARIABLE}. Put one of the server's keys there."
         return f"{self.url} needs a key. Put one of the server's keys in {KEY_VARIABLE}."

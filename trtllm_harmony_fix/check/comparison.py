@@ -46,7 +46,10 @@ def charts(runs: Runs) -> Iterator[BarChart]:
 
 
 def divergences(runs: Runs) -> Iterator[dict[str, Any]]:
-    """Each later run against the first. `token` counts from 0, and is None where they agree."""
+    """For each later run and each prompt, where the run's greedy tokens first differ from the first run's.
+
+    `token` counts from 0, and is None where the two runs agree.
+    """
     (_, first), *others = runs.items()
     for label, run in others:
         for prompt in filter(run.greedy.__contains__, first.greedy):
@@ -114,12 +117,12 @@ def markdown(runs: Runs) -> Iterator[str]:
 
 
 def code_block(lines: Iterable[str]) -> str:
-    """Its fence is longer than any in the text, which therefore stays text."""
+    """A Markdown code block. Its fence is longer than any run of backticks in the lines, so they cannot close it."""
     block = "\n".join(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block))])
     return f"{fence}text\n{block}\n{fence}"
 
 
 def _plain(text: str) -> str:
-    """As entities, no character can be markup or end a cell."""
+    """Escapes text for a Markdown table. Special characters become entities, so none can be markup or end a cell."""
     return re.sub(r"[^A-Za-z0-9 .,/-]", lambda found: f"&#{ord(found[0])};", clipped(text, 100))

@@ -8,7 +8,7 @@ from ..serving.read_ahead import shared_length
 from .client import Client
 
 MAX_TOKENS = 256
-# Longer than the attention window of 128 tokens, and with no date, so that runs on different days agree.
+# This preface is longer than the attention window of 128 tokens. It has no date, so runs on different days agree.
 _PREFACE = (
     "<|start|>system<|message|>You are a helpful assistant.\n\nReasoning: medium\n\n"
     "# Valid channels: analysis, commentary, final. Channel must be included for every message.\n"
@@ -30,7 +30,7 @@ QUESTIONS = {
 
 
 def greedy_tokens(client: Client, model: str, extra_fields: dict[str, Any]) -> dict[str, list[int]]:
-    """By question. Empty from a server that does not give token ids."""
+    """The token ids of the greedy reply to each question, by its name. Empty if the server gives no token ids."""
     found = {}
     for name, question in QUESTIONS.items():
         try:

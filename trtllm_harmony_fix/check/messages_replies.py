@@ -48,7 +48,7 @@ def _add_ending(reply: FoldedReply, holder: Any, usage: Any) -> None:
         reply.finish = _FINISHES.get(reason, "stop")
     read_usage(reply, usage, "input_tokens", "output_tokens")
     reply.cached_tokens = token_count(usage, "cache_read_input_tokens")
-    if reply.prompt_tokens is not None:  # Anthropic counts the two apart
+    if reply.prompt_tokens is not None:  # Anthropic's `input_tokens` leaves out cached tokens
         reply.prompt_tokens = min(reply.prompt_tokens + (reply.cached_tokens or 0), MAX_TOKEN_COUNT)
 
 
@@ -58,7 +58,8 @@ class _MessagesEvents:
         self._last: str | None = None
         self._blocks = 0
         self._open: dict[int, str] = {}  # each block's type, by index
-        self._calls: dict[int, tuple[dict[str, Any], list[str]]] = {}  # with the pieces of their arguments
+        # Each call and the pieces of its arguments, by the index of its block.
+        self._calls: dict[int, tuple[dict[str, Any], list[str]]] = {}
 
     def read(self, reply: FoldedReply, event: Any) -> None:
         kind, name = "error" if event.get("error") else event["type"], next(self._names)

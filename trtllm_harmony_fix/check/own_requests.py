@@ -13,7 +13,7 @@ _CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required
 
 
 def read_own_requests(path: Path) -> list[Scenario]:
-    """Request bodies, one to a line or in an array."""
+    """Reads a file of request bodies, one to a line or in an array, and makes a scenario of each."""
     scenarios = []
     for line, value in json_values(path, read_text(path)):
         for number, body in enumerate(value if isinstance(value, list) else [value], 1):
@@ -30,7 +30,7 @@ def read_own_requests(path: Path) -> list[Scenario]:
 
 
 def _is_anthropic(body: Body) -> bool:
-    """Anthropic's dialect shares the key `messages` with chat. A body that both could read is taken for chat."""
+    """Whether a body with `messages` is for Anthropic's API. A body that both APIs could read is taken for chat."""
     tools, messages = _objects(body.get("tools")), _objects(body.get("messages"))
     if any("function" in tool for tool in tools) or any(
         message.keys() & {"tool_calls", "tool_call_id"} for message in messages
@@ -46,7 +46,7 @@ def _is_anthropic(body: Body) -> bool:
 
 
 def with_chat_fields(api: Api, body: Body) -> Body:
-    """The body, with what a reply's class depends on under chat's names."""
+    """The body, with the fields that `classify` reads given under chat's names. Only a Messages body needs this."""
     if api != "messages":
         return body
     has_format = field_at(body, "output_config", "format") or body.get("output_format")

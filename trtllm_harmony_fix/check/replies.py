@@ -15,18 +15,18 @@ class FoldedReply:
     status: int = 0
     error: str | None = None
     reasoning: str = ""
-    signature: str = ""  # of the reasoning, which Anthropic's API wants back
+    signature: str = ""  # the reasoning's signature, which Anthropic's API wants back
     content: str = ""
     calls: list[dict[str, Any]] = field(default_factory=list)  # id, name, and arguments as sent, or a free-form `input`
     finish: str | None = None
-    breaches: list[str] = field(default_factory=list)  # of the streaming protocol
+    breaches: list[str] = field(default_factory=list)  # the rules of the streaming protocol that were broken
     prompt_tokens: int | None = None
-    cached_tokens: int | None = None  # of the prompt's, those that the server did not read again
+    cached_tokens: int | None = None  # prompt tokens that the server took from its cache
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
     first_token_seconds: float | None = None
     seconds: float = 0.0
-    timings: Any = None  # the server's own, under llama.cpp's keys
+    timings: Any = None  # the server's own timings, under llama.cpp's keys
 
     def breach(self, rule: str) -> None:
         if rule not in self.breaches:
@@ -61,7 +61,7 @@ def fold(exchange: Exchange, body: FoldStep, event: FoldStep, api: str = "OpenAI
 
 
 def field_at(holder: Any, *keys: str) -> Any:
-    """None where JSON from outside has another shape."""
+    """The value at this path of keys, or None if the JSON has another shape."""
     for key in keys:
         holder = holder.get(key) if isinstance(holder, dict) else None
     return holder
@@ -75,7 +75,7 @@ def token_count(usage: Any, *keys: str) -> int | None:
 
 
 def read_usage(reply: FoldedReply, usage: Any, prompt: str, output: str) -> None:
-    """`prompt` and `output` are the dialect's names for the two totals."""
+    """Copies the token counts into the reply. `prompt` and `output` are the API's names for the two totals."""
     if (output_tokens := token_count(usage, output)) is not None:
         reply.output_tokens, reply.prompt_tokens = output_tokens, token_count(usage, prompt)
         reply.reasoning_tokens = token_count(usage, f"{output}_details", "reasoning_tokens")
@@ -116,7 +116,7 @@ def _add_usage_and_timings(reply: FoldedReply, holder: Any) -> None:
 
 
 def _call_keys(call: Any) -> tuple[str, str]:
-    """The key that holds the call's name, and the key of its text in there."""
+    """The key of the object that describes the call, and the key of the arguments or free-form text within it."""
     return ("custom", "input") if call.get("custom") else ("function", "arguments")
 
 

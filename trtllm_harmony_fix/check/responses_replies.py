@@ -42,7 +42,7 @@ def _call(item: Any) -> dict[str, Any]:
 
 class _ResponsesEvents:
     def __init__(self) -> None:
-        self._pieces: dict[Any, list[str]] = {}  # of each call's arguments, by its place in the output
+        self._pieces: dict[Any, list[str]] = {}  # the deltas of each call's arguments, by its output index
 
     def read(self, reply: FoldedReply, event: Any) -> bool:
         kind = event.get("type")
@@ -64,7 +64,7 @@ class _ResponsesEvents:
     def _end(self, reply: FoldedReply, response: Any) -> None:
         streamed_content, streamed_calls = reply.content, len(reply.calls)
         _body(reply, response)
-        if reply.finish != "length":  # a call that is cut short is rightly never finished
+        if reply.finish != "length":  # a call that the token limit cuts short is rightly left unfinished
             if streamed_calls < len(reply.calls):
                 reply.breach("a call appears only in the last event, where clients do not look")
             if self._pieces:

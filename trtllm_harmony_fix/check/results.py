@@ -1,4 +1,4 @@
-"""The results of a check, as they are saved and summed up. See docs/checking.md."""
+"""The results of a check, as they are saved and summed up. See docs/reference.md."""
 
 import collections
 import math
@@ -65,8 +65,8 @@ class CheckResults(StoredFile):
     model: str
     started: str
     concurrency: int
-    stopped_early: str | None = None  # why
-    repairs: dict[str, int] | None = None  # turns that our own server recovered or resumed meanwhile
+    stopped_early: str | None = None  # the reason, if the check did not finish
+    repairs: dict[str, int] | None = None  # how many turns our server recovered or resumed during the check
     greedy: dict[str, list[int]] = Field(default={})
     replies: list[JudgedReply]
     options: dict[str, Any] | None = None  # the server's flags and options, less secrets, if it ran on this machine
@@ -75,7 +75,7 @@ class CheckResults(StoredFile):
     baseline: "CheckResults | None" = None  # the same check of the same server, with speculation off
 
     def runs(self, label: str = "") -> dict[str, "CheckResults"]:
-        """For a comparison. The baseline comes first, since the others are held against the first."""
+        """The runs to compare, by label. A baseline comes first, because the other runs are compared with the first."""
         if not self.baseline:
             return {label: self}
         off, on = (f"{label}, {side}" if label else f"speculation {side}" for side in ("off", "on"))
@@ -83,7 +83,7 @@ class CheckResults(StoredFile):
 
     @property
     def failure(self) -> str | None:
-        """Why this is not a pass, if it is not."""
+        """Why the check failed, or None if it passed."""
         summary = summarise(self.replies)
         if summary["faults"]:
             return f"{summary['faults']} of {summary['judged']} replies have a fault"
@@ -102,7 +102,7 @@ class CheckResults(StoredFile):
 
 
 def summarise(rows: Sequence[JudgedReply]) -> dict[str, Any]:
-    """Rates leave out what the server refused. Speeds are over the replies that arrived."""
+    """The counts and speeds of these replies. Rates leave out refused requests, and speeds leave out errors too."""
     classes = collections.Counter(row.reply_class for row in rows)
     judged = len(rows) - classes[UNSUPPORTED]
     arrived = [row for row in rows if row.reply_class not in (UNSUPPORTED, "error")]
@@ -121,7 +121,7 @@ def summarise(rows: Sequence[JudgedReply]) -> dict[str, Any]:
 
 
 def timed(rows: Iterable[JudgedReply]) -> list[Timing]:
-    """Only a streamed reply shows where the reading of its prompt ends."""
+    """The prefill and decode timings of the streamed replies. Only a stream shows when the first token came."""
     return [
         Timing(
             row.first_token_seconds,
@@ -143,14 +143,17 @@ def reading_speed(rows: Iterable[JudgedReply]) -> float | None:
 
 
 def writing_speed(rows: Iterable[JudgedReply]) -> float | None:
-    """Tokens per second after the first. It is one total over another, since a short reply can come in one piece."""
+    """Output tokens per second after the first token.
+
+    It is total tokens over total time. A short reply can come in one piece, and so has no useful speed of its own.
+    """
     timings = timed(rows)
     seconds = sum(timing.writing_seconds for timing in timings)
     return sum(timing.tokens_written for timing in timings) / seconds if seconds else None
 
 
 def wilson(count: int, total: int) -> tuple[float, float]:
-    """The 95% interval for a rate."""
+    """The 95% Wilson score interval for the rate `count / total`."""
     if not total:
         return 0.0, 1.0
     middle, spread = count + _Z**2 / 2, _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4)

@@ -30,11 +30,12 @@ _ROUTES = {
 }
 _MAX_TIMEOUTS_IN_A_ROW = 3
 _QUICK_SECONDS = 10.0
-_ABOUT_THE_ENGINE = ("version", "plan", "engine", "kernel", "context", "guard")  # keys of the status
+# The keys of /harmony/status that are saved with the results.
+_ABOUT_THE_ENGINE = ("version", "plan", "engine", "kernel", "context", "guard")
 
 
 class CheckJob(NamedTuple):
-    scenarios: Sequence[Scenario]  # each waits for the one before
+    scenarios: Sequence[Scenario]  # sent in order, one at a time
     stream: bool
 
 
@@ -78,7 +79,7 @@ class Checker:
         )
 
     def status(self) -> dict[str, Any] | None:
-        """None unless the server is ours."""
+        """The server's /harmony/status, or None if it is not a trtllm-harmony server."""
         try:
             status = _parsed(self._short_timeout_client.get("/harmony/status"))
         except ValueError:
@@ -86,12 +87,12 @@ class Checker:
         return status if isinstance(status, dict) and "counters" in status else None
 
     def run(self, jobs: Sequence[CheckJob], *, with_greedy: bool) -> CheckResults:
-        """Whatever stops it early, it returns the results so far."""
+        """Runs the jobs. After Ctrl-C, or if the server goes away, it returns the results so far."""
         try:
             before = self._turn_counts()
             try:
                 self._run_jobs(jobs)
-            except KeyboardInterrupt:  # the repairs so far are still worth asking for
+            except KeyboardInterrupt:  # the server's counts of repaired turns are still read below
                 self.results.stopped_early = INTERRUPTED
             if before and (after := self._turn_counts()):
                 self.results.repairs = {name: after[name] - before[name] for name in after}
@@ -104,7 +105,8 @@ class Checker:
         return self.results
 
     def _run_jobs(self, jobs: Sequence[CheckJob]) -> None:
-        rows: list[JudgedReply] = []  # filled by the threads themselves, so that Ctrl-C cannot catch one in transit
+        # The threads append to this list themselves, so that Ctrl-C cannot lose a reply on its way to this thread.
+        rows: list[JudgedReply] = []
         label = f"Checking {printable(self.results.model)[:30]}"
         try:
             # Unlike concurrent.futures, this pool does not make Ctrl-C wait for a slow reply.
@@ -169,7 +171,10 @@ class Checker:
         return sorted([first, *others], key=lambda name: "gpt-oss" not in name)
 
     def _require_per_request(self, status: dict[str, Any] | None) -> None:
-        """It asks the status, because another server may take the field and ignore it."""
+        """Raises BadInput unless the server can turn speculation off for one request.
+
+        The status decides, because another server may accept the `speculation` field and ignore it.
+        """
         reason, speculates = field_at(status, "per_request", "reason"), field_at(status, "plan", "speculation")
         if not field_at(status, "per_request"):
             reason = "it is not a trtllm-harmony-serve that was started with --harmony-per-request"
@@ -178,7 +183,10 @@ class Checker:
             raise BadInput(f"{self._client.url} cannot turn speculation off for a request: {reason}.")
 
     def _turn_counts(self) -> dict[str, int] | None:
-        """None for several front ends: each counts its own turns, and any of them may answer."""
+        """How many turns the server has recovered and resumed, or None if that is not known.
+
+        It is not known with several front ends: each counts its own turns, and any of them may answer.
+        """
         status = self.status()
         turns = field_at(status, "front_ends") in (None, 1) and field_at(status, "counters", "turns")
         return {outcome: turns[outcome] for outcome in ("recovered", "resumed")} if turns else None

@@ -1,1 +1,1 @@
-"""Knows the XQA attention kernel's source inside TensorRT-LLM's libraries. Imports no TensorRT-LLM."""
+"""Finds, checks and edits the XQA attention kernel's source in TensorRT-LLM's libraries, without importing it."""

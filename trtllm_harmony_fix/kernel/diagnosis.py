@@ -22,17 +22,17 @@ LATER_FIXES = (
     "the sink term), which this scan does not look for. 1.3.0rc29 and later should have all of them."
 )
 _JIT_VARIABLE = "TRTLLM_ENABLE_XQA_JIT"
-_MAX_DRAFTS = 15  # the kernel looks for a window's start only within 16 keys of the first token's
+_MAX_DRAFTS = 15  # the kernel looks for a token's window start only within 16 keys of the first token's
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     defects: Mapping[str, str]
-    libraries: tuple[str, ...] = ()  # those that hold the source
+    libraries: tuple[str, ...] = ()  # the libraries that hold the kernel's source
     obstacle: str | None = None  # why the defects cannot be repaired
     in_use: bool | None = None
     in_use_reason: str = ""
-    release_is_fixed: bool = False  # by its number, which counts only where the source cannot be judged
+    release_is_fixed: bool = False  # judged by version number; used only where the source cannot be judged
 
     @property
     def is_defective(self) -> bool:
@@ -63,7 +63,7 @@ class Diagnosis:
 
 
 def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Any) -> Diagnosis:
-    """With no `engine_settings`, assume gpt-oss with one-model Eagle3."""
+    """Diagnoses the kernel in these libraries. With no `engine_settings`, it assumes gpt-oss with one-model Eagle3."""
     sources = [(library, source.text) for library in libraries for source in scan.sources_in(library)]
     defects = {
         edit.name: min((edit.state(text) for _, text in sources), key=WORST_FIRST.index, default=UNKNOWN)
@@ -75,7 +75,7 @@ def diagnose(libraries: Iterable[Path], gpu: Gpu | None, engine_settings: Any) -
 
 
 def diagnose_installed(engine_settings: Any) -> Diagnosis:
-    """It never raises: a check that fails leaves the kernel unknown."""
+    """Diagnoses the installed TensorRT-LLM's kernel. If that fails, the error is logged and the state is unknown."""
     try:
         diagnosis = diagnose(scan.installed_libraries(), first_gpu(), engine_settings)
     except Exception:

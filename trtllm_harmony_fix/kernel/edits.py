@@ -32,20 +32,24 @@ def minified(code: bytes) -> bytes:
 @dataclass(frozen=True)
 class Edit:
     name: str
-    effect: str  # of the defect, to follow "The kernel"
+    effect: str  # what the defect does, worded to follow "The kernel"
     why: str
     link: str
     removal: str
     anchor: str  # a regular expression for where the function or statement begins
     ends_with: str
-    fixed_if: str  # this and the next are regular expressions for its minified code
+    fixed_if: str  # `fixed_if` and `defective_if` are regular expressions for the minified code at the anchor
     defective_if: str
-    absent_if: str  # one for the whole minified source, which shows that it lacks the feature
-    sha256: str  # this and the next apply to its minified text, with any comments
+    absent_if: str  # a regular expression that matches the whole minified source if it lacks the feature
+    sha256: str  # `sha256` and `writes` apply to the minified text at the anchor, comments included
     writes: dict[str, str]
 
     def state(self, source: bytes) -> str:
-        """Each state but UNKNOWN needs evidence: an anchor that is not found shows nothing."""
+        """The state of this edit's defect in the source.
+
+        Every state but UNKNOWN needs a pattern to match. A missing anchor alone does not show that the defect is
+        absent.
+        """
         source = _COMMENT.sub(b" ", source)
         if not (places := self._places(source)):
             return ABSENT if re.search(self.absent_if.encode(), minified(source)) else UNKNOWN
@@ -63,7 +67,7 @@ class Edit:
             raise CannotEdit(f"the code that the edit `{self.name}` rewrites has another hash")
         for before, after in self.writes.items():
             new = new.replace(before.encode(), after.encode())
-        # The line numbers of what follows stay as they are.
+        # The newlines are put back, so that later lines keep their numbers.
         new = new.removesuffix(end := self.ends_with.strip().encode()) + b"\n" * old.count(b"\n") + end
         if len(new) > len(old):
             raise CannotEdit(f"the edit `{self.name}` does not fit at the same length")
@@ -83,11 +87,12 @@ def load_edits() -> tuple[Edit, ...]:
 
 
 def changes_for(source: bytes) -> dict[str, Change]:
-    """One change for each defect in this source, or CannotEdit."""
+    """One change for each defect in this source, by the edit's name. Raises CannotEdit if any cannot be made."""
     states = {edit.name: edit.state(source) for edit in load_edits()}
     changes = {edit.name: edit.change(source) for edit in load_edits() if states[edit.name] == DEFECTIVE}
     unknown = [name for name, state in states.items() if state == UNKNOWN]
-    if changes and unknown:  # upstream fixed them together, so a source with one defect is likely to have the other
+    # Upstream fixed both defects together, so a source with one is likely to have the other.
+    if changes and unknown:
         raise CannotEdit(f"the code that the edit `{unknown[0]}` is for was not recognised")
     return changes
 

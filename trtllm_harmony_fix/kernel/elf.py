@@ -19,7 +19,7 @@ def read(file: BinaryIO, offset: int, size: int) -> bytes:
 
 
 def sections(file: BinaryIO) -> list[Section]:
-    """Those that lie within the file. Any other kind of file has none."""
+    """The sections that lie within the file's bounds. Empty if the file is not a 64-bit little-endian ELF file."""
     header, size = read(file, 0, 64), os.fstat(file.fileno()).st_size
     if len(header) < 64 or not header.startswith(b"\x7fELF\x02\x01"):
         return []

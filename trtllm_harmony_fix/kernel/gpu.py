@@ -13,17 +13,17 @@ class Gpu(NamedTuple):
 
 
 def has_another_kernel(sm: int) -> bool:
-    """For verifying drafts."""
+    """Whether a GPU of this compute capability verifies drafts with a kernel other than XQA."""
     return sm >= 100 and sm not in (120, 121)
 
 
 def first_gpu() -> Gpu | None:
-    """None if nothing can say. torch is asked only where it is already loaded."""
+    """The first GPU, or None if neither torch nor nvidia-smi finds one. torch is asked only if it is already loaded."""
     if torch := sys.modules.get("torch"):
         try:
             properties = torch.cuda.get_device_properties(0)
             return Gpu(properties.name, 10 * properties.major + properties.minor)
-        except (AssertionError, RuntimeError):  # it was built without CUDA, or sees no device
+        except (AssertionError, RuntimeError):  # torch was built without CUDA, or sees no device
             pass
     if not shutil.which("nvidia-smi"):
         return None

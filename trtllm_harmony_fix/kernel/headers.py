@@ -15,7 +15,7 @@ _KNOWN_NAME = b"mha_stdheaders.cuh"
 _ONLY_IN_ITS_CONTENT = re.compile(rb"namespace mha\b.*\bclass numeric_limits\b", re.DOTALL)
 _FILE_NAME = re.compile(rb"\w+\.(h|hpp|cuh)")
 _RELATIVE = (8, 1027)  # R_X86_64_RELATIVE and R_AARCH64_RELATIVE
-_READ_ONLY_DATA = (b".rodata", b".lrodata")  # upstream's x86-64 build puts strings over 64 KiB in the second
+_READ_ONLY_DATA = (b".rodata", b".lrodata")  # upstream's x86-64 build puts strings over 64 KiB in .lrodata
 _POINTER = 8
 _MAX_HEADER = 4 << 20
 

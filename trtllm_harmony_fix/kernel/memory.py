@@ -44,7 +44,7 @@ def addresses_of(path: str, offset: int, length: int) -> list[int]:
 
 
 def overwrite(changes: Sequence[Change], page_size: int = mmap.PAGESIZE) -> None:
-    """Make all the changes or none. Each one's offset is an address."""
+    """Makes all the changes or none. Here each change's `offset` is an address in memory."""
     for address, old, _ in changes:
         if ctypes.string_at(address, len(old)) != old:
             raise CannotEdit("the library in memory differs from its file")

@@ -41,7 +41,7 @@ def _sources_in(library: Path, _size: int, _modified: int) -> tuple[Source, ...]
 
 
 def strings_with(file: BinaryIO, needle: bytes) -> Iterator[Source]:
-    """Each C string that holds the needle."""
+    """Each C string in the file that contains `needle`."""
     for position, end in _outside_device_code(file):
         while (offset := _find(file, needle, position, end)) is not None:
             yield (string := _c_string_at(file, offset, position))
@@ -62,7 +62,7 @@ def _c_string_at(file: BinaryIO, offset: int, floor: int) -> Source:
 
 
 def _outside_device_code(file: BinaryIO) -> Iterator[tuple[int, int]]:
-    """Compiled GPU code is most of the file, and holds no source."""
+    """The ranges of the file that lie outside its compiled GPU code, which is most of the file and holds no source."""
     position = 0
     for offset, size in sorted((s.offset, s.size) for s in elf.sections(file) if s.name == b".nv_fatbin"):
         yield position, offset

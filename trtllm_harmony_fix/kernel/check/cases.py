@@ -1,4 +1,4 @@
-"""The steps that the kernel is given, in gpt-oss's shape, and what a plain softmax makes of them."""
+"""The decoding steps that the kernel is tested on, in gpt-oss's shape, and a plain softmax to compare with."""
 
 from typing import NamedTuple
 
@@ -14,13 +14,13 @@ FP8_SCALE = 0.5
 
 
 class AttentionCase(NamedTuple):
-    tokens: int  # in the step: the last one emitted, then the drafts
+    tokens: int  # the tokens in the step: the last one emitted, then the drafts
     contexts: tuple[int, ...]  # for each request of the batch, the tokens before the step
     window: bool = True
     sinks: bool = True
-    fp8: bool = False  # of the cache, which is otherwise bf16
-    kv_heads: int = 2  # gpt-oss has 8, which run apart from each other
-    blocks: int = 1  # thread blocks that share out a request's keys, a tile each in turn
+    fp8: bool = False  # whether the KV cache is fp8; otherwise it is bf16
+    kv_heads: int = 2  # gpt-oss has 8, but each is computed independently
+    blocks: int = 1  # how many thread blocks split a request's keys, taking tiles in turn
 
     def __str__(self) -> str:
         parts = [f"{self.tokens} tokens after {' and '.join(map(str, self.contexts))}"]
@@ -35,7 +35,7 @@ EACH_DEFECT = (
     AttentionCase(6, (200,), window=False),
     AttentionCase(6, (200,), sinks=False),
     AttentionCase(6, (200,)),
-)  # alone, then both
+)  # each defect alone, then both together
 CASES = (
     *NEITHER_DEFECT,
     *EACH_DEFECT,
@@ -65,20 +65,20 @@ class AttentionInputs(NamedTuple):
 
 
 def inputs_of(case: AttentionCase) -> AttentionInputs:
-    """Random, and the same on every machine. Pages are shuffled, and their unused slots hold stale numbers."""
+    """Random inputs that are the same on every machine. Pages are shuffled, and unused slots hold stale numbers."""
     random, requests = np.random.RandomState(0), len(case.contexts)
     length = max(case.contexts) + case.tokens
     pages = random.permutation(requests * 2 * -(-length // PAGE_SIZE)).astype(np.int32).reshape(requests, 2, -1)
     queries = random.standard_normal((requests, case.tokens, case.kv_heads, GROUP_SIZE, HEAD_SIZE))
     pool = random.standard_normal((pages.size, case.kv_heads, PAGE_SIZE, HEAD_SIZE))
-    # Each sink weighs about as much as all the keys together, give or take, so that a wrong one shows.
+    # Each sink weighs about as much as all the keys together, so that a wrong sink shows in the output.
     sinks = np.log(min(length, WINDOW) if case.window else length) + random.uniform(-1, 1, (case.kv_heads, GROUP_SIZE))
     stored = to_fp8(pool / FP8_SCALE) if case.fp8 else to_bf16(pool)
     return AttentionInputs(to_bf16(queries), stored, pages, sinks.astype(np.float32))
 
 
 def plain_attention(case: AttentionCase, inputs: AttentionInputs) -> Array:
-    """In float64, a token at a time, in the shape of the queries."""
+    """The reference attention, computed in float64 one token at a time. The output has the shape of the queries."""
     queries = from_bf16(inputs.queries).astype(np.float64)
     pool = (from_fp8(inputs.pool) * FP8_SCALE if case.fp8 else from_bf16(inputs.pool)).astype(np.float64)
     output = np.empty_like(queries)
@@ -94,6 +94,6 @@ def plain_attention(case: AttentionCase, inputs: AttentionInputs) -> Array:
 
 
 def errors_by_token(output: Array, expected: Array) -> tuple[float, ...]:
-    """For each token, the worst head's distance from the right vector, over that vector's length."""
+    """For each token, the largest relative error of any head: the norm of the error over the expected output's norm."""
     errors = np.linalg.norm(output - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
     return tuple(np.where(np.isfinite(errors), errors, np.inf).max(axis=(0, 2, 3)).tolist())

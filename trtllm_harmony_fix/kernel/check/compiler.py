@@ -49,7 +49,7 @@ def to_ptx(source: bytes, headers: Mapping[str, bytes], sm: int, *, fp8: bool) -
 
 
 def to_cubin(ptx: str, sm: int) -> bytes:
-    """Not left to the driver, which refuses the PTX of a toolkit newer than itself."""
+    """Assembles the PTX with nvJitLink. The driver could do it, but refuses PTX from a toolkit newer than itself."""
     target = {90: "90a", 120: "120f", 121: "120f"}.get(sm, str(sm))
     try:
         linker = nvjitlink.create(1, [f"-arch=sm_{target}"])

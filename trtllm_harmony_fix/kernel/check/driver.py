@@ -1,4 +1,4 @@
-"""The first GPU, through the CUDA driver."""
+"""Runs the kernel on the first GPU, through the CUDA driver API."""
 
 import contextlib
 import ctypes
@@ -52,7 +52,7 @@ class CudaDevice:
 def first_device() -> Iterator[CudaDevice]:
     try:
         _call("cuInit", 0)
-    except (RuntimeError, NotChecked) as error:  # the first is for a driver that is not installed
+    except (RuntimeError, NotChecked) as error:  # RuntimeError means that no driver is installed
         raise NotChecked(f"no GPU can be used here ({error})") from error
     handle = _call("cuDeviceGet", 0)
     context = _call("cuDevicePrimaryCtxRetain", handle)
@@ -60,7 +60,7 @@ def first_device() -> Iterator[CudaDevice]:
         _call("cuCtxSetCurrent", context)
         yield CudaDevice(handle)
     finally:
-        _call("cuDevicePrimaryCtxRelease", handle)  # which frees the modules and the memory
+        _call("cuDevicePrimaryCtxRelease", handle)  # this also frees the modules and the memory
 
 
 def _call(function: str, *arguments: Any) -> Any:

@@ -9,7 +9,7 @@ Array = NDArray[Any]
 
 
 def to_bf16(values: Array) -> Array:
-    """Rounds towards zero."""
+    """The values as the bits of bf16, rounded towards zero."""
     return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
 
 
@@ -18,7 +18,7 @@ def from_bf16(bits: Array) -> Array:
 
 
 def to_fp8(values: Array) -> Array:
-    """E4M3. Rounds towards zero."""
+    """The values as the bits of fp8 (E4M3), rounded towards zero."""
     magnitudes = np.searchsorted(from_fp8(np.arange(127)), np.abs(values), side="right") - 1
     return np.asarray(magnitudes + 128 * (values < 0), np.uint8)
 

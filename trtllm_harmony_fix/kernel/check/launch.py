@@ -13,10 +13,10 @@ from .result import NotChecked
 
 ENTRY = "kernel_mha"
 _BLOCK = (128, 1, 2)
-_NO_WINDOW = 131072  # a full layer's window is the longest sequence
-_SCRATCH_PER_BLOCK = 16 << 10  # its rows' maxima, sums and outputs take under 5 KiB
+_NO_WINDOW = 131072  # a layer with full attention is given the longest sequence as its window
+_SCRATCH_PER_BLOCK = 16 << 10  # a block's row maxima, sums and outputs take under 5 KiB
 _BF16_NAN = 0x7FC0
-_PARAMETERS = {  # each with its layout, for `struct`
+_PARAMETERS = {  # the kernel's parameters in order, each with its `struct` format
     "qSeqLen": "I",
     "nbKHeads": "I",
     "headGrpSize": "I",
@@ -48,7 +48,7 @@ class Device(Protocol):
     sm: int
 
     def upload(self, data: bytes) -> int:
-        """Returns the address."""
+        """Copies the data to new memory on the device, and returns its address."""
 
     def run(self, ptx: str, launch: KernelLaunch) -> None: ...
 
@@ -58,7 +58,10 @@ class Device(Protocol):
 
 
 def require_known_signature(source: bytes, ptx: str) -> None:
-    """The source gives the parameters' names and order. The PTX gives their sizes, with the macros settled."""
+    """Raises NotChecked unless the kernel takes the parameters in `_PARAMETERS`.
+
+    The source gives their names and order. The PTX gives their sizes, which depend on macros.
+    """
     declared = re.search(rf"\bvoid\s+{ENTRY}\s*\((.*?)\)\s*\{{", source.decode(errors="replace"), re.DOTALL)
     words = iter(re.findall(r"\w+", re.sub(r"//.*", "", declared[1])) if declared else ())
     compiled = re.search(rf"\.entry {ENTRY}\((.*?)\)", ptx, re.DOTALL)
@@ -74,10 +77,11 @@ def attention_on(device: Device, ptx: str, case: AttentionCase, inputs: Attentio
         return device.upload(array.tobytes())
 
     requests = len(case.contexts)
-    # Up to 16 tokens upstream counts blocks of 16 rows, although each takes 32. The spare ones must write nothing.
+    # For up to 16 tokens, upstream launches a block for every 16 rows, although a block handles 32. The spare blocks
+    # must write nothing.
     row_blocks = -(-case.tokens * GROUP_SIZE // (16 if case.tokens <= 16 else 32))
     grid = (case.blocks, case.kv_heads * row_blocks, requests)
-    output = upload(np.full_like(inputs.queries, _BF16_NAN))  # so that a row that is never written shows
+    output = upload(np.full_like(inputs.queries, _BF16_NAN))  # NaN reveals a row that is never written
     lengths = np.array(case.contexts, np.uint32) + np.uint32(case.tokens)
     values: dict[str, tuple[float, ...]] = {
         "qSeqLen": (case.tokens,),
@@ -93,7 +97,7 @@ def attention_on(device: Device, ptx: str, case: AttentionCase, inputs: Attentio
         "cacheList": (upload(inputs.pool), upload(inputs.pages), upload(lengths), inputs.pages.shape[-1]),
         "batchSize": (requests,),
         "kvCacheScale": (upload(np.array([FP8_SCALE], np.float32)) if case.fp8 else 0,),
-        # Through these two, the blocks that share a request's keys merge their results.
+        # The blocks that split a request's keys merge their results through `semaphores` and `scratch`.
         "semaphores": (upload(np.zeros(grid[1:], np.uint32)),),
         "scratch": (upload(np.full(math.prod(grid) * _SCRATCH_PER_BLOCK // 2, _BF16_NAN, np.uint16)),),
     }

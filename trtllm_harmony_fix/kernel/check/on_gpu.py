@@ -9,7 +9,7 @@ from .sources import EXTRA, KernelSource, from_libraries
 
 
 def check_on_gpu(source: KernelSource) -> KernelComparison:
-    """Raises NotChecked if it cannot."""
+    """Runs the stock and the edited kernel on the first GPU. Raises NotChecked if the check cannot run here."""
     try:
         from .driver import first_device
         from .run import cases_for, check

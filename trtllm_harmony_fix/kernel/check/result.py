@@ -10,7 +10,7 @@ TOLERANCE = 0.02
 
 
 class NotChecked(Exception):
-    """Says why. It is never a pass."""
+    """The kernel could not be checked, and the message says why. This never counts as a pass."""
 
     def to_json(self) -> dict[str, Any]:
         return {"checked": False, "reason": str(self), "stock": None, "edited": None}
@@ -18,7 +18,8 @@ class NotChecked(Exception):
 
 @dataclass(frozen=True)
 class Measurement:
-    errors: Mapping[str, tuple[float, ...]]  # for each case, by token position; infinite where the output is no number
+    # For each case, the error at each token position. It is infinite where the output is not a finite number.
+    errors: Mapping[str, tuple[float, ...]]
 
     @property
     def max_error(self) -> float:

@@ -11,7 +11,10 @@ from .sources import KernelSource
 
 
 def cases_for(source: KernelSource) -> Sequence[AttentionCase]:
-    """A path that the release never launches must not fail it."""
+    """The cases for this source.
+
+    Those with several thread blocks are left out if its release never launches several.
+    """
     return (*CASES, *SPLIT_CASES) if source.may_split else CASES
 
 

@@ -25,7 +25,7 @@ _CUDA_HEADERS = (
 class KernelSource(NamedTuple):
     text: bytes
     headers: Mapping[str, bytes]
-    may_split: bool = True  # its release may share out a request's keys among several thread blocks
+    may_split: bool = True  # whether its release may split a request's keys among several thread blocks
 
 
 def from_libraries(libraries: Iterable[Path]) -> KernelSource:
@@ -42,7 +42,7 @@ def from_libraries(libraries: Iterable[Path]) -> KernelSource:
 
 
 def from_checkout(checkout: Path) -> KernelSource:
-    """`checkout` is the top of TensorRT-LLM's repository, or the kernel's own folder."""
+    """Reads the source from a checkout. `checkout` is the top of TensorRT-LLM's repository, or the kernel's folder."""
     folder = checkout if (checkout / "mha.cu").exists() else checkout / _IN_A_CHECKOUT
     if not (folder / "mha.cu").exists():
         raise NotChecked(f"{checkout} is no checkout of TensorRT-LLM: it has no {_IN_A_CHECKOUT / 'mha.cu'}")
@@ -54,7 +54,7 @@ def from_checkout(checkout: Path) -> KernelSource:
 
 
 def headers_for(folder: Path) -> dict[str, bytes]:
-    """The kernel's own, and those of CUDA that TensorRT-LLM's build embeds with them."""
+    """The kernel's own headers and the CUDA headers that TensorRT-LLM's build embeds with them, by file name."""
     try:
         from cuda.pathfinder import find_nvidia_header_directory
     except ImportError as error:
@@ -66,6 +66,9 @@ def headers_for(folder: Path) -> dict[str, bytes]:
 
 
 def _may_split(package: Path) -> bool:
-    """The launch is in compiled code, so only the version tells. A release that is not known may."""
+    """Whether this release may launch several thread blocks for one request.
+
+    The launch is in compiled code, so only the version can tell. An unknown release is assumed to do so.
+    """
     release = Release(installed.version_in(package))
     return not release.is_known or release.has(Change.SEVERAL_THREAD_BLOCKS)
