@@ -37,7 +37,8 @@ def test_each_single_machine_recipe_starts_and_serves(host, name, cached):
 
 @pytest.mark.parametrize("host", [hosts.REAL])
 @pytest.mark.parametrize("name", [AGENTS, "gpt-oss-120b"])
-def test_stock_takes_a_recipes_options_as_they_are(host, name):
+def test_stock_takes_a_recipes_options_as_they_are(host, name, cached):
+    cached(DRAFT)
     with hosts.serve(
         host, "--extra_llm_api_options", str(load_recipe(name).options.path), command=hosts.STOCK
     ) as server:

@@ -241,7 +241,7 @@ def test_under_the_real_launcher_a_node_without_the_package_starts_and_is_named(
         command += [*[":"] * bool(rank), "-n", "1", "env", *own, "bash", launcher, "python3", "-c", SERVER]
     with running() as hub:
         env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "OMPI_MCA_mpi_yield_when_idle": "1"}
-        env |= {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": "", **ON_LOOPBACK}
+        env |= {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": "", "RIG_GPUS": "1", **ON_LOOPBACK}
         done = subprocess.run(command, env=os.environ | env, cwd=tmp_path, capture_output=True, text=True, timeout=800)
     assert done.returncode == 0 and "result [[0, 1, 2], [0, 1], [2]]" in done.stdout, done.stderr[-4000:]
     assert f"{socket.gethostname()} (rank 2) starts without trtllm-harmony-fix" in done.stderr

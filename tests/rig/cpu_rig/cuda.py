@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 import time
 from types import SimpleNamespace
@@ -87,7 +88,8 @@ def _fake_the_runtime():
     cuda.Stream = cuda.CUDAGraph = cuda.current_stream = _Inert
     cuda.Event = _Event
     cuda.stream = cuda.graph = lambda *args, **kwargs: contextlib.nullcontext()
-    cuda.device_count = sys.modules["tensorrt_llm.llmapi.llm"].get_device_count = lambda: 2
+    gpus = int(os.environ.get("RIG_GPUS", "2"))  # with 1, upstream takes each rank for a machine of its own
+    cuda.device_count = sys.modules["tensorrt_llm.llmapi.llm"].get_device_count = lambda: gpus
     cuda.current_device = cuda.memory_reserved = lambda *args: 0
     cuda.is_current_stream_capturing, cuda.get_allocator_backend = lambda: False, lambda: "none"
     cuda.mem_get_info = lambda *args: (50 * _GIB, 120 * _GIB)
