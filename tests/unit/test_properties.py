@@ -10,9 +10,9 @@ from openai_harmony import Role
 from cpu_rig import model
 from support.harmony import CASES, FINAL, NEXT, ROME, SAY, THINK, TOOLS, WANTS_ROME, header, json_schema
 from support.turns import VOCABULARY, healthy, play, stubborn
-from trtllm_harmony_fix.harmony.debris import is_debris
 from trtllm_harmony_fix.harmony.eager import EagerParser
 from trtllm_harmony_fix.harmony.events import Halt, Kind
+from trtllm_harmony_fix.harmony.header_fragments import is_header_fragment
 from trtllm_harmony_fix.harmony.tokens import MARKERS, is_ordinary
 from trtllm_harmony_fix.harmony.tools import ToolSet
 from trtllm_harmony_fix.turn.result import text_in
@@ -113,7 +113,8 @@ def test_eager_decoder_is_the_same_for_any_split(tokens, size):
 
 
 prose = st.text(min_size=1, max_size=40).filter(lambda text: text.strip() and not re.search(r"^\s*\{|!!", text))
-remarks = prose.filter(lambda text: not is_debris(text, ToolSet()))  # "to" alone is taken for the rest of a header
+# "to" alone is taken for the rest of a header
+remarks = prose.filter(lambda text: not is_header_fragment(text, ToolSet()))
 
 
 @given(st.lists(prose, max_size=3), st.none() | remarks, prose, st.sampled_from([None, "first", "last"]), sizes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from . import debris
+from . import header_fragments
 from .events import Kind, ParserEvent
 from .header import ANALYSIS, COMMENTARY, FINAL
 from .parser import Parser
@@ -51,7 +51,7 @@ class EagerParser(Parser):
         header = self._message.header
         if not header or (header.channel in (ANALYSIS, FINAL) and not header.has_recipient):
             return False
-        return debris.may_continue_header(header, body, allows_junk=header.has_recipient)
+        return header_fragments.may_continue_header(header, body, allows_junk=header.has_recipient)
 
     def _add_text(self, text: str) -> None:
         if self._released:

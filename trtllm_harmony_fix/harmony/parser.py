@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from . import debris, doubts, loops, quoting, render
+from . import doubts, header_fragments, loops, quoting, render
 from .argument_stream import TRAIL, ArgumentStream
 from .events import CallStart, Doubt, Doubted, Halt, Kind, Noted, ParserEvent, Progress, Segment, Text
 from .faults import Fault, Remedy
@@ -410,7 +410,7 @@ class Parser:
 
     def _may_continue_header(self, body: str) -> bool:
         header = self._message.header
-        return header is not None and debris.may_continue_header(header, body)
+        return header is not None and header_fragments.may_continue_header(header, body)
 
     def _return_to_header(self) -> None:
         self._note(Fault.STRAY_TOKENS)
@@ -424,11 +424,13 @@ class Parser:
         if not header.has_recipient and self._last_remark.startswith(body.strip()):
             return  # it may only say that remark again
         message.is_undecided = False
-        if debris.completes_header_word(header, body):
+        if header_fragments.completes_header_word(header, body):
             self._return_to_header()
         elif header.has_recipient:
             self._begin_call(header)
-        elif header.channel == COMMENTARY and ("{" in body or debris.is_debris(body, self._turn.tools)):
+        elif header.channel == COMMENTARY and (
+            "{" in body or header_fragments.is_header_fragment(body, self._turn.tools)
+        ):
             message.kind = None
         elif message.kind and not self._transcript.would_hold(message.kind):
             self.streaming_as, self._idle_run = message.kind, 0

@@ -40,14 +40,14 @@ class Work:
             raise TooMuchWork
 
 
-class Trail(NamedTuple):
+class SchemaPath(NamedTuple):
     """The way from the root to a subschema."""
 
     depth: int = 0
     followed: tuple[int, ...] = ()  # the id of each reference's target
 
-    def deeper(self) -> "Trail":
-        return Trail(self.depth + 1, self.followed)
+    def deeper(self) -> "SchemaPath":
+        return SchemaPath(self.depth + 1, self.followed)
 
 
 class References:
@@ -61,47 +61,47 @@ class References:
         self._taken_names = {"any", "never", "null", "string", "number", "boolean", "object", "array", "Array"}
         self._named_schemas: list[Schema] = []
 
-    def flatten(self, schema: Any, trail: Trail) -> tuple[Schema, Trail]:
+    def flatten(self, schema: Any, path: SchemaPath) -> tuple[Schema, SchemaPath]:
         """The schema as one object, in which `$ref` is a type's name and `allOf` is what would not merge."""
         self._work.add(_PER_SCHEMA + (_PER_MEMBER * len(schema) if isinstance(schema, dict) else 0))
         if not isinstance(schema, dict):
-            return ({"$ref": "never"} if schema is False else {}), trail
-        if trail.depth and not self._hops and id(schema) in self._targets:
-            return {"$ref": self._name(schema, self._targets[id(schema)])}, trail
-        if trail.depth > _MAX_DEPTH:
-            return {"$ref": self._name(schema, "Part")}, trail
-        trail = trail.deeper()
+            return ({"$ref": "never"} if schema is False else {}), path
+        if path.depth and not self._hops and id(schema) in self._targets:
+            return {"$ref": self._name(schema, self._targets[id(schema)])}, path
+        if path.depth > _MAX_DEPTH:
+            return {"$ref": self._name(schema, "Part")}, path
+        path = path.deeper()
         if _TO_FOLLOW.isdisjoint(schema):
-            return schema, trail
-        parts = [({key: value for key, value in schema.items() if key not in _TO_FOLLOW}, trail)]
-        parts += [self._follow(schema[key], trail) for key in _REFERENCES if isinstance(schema.get(key), str)]
+            return schema, path
+        parts = [({key: value for key, value in schema.items() if key not in _TO_FOLLOW}, path)]
+        parts += [self._follow(schema[key], path) for key in _REFERENCES if isinstance(schema.get(key), str)]
         if isinstance(schema.get("allOf"), list):
-            parts += [self.flatten(part, trail) for part in schema["allOf"]]
-        followed = tuple({target for _, part_trail in parts for target in part_trail.followed})[: self._hops]
+            parts += [self.flatten(part, path) for part in schema["allOf"]]
+        followed = tuple({target for _, part_path in parts for target in part_path.followed})[: self._hops]
         merged = _merge([part for part, _ in parts])
         members = sum(len(value) for value in merged.values() if isinstance(value, dict | list))
         self._work.add(len(str(merged.get("description", ""))), members=_PER_MERGE * (len(merged) + members))
-        return merged, Trail(trail.depth, followed)
+        return merged, SchemaPath(path.depth, followed)
 
-    def definitions(self) -> Iterator[tuple[str, Schema, Trail]]:
+    def definitions(self) -> Iterator[tuple[str, Schema, SchemaPath]]:
         """Each type that was named, once. Printing one can name more."""
         self._hops = 0
         for schema in self._named_schemas:
-            yield self._names[id(schema)], *self.flatten(schema, Trail())
+            yield self._names[id(schema)], *self.flatten(schema, SchemaPath())
 
-    def _follow(self, reference: str, trail: Trail) -> tuple[Schema, Trail]:
+    def _follow(self, reference: str, path: SchemaPath) -> tuple[Schema, SchemaPath]:
         target = self._target(reference)
         if target is None:
-            return {"description": f"$ref: {reference}"}, trail
+            return {"description": f"$ref: {reference}"}, path
         if not isinstance(target, dict):
-            return self.flatten(target, trail)
-        if target is self._root or id(target) in trail.followed or len(trail.followed) >= self._hops:
-            return {"$ref": self._name(target, reference)}, trail
+            return self.flatten(target, path)
+        if target is self._root or id(target) in path.followed or len(path.followed) >= self._hops:
+            return {"$ref": self._name(target, reference)}, path
         self._added_size += (size := _size(target))
         self._work.add(size)
         if self._added_size > _ALLOWANCE and self._added_size > _ALLOWANCE + _GROWTH * self._root_size:
             raise TooLarge
-        return self.flatten(target, Trail(trail.depth, (*trail.followed, id(target))))
+        return self.flatten(target, SchemaPath(path.depth, (*path.followed, id(target))))
 
     def _target(self, reference: str) -> Any:
         if len(reference) > _LONGEST_REFERENCE:

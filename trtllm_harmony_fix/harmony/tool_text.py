@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .schema_refs import References, Schema, TooLarge, Trail, Work
+from .schema_refs import References, Schema, SchemaPath, TooLarge, Work
 
 _NOTED_KEYWORDS = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "pattern"}
@@ -72,50 +72,50 @@ class _TypePrinter:
 
     def arguments(self, root: Any) -> tuple[str, list[str]]:
         """The type of the arguments, and the comments to put above the function."""
-        printed = self._type_with_description(*self._references.flatten(root, Trail()), "")
+        printed = self._type_with_description(*self._references.flatten(root, SchemaPath()), "")
         remarks = [f"Arguments: {', '.join(printed.notes)}"] if printed.notes else []
         # In comments, because to the model every type in the namespace is a function.
-        for name, schema, trail in self._references.definitions():
-            named = self._type_with_description(schema, trail, "")
+        for name, schema, path in self._references.definitions():
+            named = self._type_with_description(schema, path, "")
             remarks.append(f"type {name} = {named.text_ending_in_code('')};{self._trailing(named.notes, '')}")
         return printed.text_ending_in_code(""), remarks
 
-    def _child(self, schema: Any, trail: Trail, indent: str) -> _PrintedType:
-        return self._type_with_description(*self._references.flatten(schema, trail), indent)
+    def _child(self, schema: Any, path: SchemaPath, indent: str) -> _PrintedType:
+        return self._type_with_description(*self._references.flatten(schema, path), indent)
 
-    def _type_with_description(self, schema: Schema, trail: Trail, indent: str) -> _PrintedType:
+    def _type_with_description(self, schema: Schema, path: SchemaPath, indent: str) -> _PrintedType:
         """A type that has no lines of its own for its description, default and examples."""
-        printed = self._type(schema, trail, indent)
+        printed = self._type(schema, path, indent)
         if (description := _description(schema)) and not _describes_itself(schema):
             printed.notes.insert(0, description)
         printed.notes.extend(f"{key}: {_json(schema[key])}" for key in ("examples", "default") if key in schema)
         return printed
 
-    def _type(self, schema: Schema, trail: Trail, indent: str) -> _PrintedType:
+    def _type(self, schema: Schema, path: SchemaPath, indent: str) -> _PrintedType:
         union = _union_keyword(schema)
         if union:
-            printed = self._union(schema, union, trail, indent, is_property=False)
+            printed = self._union(schema, union, path, indent, is_property=False)
         else:
-            printed = self._shape(schema, trail, indent)
-        return self._with_notes(printed, schema, union, trail)
+            printed = self._shape(schema, path, indent)
+        return self._with_notes(printed, schema, union, path)
 
-    def _with_notes(self, printed: _PrintedType, schema: Schema, union: str | None, trail: Trail) -> _PrintedType:
+    def _with_notes(self, printed: _PrintedType, schema: Schema, union: str | None, path: SchemaPath) -> _PrintedType:
         """Adds a note for each keyword that the type itself does not express."""
         notes = printed.notes
         for key, value in schema.items():
             if key in _NOTED_KEYWORDS and value is not False and value is not None:
                 notes.append(key if value is True else f"{key}: {_bare(value)}")
             elif key in _SUBSCHEMAS and (key, value) not in _NOTHING_TO_SAY:
-                notes.append(f"{key}: {self._for_comment(value, trail)}")
+                notes.append(f"{key}: {self._for_comment(value, path)}")
             elif key in _SCHEMA_MAPS and isinstance(value, dict):
                 self._work.add(members=5 * len(value))
                 for name, needs in value.items():
-                    also = _json(needs) if isinstance(needs, list) else self._for_comment(needs, trail)
+                    also = _json(needs) if isinstance(needs, list) else self._for_comment(needs, path)
                     notes.append(f"{_json(name)} requires: {also}")
             elif key in _UNIONS and key != union and _list(value):
-                notes.append(f"{key}: {' | '.join(self._for_comment(variant, trail) for variant in value)}")
+                notes.append(f"{key}: {' | '.join(self._for_comment(variant, path) for variant in value)}")
             elif key == "allOf":
-                notes.extend(f"also: {self._for_comment(part, trail)}" for part in value)
+                notes.extend(f"also: {self._for_comment(part, path)}" for part in value)
             elif key == "$ref" and printed.members != [value]:
                 notes.append(f"also: {value}")
         if schema.get("nullable") is True and "null" not in printed.members:
@@ -130,12 +130,12 @@ class _TypePrinter:
     def _trailing(self, notes: list[str], indent: str) -> str:
         return " " + self._comment(", ".join(notes), indent)[len(indent) : -1] if notes else ""
 
-    def _for_comment(self, schema: Any, trail: Trail) -> str:
+    def _for_comment(self, schema: Any, path: SchemaPath) -> str:
         """A subschema, printed for use within a comment."""
-        printed = self._child(schema, trail.deeper(), "")
+        printed = self._child(schema, path.deeper(), "")
         return printed.text_ending_in_code("") + (f" ({', '.join(printed.notes)})" if printed.notes else "")
 
-    def _shape(self, schema: Schema, trail: Trail, indent: str) -> _PrintedType:
+    def _shape(self, schema: Schema, path: SchemaPath, indent: str) -> _PrintedType:
         """The type of a schema that is not a union."""
         if "const" in schema:
             return _PrintedType([_json(schema["const"])], [])
@@ -152,9 +152,9 @@ class _TypePrinter:
         is_list = isinstance(schema.get("type"), list)
         for kind in kinds:
             if kind == "object" and not (is_list and _OBJECT_KEYWORDS.isdisjoint(schema)):
-                members.append(self._object(schema, trail.deeper(), indent))
+                members.append(self._object(schema, path.deeper(), indent))
             elif kind == "array" and not (is_list and _ARRAY_KEYWORDS.isdisjoint(schema)):
-                members.append(self._array(schema, trail.deeper(), indent, notes))
+                members.append(self._array(schema, path.deeper(), indent, notes))
             elif kind in _SCALARS or kind in ("object", "array"):
                 members.append(_SCALARS.get(kind, kind))
             else:
@@ -164,9 +164,9 @@ class _TypePrinter:
             notes.append("integer")
         return _PrintedType(members or ["any"], notes)
 
-    def _array(self, schema: Schema, trail: Trail, indent: str, notes: list[str]) -> str:
+    def _array(self, schema: Schema, path: SchemaPath, indent: str, notes: list[str]) -> str:
         def element(item: Any, label: str, *, enclose: bool) -> str:
-            printed = self._child(item, trail, indent)
+            printed = self._child(item, path, indent)
             if printed.notes:
                 notes.append(f"{label}: ({', '.join(printed.notes)})")
             text = printed.text_ending_in_code(indent)
@@ -182,7 +182,7 @@ class _TypePrinter:
             parts.append(f"...{element(rest, 'each further item', enclose=True)}[]")
         return f"[{', '.join(parts)}]"
 
-    def _object(self, schema: Schema, trail: Trail, indent: str) -> str:
+    def _object(self, schema: Schema, path: SchemaPath, indent: str) -> str:
         required = dict.fromkeys(name for name in _list(schema.get("required")) if isinstance(name, str))
         properties = _dict(schema.get("properties"))
         fields = [(_key(name) + ("" if name in required else "?"), value) for name, value in properties.items()]
@@ -195,10 +195,10 @@ class _TypePrinter:
         lines = [self._comment(schema["description"], indent)] if _describes_itself(schema) else []
         lines.append("{\n")
         for label, value in fields:
-            lines.append(self._property(label, *self._references.flatten(value, trail), indent))
+            lines.append(self._property(label, *self._references.flatten(value, path), indent))
         return "".join(lines) + indent + "}"
 
-    def _property(self, label: str, schema: Schema, trail: Trail, indent: str) -> str:
+    def _property(self, label: str, schema: Schema, path: SchemaPath, indent: str) -> str:
         title, description, examples = schema.get("title"), _description(schema), schema.get("examples")
         head = f"{self._comment(title, indent)}{indent}//\n" if isinstance(title, str) else ""
         about = "" if description is None else self._comment(description, indent)
@@ -209,10 +209,10 @@ class _TypePrinter:
             shown = self._comment(f"Examples:{listed}", indent)
         default = [f"default: {_default(schema, of_property=True)}"] if "default" in schema else []
         if union := _union_keyword(schema):
-            printed = self._union(schema, union, trail, indent, is_property=True)
+            printed = self._union(schema, union, path, indent, is_property=True)
         else:
-            printed = self._shape(schema, trail, indent + "    ")
-        notes = self._with_notes(printed, schema, union, trail).notes + default
+            printed = self._shape(schema, path, indent + "    ")
+        notes = self._with_notes(printed, schema, union, path).notes + default
         if not printed.stacked:
             return f"{head}{about}{shown}{indent}{label}: {printed.text(indent)},{self._trailing(notes, indent)}\n"
         if description is not None and printed.members[0].startswith(self._comment(description, indent + "   ")):
@@ -220,11 +220,11 @@ class _TypePrinter:
         above = self._comment(", ".join(notes), indent) if notes else ""
         return f"{head}{shown}{about}{above}{indent}{label}:{printed.text(indent)}\n{indent},\n"
 
-    def _union(self, schema: Schema, keyword: str, trail: Trail, indent: str, *, is_property: bool) -> _PrintedType:
-        variants = [self._references.flatten(variant, trail.deeper()) for variant in schema[keyword]]
+    def _union(self, schema: Schema, keyword: str, path: SchemaPath, indent: str, *, is_property: bool) -> _PrintedType:
+        variants = [self._references.flatten(variant, path.deeper()) for variant in schema[keyword]]
         if kinds := [kind for kind in _kinds(schema) if kind in _SCALARS or kind in ("object", "array")]:
             variants = [
-                ({"type": kinds[0] if len(kinds) == 1 else kinds} | each, its_trail) for each, its_trail in variants
+                ({"type": kinds[0] if len(kinds) == 1 else kinds} | each, its_path) for each, its_path in variants
             ]
         inner = indent + "   "
         if keyword == "anyOf":
@@ -236,8 +236,8 @@ class _TypePrinter:
                 return printed
         property_description = _description(schema) if is_property else None
         types, lines = [], []
-        for index, (variant, its_trail) in enumerate(variants):
-            types.append(printed := self._type(variant, its_trail, inner))
+        for index, (variant, its_path) in enumerate(variants):
+            types.append(printed := self._type(variant, its_path, inner))
             description = _description(variant)
             if description is None and "const" in variant and isinstance(variant.get("title"), str):
                 description = variant["title"]

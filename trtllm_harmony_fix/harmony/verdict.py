@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from . import debris, doubts, json_text
+from . import doubts, header_fragments, json_text
 from .events import Doubt, Kind
 from .faults import Fault
 from .header import ANALYSIS, COMMENTARY, FINAL, Author, Header, has_part_of_address
@@ -84,7 +84,7 @@ def judge_cut(message: OpenMessage, turn: TurnState) -> Verdict:
     header, body = message.split(turn.tools, ends_in_call=True)
     is_prose = header.author is Author.ASSISTANT and not (turn.stopped or header.has_recipient or header.tools)
     too_short = len(body.split(maxsplit=1)) < (1 if message.header else 2)
-    may_be_call = _may_be_nameless_call(header, body, turn.tools) or _is_debris(message, header, body, turn)
+    may_be_call = _may_be_nameless_call(header, body, turn.tools) or _is_header_fragment(message, header, body, turn)
     if not is_prose or too_short or may_be_call:
         return Verdict()
     faults = {Fault.MISSING_MESSAGE_TOKEN: not message.header, Fault.UNUSABLE_CHANNEL: header.channel is None}
@@ -122,14 +122,14 @@ def _is_garbled(message: OpenMessage) -> bool:
     return message.garbled or (message.header is not None and message.header.holds_arguments)
 
 
-def _is_debris(message: OpenMessage, header: Header, body: str, turn: TurnState) -> bool:
+def _is_header_fragment(message: OpenMessage, header: Header, body: str, turn: TurnState) -> bool:
     if header.channel in (ANALYSIS, FINAL):
         return False
     if message.garbled and has_part_of_address(body, turn.tools):  # with a header's special tokens among its words
         return True
     may_be_junk = not (message.header or '{"' in body or (not header.channel and json_text.is_json(body)))
-    is_junk = may_be_junk and debris.is_junk(body, is_any_word=header.channel == COMMENTARY)
-    return is_junk or debris.is_debris(body, turn.tools)
+    is_junk = may_be_junk and header_fragments.is_junk(body, allows_any_words=header.channel == COMMENTARY)
+    return is_junk or header_fragments.is_header_fragment(body, turn.tools)
 
 
 def _call(message: OpenMessage, header: Header, body: str, ending: int, turn: TurnState) -> Verdict:
@@ -179,7 +179,7 @@ def _prose(message: OpenMessage, header: Header, body: str, ending: int, turn: T
         return Verdict([Fault.STRAY_TOKENS])
     if is_filler or not body.strip():
         return Verdict([Fault.EMPTY_MESSAGE])
-    if _is_debris(message, header, body, turn):
+    if _is_header_fragment(message, header, body, turn):
         # Prose that mentions a tool can read like debris, so the resume forces no call.
         fault = Fault.MISSING_RECIPIENT if turn.tools and "{" in body else Fault.EMPTY_MESSAGE
         return Verdict([fault], began_call=turn.legacy)

@@ -13,7 +13,7 @@ from .engine import Step
 from .options import TurnOptions
 from .repetition import CHECK_EVERY, RepetitionWatch, without_repeats
 from .result import Event
-from .resume import AttemptPlan, is_about_answer, is_meant, was_asked, without_answer
+from .resume import AttemptPlan, is_about_answer, is_confirmed, was_asked, without_answer
 from .schemas import CannotJudge, SchemaChecker
 
 _REASONING, _ANSWER, _CALL = Kind.REASONING, Kind.ANSWER, Kind.CALL  # looking a member up on its enum is slow
@@ -193,7 +193,7 @@ class Reader:
 
     async def _halts_at_doubt(self, halt: Halt) -> bool:
         """False if the reading stands: the model has written the same before, or cannot be asked."""
-        if is_meant(halt, self._plan):
+        if is_confirmed(halt, self._plan):
             return False
         if is_about_answer(halt) and not self._answer.so_far().sent_json:
             halt = replace(halt, progress=without_answer(halt.progress))

@@ -100,7 +100,7 @@ def is_about_answer(halt: Halt) -> bool:
     return halt.doubt is not None and halt.doubt.kind is Kind.ANSWER
 
 
-def is_meant(halt: Halt, last: AttemptPlan) -> bool:
+def is_confirmed(halt: Halt, last: AttemptPlan) -> bool:
     """The model was asked again, and its writing has the same doubt."""
     return (len(halt.progress.calls), halt.doubt) in last.doubts
 

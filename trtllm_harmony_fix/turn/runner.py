@@ -22,7 +22,7 @@ from .resume import AttemptPlan, Decision
 from .schemas import SchemaChecker
 
 logger = logging.getLogger(__name__)
-_OF_NAMES = (Fault.UNKNOWN_TOOL, Fault.CALL_NOT_ALLOWED, Fault.AMBIGUOUS_RECIPIENT)
+_TOOL_NAME_FAULTS = (Fault.UNKNOWN_TOOL, Fault.CALL_NOT_ALLOWED, Fault.AMBIGUOUS_RECIPIENT)
 _MAX_NAME = 100  # characters
 Emit = Callable[[list[Event]], None]
 
@@ -69,7 +69,7 @@ class Turn:
         try:
             result = await self._run(emit)
             if isinstance(self._attempt, Overrun):
-                result = await self._run_on(self._attempt, result, emit)
+                result = await self._read_past_stop(self._attempt, result, emit)
         except (TurnError, Refusal, PromptTooLong) as error:
             self._fail(error.fault if isinstance(error, TurnError) else Fault.REQUEST_REFUSED)
             raise
@@ -107,7 +107,7 @@ class Turn:
                 return self._end_for_lack_of_room(ending, halt)
         return self._result(ending)
 
-    async def _run_on(self, overrun: Overrun, result: TurnResult, emit: Emit) -> TurnResult:
+    async def _read_past_stop(self, overrun: Overrun, result: TurnResult, emit: Emit) -> TurnResult:
         """The turn is whole, so what it held back goes out first. All that follows is reasoning."""
         events, steps = list(result.events), overrun.rest(self.vocabulary)
         emit(list(result.last_events))
@@ -184,7 +184,7 @@ class Turn:
         return Reader(self.vocabulary, options, plan, delivery, self._checker, faults.setdefault, can_steer)
 
     def _decide(self, halt: Halt, last: AttemptPlan) -> Decision:
-        options, had_bad_json = self.options, self._unmended_call(halt) is not None
+        options, had_bad_json = self.options, self._uncorrected_call(halt) is not None
         decision = resume.decide(halt, last, options, can_resubmit=self._engine.can_resubmit, had_bad_json=had_bad_json)
         if decision is not Decision.STEER:
             self._damage.append(halt)
@@ -192,7 +192,7 @@ class Turn:
             self._last_bad_json = halt
         return decision
 
-    def _unmended_call(self, halt: Halt) -> Segment | None:
+    def _uncorrected_call(self, halt: Halt) -> Segment | None:
         """The last call with bad JSON, unless the model has made a good one since."""
         earlier = self._last_bad_json
         return earlier.bad_call if earlier and len(earlier.progress.calls) == len(resume.kept(halt).calls) else None
@@ -200,7 +200,7 @@ class Turn:
     def _result_with_bad_json(self, ending: Ending, halt: Halt) -> TurnResult | None:
         """Pass bad JSON on as written, where nothing else is half sent: an agent can correct that itself."""
         is_half_sent = ending.delivery.answer.sent_json or resume.is_mid_stream(halt)
-        if not (call := self._unmended_call(halt)) or is_half_sent:
+        if not (call := self._uncorrected_call(halt)) or is_half_sent:
             return None
         if self.options.answer_format:  # what is held has not been checked
             ending = _without_answer(ending)
@@ -233,7 +233,7 @@ class Turn:
                 last.fault, "Part of the call was already sent. Send the request again.", retry_may_help=True
             )
         first, resumes = (self._damage or [last])[0], self.history.resumes
-        unknown = [halt.detail for halt in self._damage if halt.fault in _OF_NAMES and halt.detail]
+        unknown = [halt.detail for halt in self._damage if halt.fault in _TOOL_NAME_FAULTS and halt.detail]
         advice = [f"It asked for {name[:_MAX_NAME]!r}." for name in dict.fromkeys(unknown)]
         advice.append(f"Resuming did not help ({resumes} tried)." if resumes else "It was not resumed.")
         if self._engine.speculates and resume.is_broken_framing(first):

@@ -158,7 +158,7 @@ def _require_stack_room() -> None:
     raise RecursionError
 
 
-def _mended(stock: Any) -> Any:
+def _patched(stock: Any) -> Any:
     keywords = stock.VALIDATORS | _bound("minimum", "exclusiveMinimum") | _bound("maximum", "exclusiveMaximum")
     keywords |= {
         "multipleOf": _multiple_of,
@@ -181,10 +181,10 @@ def _mended(stock: Any) -> Any:
 
 
 _VALIDATORS = {
-    drafts.DRAFT3.name: _mended(jsonschema.Draft3Validator),
-    drafts.DRAFT4.name: _mended(jsonschema.Draft4Validator),
-    drafts.DRAFT6.name: _mended(jsonschema.Draft6Validator),
-    drafts.DRAFT7.name: _mended(jsonschema.Draft7Validator),
-    drafts.DRAFT201909.name: _mended(Draft201909Validator),
-    drafts.DRAFT202012.name: _mended(Draft202012Validator),
+    drafts.DRAFT3.name: _patched(jsonschema.Draft3Validator),
+    drafts.DRAFT4.name: _patched(jsonschema.Draft4Validator),
+    drafts.DRAFT6.name: _patched(jsonschema.Draft6Validator),
+    drafts.DRAFT7.name: _patched(jsonschema.Draft7Validator),
+    drafts.DRAFT201909.name: _patched(Draft201909Validator),
+    drafts.DRAFT202012.name: _patched(Draft202012Validator),
 }

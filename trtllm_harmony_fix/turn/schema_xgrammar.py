@@ -10,7 +10,7 @@ from ..harmony.tokens import FIRST_SPECIAL, MARKERS, RETURN, VOCABULARY_SIZE, Vo
 _ONLY_FOR_MODELS = ("torch", "transformers")
 
 
-class _Absent(types.ModuleType):
+class _StubModule(types.ModuleType):
     def __getattr__(self, name: str) -> type:
         if name.startswith("__"):
             raise AttributeError(name)
@@ -19,7 +19,7 @@ class _Absent(types.ModuleType):
 
 def import_xgrammar() -> Any:
     """Compiling needs neither torch nor transformers, which would take seconds and hundreds of megabytes."""
-    absent = {name: _Absent(name) for name in _ONLY_FOR_MODELS if name not in sys.modules}
+    absent = {name: _StubModule(name) for name in _ONLY_FOR_MODELS if name not in sys.modules}
     try:
         sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
         if importlib.util.find_spec("tvm_ffi"):  # xgrammar 0.2 is built on it, and it does well without torch

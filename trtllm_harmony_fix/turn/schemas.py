@@ -1,6 +1,6 @@
 """Checks against a client's schemas and grammars. They run in helper processes, which can be stopped for sure.
 
-The quick helper gives each check a moment. What needs longer goes to the patient one, so that it holds up no others.
+The quick helper gives each check a moment. What needs longer goes to the slow one, so that it holds up no others.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from typing import Any
 
 _KILL_AFTER = 2.0  # seconds on the wall clock, for one check
 _KILL_GRAMMAR_AFTER = 60.0  # the same for a grammar, whose helper may first have to load the vocabulary
-_QUICK_SECONDS, _PATIENT_SECONDS, _SECONDS_PER_BYTE = 0.02, 0.1, 50e-6  # of processor time
+_QUICK_SECONDS, _SLOW_SECONDS, _SECONDS_PER_BYTE = 0.02, 0.1, 50e-6  # of processor time
 _LARGEST_QUICK = 2**20  # bytes of schema and value
 _BATCH = 32  # schemas of one request that may wait ahead of other requests' checks
 _SECONDS_A_REQUEST = 0.5  # for examining the schemas that are new
@@ -42,7 +42,7 @@ class _Allowance:
 
 class SchemaChecker:
     def __init__(self) -> None:
-        self._quick, self._patient = _Helper(), _Helper()
+        self._quick, self._slow = _Helper(), _Helper()
         self._quick.start_early()
         self.grammars = GrammarChecker()
         self._defects: dict[bytes, asyncio.Task[str | None]] = {}  # tasks, so that requests share a check under way
@@ -61,7 +61,7 @@ class SchemaChecker:
 
     def close(self) -> None:
         self._quick.close()
-        self._patient.close()
+        self._slow.close()
         self.grammars.close()
 
     async def _defect(self, schema: Mapping[str, Any], allowance: _Allowance) -> str | None:
@@ -88,7 +88,7 @@ class SchemaChecker:
         if size <= _LARGEST_QUICK:
             with contextlib.suppress(_OutOfTime):
                 return await self._quick.ask(schema, text, _QUICK_SECONDS, allowance)
-        return await self._patient.ask(schema, text, _PATIENT_SECONDS + size * _SECONDS_PER_BYTE, allowance)
+        return await self._slow.ask(schema, text, _SLOW_SECONDS + size * _SECONDS_PER_BYTE, allowance)
 
 
 class GrammarChecker:

@@ -39,7 +39,7 @@ def completes_header_word(header: Header, body: str) -> bool:
     )
 
 
-def is_debris(body: str, offered: ToolSet) -> bool:
+def is_header_fragment(body: str, offered: ToolSet) -> bool:
     """Before any brace, it has only a header's words, or a few others and part of a recipient."""
     head = body.partition("{")[0]
     if not head.strip() or not _has_little_junk(head, MAX_JUNK):
@@ -49,12 +49,12 @@ def is_debris(body: str, offered: ToolSet) -> bool:
     return not _SENTENCE.search(head) and ("to=" in head or has_part_of_address(head, offered))
 
 
-def is_junk(body: str, *, is_any_word: bool) -> bool:
-    """Where <|message|> is missing: a few words that make no sentence. Unless `is_any_word`, one is a header's."""
+def is_junk(body: str, *, allows_any_words: bool) -> bool:
+    """Where <|message|> is missing: a few words that make no sentence. Unless `allows_any_words`, one is a header's."""
     words = " ".join(re.findall(r"\w+", body))
     if not _has_little_junk(words, MAX_JUNK) or _SENTENCE.search(body):
         return False
-    return is_any_word or _has_little_junk(words, 0) or bool(_FRAGMENT.search(body))
+    return allows_any_words or _has_little_junk(words, 0) or bool(_FRAGMENT.search(body))
 
 
 def _has_little_junk(text: str, limit: int) -> bool:
