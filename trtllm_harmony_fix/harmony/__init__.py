@@ -1,1 +1,5 @@
-"""Token ids in; text, calls and coded faults out. Standard library only, and no I/O."""
+"""Reads and writes Harmony, the message format of gpt-oss.
+
+The parser turns token ids into text, calls and coded faults. This package uses only the standard library, and does no
+I/O.
+"""

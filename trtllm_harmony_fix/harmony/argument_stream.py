@@ -1,4 +1,4 @@
-"""Says how much of a long call's arguments may go to the client, and whether a resume could go on from there."""
+"""Decides how much of a long call's arguments may be streamed, and whether a resume could continue from there."""
 
 import re
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from . import json_text
 from .json_prefix import JsonPrefix
 
-TRAIL = 32  # tokens; JSON usually breaks a few tokens after the wrong one
-_NEXT_MEMBER = r'\s*,\s*""\s*:'  # in a skeleton
+TRAIL = 32  # tokens held back, because JSON usually breaks a few tokens after the wrong one
+_NEXT_MEMBER = r'\s*,\s*""\s*:'  # a comma and the next key, in JSON whose strings json_text.skeleton has emptied
 
 
 class ArgumentStream:
-    """What it gives out trails the model, and never includes the closing brace."""
+    """The arguments of one streamed call. The text sent stays `trail` tokens behind, and omits the closing brace."""
 
     def __init__(self, trail: int, sent: str = "") -> None:
         self._trail = trail
@@ -34,7 +34,7 @@ class ArgumentStream:
         return self._sent_earlier + "".join(self._pieces[: self.sent_tokens])
 
     def add(self, text: str, pieces: Sequence[str]) -> bool:
-        """`pieces` is the text, token by token. False, with nothing changed, if it breaks the JSON."""
+        """Add text, which `pieces` gives token by token. Returns False, and changes nothing, if it breaks the JSON."""
         if not self._json.extend(text):
             return False
         self._pieces += pieces
@@ -55,29 +55,33 @@ class ArgumentStream:
         return text
 
     def may_have_sent_the_damage(self, breaking_text: str, *, legacy: bool = False) -> bool:
-        """A bracket too many or too few shows only where its array or object ends, which may be far from it.
+        """Whether the mistake that broke the JSON may lie in the part that the client already has.
 
-        `breaking_text` is empty if the message ended too early.
+        An extra or missing bracket shows only where its array or object ends, which may be much later. `breaking_text`
+        is the text that broke the JSON, and is empty if the message ended too early.
         """
         json = self._json
         culprit = next((character for character in breaking_text if not json.extend(character)), "")
-        if not json.is_open:  # more members follow the end of the whole; a comma alone is more likely prose
+        if not json.is_open:  # the object closed too early if more members follow; a lone comma is more likely prose
             return culprit == "," and breaking_text != ","
         if not legacy and self._may_have_sent_wrong_opening(culprit, breaking_text):
             return True
         closed = None if json.is_in_string else json.just_closed
         if not (closed and closed.start < self._sent_length <= closed.end):
             return False
-        if not culprit:  # the last brace is missing, unless a member's own brace is
+        if not culprit:  # a brace is missing: the last one, or an inner object's that was due in the sent part
             return closed.is_object and self._has_sent(_NEXT_MEMBER, closed.start)
         return culprit in ("]", "}", ":") or (culprit == "{" and closed.is_object)
 
     def may_have_sent_extra_brace(self) -> bool:
-        """A brace that closes an inner object too early shows only as one too many at the very end."""
+        """Whether the client may already have a brace that closed an inner object too early.
+
+        Such a brace shows only at the very end, as one brace too many.
+        """
         return self._has_sent(rf"\}}(?:{_NEXT_MEMBER}|\s*,?\s*$)", 0)
 
     def _may_have_sent_wrong_opening(self, culprit: str, breaking_text: str) -> bool:
-        """A member's value has a `[` before it and no `]` after it, or the reverse."""
+        """Whether the client already has the start of a value with a `[` but no `]`, or a `]` but no `[`."""
         bracket, value = self._json.open_array, self._json.last_value_start
         text = self._sent_earlier + "".join(self._pieces) + breaking_text
         if bracket is None:

@@ -1,4 +1,7 @@
-"""Finds the readings that damage may have changed. Damage to a header alone cannot change what a tool does."""
+"""Finds the calls and answers whose meaning damage may have changed, so that the model can be asked again.
+
+Damage to a header alone raises no doubt, because it cannot change what a tool does.
+"""
 
 from collections.abc import Iterator
 
@@ -11,7 +14,7 @@ from .tokens import CALL, CHANNEL, CONSTRAIN, MARKERS
 from .tools import Tool
 
 AT_A_REMARK = Doubt(Fault.WRONG_CHANNEL)
-_WRAPPER_OPENING = 16  # characters, which hold the name of a free-form tool's one parameter
+_WRAPPER_OPENING = 16  # characters at the start of a body in which to look for the parameter's name
 
 
 def of_quotation(marker: str, kind: Kind) -> Doubt:
@@ -19,12 +22,15 @@ def of_quotation(marker: str, kind: Kind) -> Doubt:
 
 
 def may_be_prose(message: OpenMessage, header: Header, ending: int) -> bool:
-    """Only its words make it a call, and reasoning that a stray token has cut in two may hold the same words."""
+    """Whether the message looks like a call only by its words, with no <|message|>, <|call|> or regular header.
+
+    Reasoning that a stray token has cut in two may hold the same words.
+    """
     return not (message.header or ending == CALL or header.regular)
 
 
 def of_call(message: OpenMessage, header: Header, body: str, ending: int, tool: Tool) -> Iterator[Doubt]:
-    """The call has a reading, which `body` gives."""
+    """Yield each reason to doubt a call that could be read. `body` is the text after its header."""
     if may_be_prose(message, header, ending):
         yield Doubt(Fault.MISSING_MESSAGE_TOKEN, tool.name)
     in_header = () if message.header else (MARKERS[CHANNEL], MARKERS[CONSTRAIN])
@@ -42,7 +48,7 @@ def of_call(message: OpenMessage, header: Header, body: str, ending: int, tool: 
 
 
 def _of_free_form(message: OpenMessage, body: str, ending: int, tool: Tool) -> Iterator[Doubt]:
-    """Only its framing shows where free text starts and ends."""
+    """Yield the doubts about a free-form call, where only the framing tokens show where the text starts and ends."""
     if not message.header:
         yield Doubt(Fault.MISSING_MESSAGE_TOKEN, kind=Kind.CALL)
     if ending != CALL:
@@ -52,7 +58,10 @@ def _of_free_form(message: OpenMessage, body: str, ending: int, tool: Tool) -> I
 
 
 def _is_broken_wrapper(body: str, tool: Tool) -> bool:
-    """The prompt shows a free-form tool as a function of one string, so the model may wrap its text in JSON."""
+    """Whether the body of a free-form call looks like broken JSON around the text.
+
+    The prompt shows a free-form tool as a function of one string, so the model may wrap its text in JSON.
+    """
     signs = [
         body.startswith("{"),
         any(name in body[:_WRAPPER_OPENING] for name in tool.parameters.get("required", ())),

@@ -35,12 +35,16 @@ class _ObjectScanner:
 
 
 class EagerParser(Parser):
-    """Releases a call as soon as its JSON object closes, and holds back no `!`, and no first word of an answer."""
+    """A parser that releases a call as soon as its JSON object closes.
+
+    Unlike Parser, it holds back neither `!` tokens nor the first word of an answer, since no later token may come to
+    release them.
+    """
 
     def __init__(self, vocabulary: Vocabulary, tools: ToolSet) -> None:
         super().__init__(vocabulary, tools)
         self._scanner: _ObjectScanner | None = _ObjectScanner()
-        self._released = False  # the rest of this message has nothing to add
+        self._released = False  # the current message's call has been released, so the rest of it is ignored
 
     def feed(self, tokens: Sequence[int]) -> list[ParserEvent]:
         for token in tokens:

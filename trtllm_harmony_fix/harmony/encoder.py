@@ -13,8 +13,8 @@ from typing import Any
 
 MAX_TOKEN_BYTES = 128
 
-_WINDOW, _WIDE_WINDOW = 768, 320  # characters; the second is for text in which most take several bytes
-_REMEMBERED = 8192  # parts, or about 15 MB: at each step, an agent sends again all that it sent before
+_WINDOW, _WIDE_WINDOW = 768, 320  # characters; the wide window is for text of mostly multi-byte characters
+_REMEMBERED = 8192  # cached parts, about 15 MB; an agent resends its whole conversation with each request
 _UP_TO_LAST_SPLIT = re.compile(
     r""".*(?:
         \S(?=[ \t])
@@ -25,7 +25,9 @@ _UP_TO_LAST_SPLIT = re.compile(
     )""",
     re.DOTALL | re.VERBOSE,
 )
-# 384 keeps digits in threes and the longest tokens whole. The two halves of a surrogate pair stay together.
+# 384 is a multiple of 3, because digits are encoded in threes, and of MAX_TOKEN_BYTES, so the longest tokens stay
+# whole.
+# The two halves of a surrogate pair stay together.
 _PART_OF_RUN = re.compile(r"[\x00-\x7f]{384}|.{1,48}[\udc00-\udfff]?", re.DOTALL)
 
 # Each kind of byte, and the length of the longest token that holds one.
@@ -39,7 +41,9 @@ _COUNTING_WINDOW = 65536
 
 
 def text_encoder(encoding: Any) -> Callable[[str], list[int]]:
-    """Gives the tokens of a text, never a special one. openai-harmony turns half a surrogate pair into U+FFFD."""
+    """Return a function that encodes text as ordinary tokens, never as special ones. openai-harmony turns half a
+    surrogate pair into U+FFFD.
+    """
 
     @functools.lru_cache(_REMEMBERED)
     def encode_part(part: str) -> "array[int]":
@@ -70,10 +74,10 @@ def _leading_parts(window: str) -> list[str]:
 
 
 def fewest_tokens(text: str) -> int:
-    """A lower bound on its number of tokens, for a small part of the cost of encoding it."""
+    """A lower bound on the number of tokens in the text. It costs far less than encoding the text."""
     by_bytes, word_ends = 0.0, 0
     for start in range(0, len(text), _COUNTING_WINDOW):
         kinds = text[start : start + _COUNTING_WINDOW].encode(errors="ignore").translate(_KIND_OF_BYTE)
         by_bytes += sum(kinds.count(kind) / longest for kind, longest in _LONGEST_TOKEN.items())
-        word_ends += kinds.count(b"a ") + kinds.count(b"0 ") + kinds.count(b". ")  # no token spans one
+        word_ends += kinds.count(b"a ") + kinds.count(b"0 ") + kinds.count(b". ")  # no token spans a word's end
     return max(int(by_bytes), word_ends)

@@ -1,4 +1,4 @@
-"""What the parser makes of tokens."""
+"""The events that the parser produces from tokens."""
 
 import enum
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Kind(enum.Enum):
     CALL = enum.auto()
 
 
-@dataclass(slots=True)  # not frozen, which would treble the cost of making one
+@dataclass(slots=True)  # not frozen, because a frozen dataclass takes three times as long to create
 class Text:
     kind: Kind
     text: str
@@ -23,27 +23,27 @@ class Text:
 
 @dataclass(frozen=True)
 class CallStart:
-    """A call has grown long. The start of its arguments follows as Text."""
+    """A call has grown long enough to be streamed. The start of its arguments follows as Text events."""
 
     name: str
 
 
 @dataclass(frozen=True)
 class Segment:
-    """One message, or its good beginning. `tokens` is how many the model spent on it."""
+    """One message, or the part of it before any damage. `tokens` is how many tokens the model spent on it."""
 
     kind: Kind
     text: str
     tokens: int = 0
     tool: str = ""
-    is_streamed: bool = False  # a call of which the client has the start
-    held_pieces: tuple[str, ...] = ()  # its tokens, if it opened the turn on commentary and has not been sent
-    stopped_turn: bool = False  # a remark after which the model made no call and gave no answer
+    is_streamed: bool = False  # True for a call whose start the client already has
+    held_pieces: tuple[str, ...] = ()  # the text, token by token, of opening commentary that is not yet sent
+    stopped_turn: bool = False  # True for commentary after which the model stopped, with no call or answer
 
 
 @dataclass(frozen=True)
 class Progress:
-    """What a turn has kept. One parser ends with it, and the next starts from it."""
+    """The messages that a turn has kept so far. After a resume, the new parser starts from the last one's Progress."""
 
     segments: tuple[Segment, ...] = ()
     opened: Segment | None = None  # the message that is under way
@@ -71,7 +71,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Noted:
-    """A fault that was read past."""
+    """A fault that the parser recovered from, and the token position at which it was seen."""
 
     fault: Fault
     position: int
@@ -79,31 +79,37 @@ class Noted:
 
 @dataclass(frozen=True)
 class Doubt:
-    """Why a reading may not be what the model meant. Two writings have the same doubt if these are equal."""
+    """Why a parsed message may not be what the model meant.
+
+    If the model writes the message again and an equal Doubt arises, the message is taken as meant.
+    """
 
     cause: Fault
-    sign: str = ""  # the token or the text that raised it
-    kind: Kind | None = None  # of the message to write again; None if the model must choose what comes next
+    sign: str = ""  # the token or the text that raised the doubt
+    kind: Kind | None = None  # the kind of message to write again; None lets the model choose what comes next
 
 
 @dataclass(frozen=True)
 class Halt:
-    """A fault that cannot be read past."""
+    """A fault that stops the parser, with what is needed to resume the turn from before it."""
 
     fault: Fault
     position: int
     progress: Progress
     tool: str = ""  # the offered tool that the damaged message names
     had_begun: bool = True  # the model had plainly begun a call or, in a loop, any message
-    bad_call: Segment | None = None  # a call that is sound but for its JSON, as written
-    detail: str = ""  # from a schema check, or the name of a tool that is not offered; it may quote the model
-    may_have_sent_damage: bool = False  # in the part of a call that the client has
+    bad_call: Segment | None = None  # the call as written, if its only fault is invalid JSON
+    detail: str = ""  # a schema violation, or the name of a tool that is not offered; it may quote the model
+    may_have_sent_damage: bool = False  # the damage may be in the part of a streamed call that the client already has
     doubt: Doubt | None = None
 
 
 @dataclass(frozen=True)
 class Doubted:
-    """The events after this one give a reading that is in doubt. A caller that can ask the model halts here."""
+    """Warns that the events after this one may not be what the model meant.
+
+    A caller that can ask the model again stops here, with `halt`. Any other caller reads on.
+    """
 
     halt: Halt
 

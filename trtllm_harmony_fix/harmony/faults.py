@@ -4,9 +4,9 @@ import enum
 
 
 class Remedy(enum.Enum):
-    RECOVER = "read on"  # the tokens have one reading
+    RECOVER = "read on"  # the tokens can be read in only one way
     STEER = "steer"  # the output is sound, but the request asks for something else
-    ASK = "ask again"  # the tokens have a reading, but it may not be what the model meant
+    ASK = "ask again"  # the tokens can be read, but the result may not be what the model meant
     RESUME = "resume, else fail"
     CUT = "end in `length`"
     FAIL = "fail"
@@ -74,7 +74,7 @@ class Fault(enum.Enum):
 
     @property
     def is_damage(self) -> bool:
-        """False where the model's output was sound, and the request or this package is the cause."""
+        """Whether the fault counts as damage. It does not if the request or this package, not the model, caused it."""
         return not self.is_steering and self not in _SOUND
 
 

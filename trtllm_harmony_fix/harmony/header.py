@@ -16,7 +16,7 @@ from .tools import ToolSet
 CHANNEL_CHAR, CONSTRAIN_CHAR = "\ud800", "\ud801"
 ANALYSIS, COMMENTARY, FINAL = "analysis", "commentary", "final"
 HEADER_WORDS = ("assistant", ANALYSIS, COMMENTARY, FINAL, "json", "code")
-MAX_JUNK = 3  # words; more than these are prose
+MAX_JUNK = 3  # unknown words allowed in a header; text with more is prose
 
 _SPECIAL_CHARS = CHANNEL_CHAR + CONSTRAIN_CHAR
 _CHANNELS = f"{ANALYSIS}|{COMMENTARY}|{FINAL}"
@@ -57,18 +57,18 @@ class Header:
     channel: str | None
     has_recipient: bool
     has_content_type: bool
-    tools: frozenset[str]  # offered tools that it names
-    other_names: frozenset[str]  # recipients that are not on offered
+    tools: frozenset[str]  # the offered tools that the header names
+    other_names: frozenset[str]  # recipients that are not offered tools
     regular: bool
 
     @property
     def holds_arguments(self) -> bool:
-        """As when <|message|> came late."""
+        """Whether JSON arguments have ended up in the header, as they do when <|message|> comes late."""
         return '":' in self.text.partition("to=")[2]
 
     @property
     def unknown_tool(self) -> str:
-        """The recipient, if it reads as a name rather than as damage."""
+        """The name of a recipient that is not offered. Empty if there is none, or if it looks like damage."""
         return min(filter(_NAME.fullmatch, self.other_names), default="")
 
 
@@ -96,7 +96,7 @@ def has_part_of_address(text: str, offered: ToolSet) -> bool:
 
 
 def read_header(text: str, offered: ToolSet, *, first: bool) -> Header:
-    """`first` marks the turn's first message, whose role the prompt has already given."""
+    """Parse a header's text. `first` marks the turn's first message, whose role the prompt has already given."""
     fields = list(_fields(text, offered))
     words = {field.text for field in fields if field.kind is _FieldKind.KNOWN_WORD}
     tools = frozenset(field.text for field in fields if field.kind is _FieldKind.TOOL)
@@ -161,7 +161,11 @@ def _body_brace(text: str) -> int:
 def _recipient_among(
     fields: Sequence[_HeaderField], text: str, header: Header, *, ends_in_call: bool
 ) -> _HeaderField | None:
-    """Junk before a recipient does not hide it. But prose may mention one, and is no call for that."""
+    """Find the field that addresses a call in a message with no <|message|>, or return None.
+
+    Junk may come before the recipient. But prose may mention a recipient too, so after junk there must be other signs
+    of a call.
+    """
     words = [field for field in fields if field.kind not in (_FieldKind.KNOWN_WORD, _FieldKind.CONTENT_TYPE)]
     if words and (words[0].is_recipient or (ends_in_call and words[0].kind is _FieldKind.TOOL)):
         return words[0]
@@ -175,7 +179,10 @@ def _recipient_among(
 
 
 def _channel_after_junk(text: str, start: int, token_ends: Sequence[int]) -> _HeaderField | None:
-    """Its token has no space in front, which the same word in prose has."""
+    """Find `analysis` or `final` among the few tokens after `start`.
+
+    As a channel name the token has no space in front, whereas the same word in prose has one.
+    """
     first = bisect.bisect_left(token_ends, start)
     for begin, end in itertools.pairwise(token_ends[first : first + MAX_JUNK + 2]):
         if text[begin:end] in (ANALYSIS, FINAL):
@@ -186,7 +193,7 @@ def _channel_after_junk(text: str, start: int, token_ends: Sequence[int]) -> _He
 def _after_leading_words(text: str, start: int, token_ends: set[int]) -> int:
     pattern = _LEADING_TYPE if text[start - 1 : start] == CONSTRAIN_CHAR else _LEADING_WORDS
     words = pattern.match(text, start)
-    assert words  # every part is optional
+    assert words  # the pattern always matches, since every part of it is optional
     # A known word ends where a token does: "final" + "Yes" is a channel, "finally" is not.
     return max((end for _, end in words.regs[1:] if end in token_ends), default=start)
 
@@ -228,9 +235,9 @@ def _known_words(text: str, start: int) -> list[_HeaderField]:
 
 
 def _recipient(text: str, address: re.Match[str], offered: ToolSet) -> tuple[list[_HeaderField], int]:
-    """What follows `to=` or `functions.`, and where it ends."""
+    """Read the name after `to=` or `functions.`. Returns its fields, and the position at which it ends."""
     word = _WORD.match(text, address.end())
-    assert word  # it may be empty
+    assert word  # the pattern always matches, if only an empty word
     namespaced = address[0].endswith("functions.")
     if not namespaced and (known := _known_words(word[0], address.start())):
         return known, word.end()

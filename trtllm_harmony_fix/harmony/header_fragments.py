@@ -1,4 +1,4 @@
-"""Tells the debris of a damaged header from the start of a message's body, so that none of it becomes content."""
+"""Tells fragments of a damaged header from the start of a message's body, so that no fragment becomes content."""
 
 import re
 
@@ -15,16 +15,20 @@ from .header import (
 )
 from .tools import ToolSet
 
-_MAX_LENGTH = 256  # characters of debris
+_MAX_LENGTH = 256  # characters; longer text is never taken for a header fragment
 _MAX_JUNK_LENGTH = 64
 _WORD_STARTS = (*HEADER_WORDS, "to=", "functions.")
 _LAST_WORD = re.compile(rf"(?:[{CHANNEL_CHAR}{CONSTRAIN_CHAR}]|^(?:assistant)?)(\w*)$")
-_FRAGMENT = re.compile("|".join((*HEADER_WORDS, "comment", "ary", "functions", r"\bto\b")))  # the tokens of a header
+# A header's words, and the tokens that they split into.
+_FRAGMENT = re.compile("|".join((*HEADER_WORDS, "comment", "ary", "functions", r"\bto\b")))
 _SENTENCE = re.compile(r"^\s*[A-Z]\w*\W+\w|^\s*[^\W\da-z_].*[.!?:…。]\s*$")
 
 
 def may_continue_header(header: Header, body: str, *, allows_junk: bool = True) -> bool:
-    """The body so far could be the rest of the header. Sound reasoning or an answer is told by its first word."""
+    """Whether the body so far could be the rest of a header that a stray <|message|> cut in two.
+
+    No junk word is allowed after a regular analysis or final header, so that such text can stream from its first word.
+    """
     is_sound_prose = header.regular and header.channel in (ANALYSIS, FINAL) and not header.has_recipient
     if "{" in body or len(header.text) > _MAX_LENGTH:
         return False
@@ -32,7 +36,7 @@ def may_continue_header(header: Header, body: str, *, allows_junk: bool = True) 
 
 
 def completes_header_word(header: Header, body: str) -> bool:
-    """As in `<|channel|><|message|>final`, where <|message|> came a word too early."""
+    """Whether the body completes the header's last word, as in `<|channel|><|message|>final`."""
     cut = _LAST_WORD.search(header.text) if len(header.text) <= _MAX_LENGTH else None
     return cut is not None and any(
         len(cut[1]) < len(word) and (cut[1] + body).startswith(word) for word in HEADER_WORDS
@@ -40,7 +44,10 @@ def completes_header_word(header: Header, body: str) -> bool:
 
 
 def is_header_fragment(body: str, offered: ToolSet) -> bool:
-    """Before any brace, it has only a header's words, or a few others and part of a recipient."""
+    """Whether the body, up to its first brace, is a piece of a header and not content.
+
+    Such a piece has only header words, or part of a recipient among a few other words.
+    """
     head = body.partition("{")[0]
     if not head.strip() or not _has_little_junk(head, MAX_JUNK):
         return False
@@ -50,7 +57,10 @@ def is_header_fragment(body: str, offered: ToolSet) -> bool:
 
 
 def is_junk(body: str, *, allows_any_words: bool) -> bool:
-    """Where <|message|> is missing: a few words that make no sentence. Unless `allows_any_words`, one is a header's."""
+    """Whether the body of a message with no <|message|> is only a few words that make no sentence.
+
+    Unless `allows_any_words` is set, any such words must include a header word, or part of one.
+    """
     words = " ".join(re.findall(r"\w+", body))
     if not _has_little_junk(words, MAX_JUNK) or _SENTENCE.search(body):
         return False
@@ -58,7 +68,10 @@ def is_junk(body: str, *, allows_any_words: bool) -> bool:
 
 
 def _has_little_junk(text: str, limit: int) -> bool:
-    """Its last word may be unfinished."""
+    """Whether the text is short, and at most `limit` of its words are not header words.
+
+    The last word is not counted if it may be the start of a header word.
+    """
     if len(text) > _MAX_LENGTH:
         return False
     words = text.split()

@@ -25,12 +25,15 @@ class Entry(NamedTuple):
     text: str
     call_id: str = ""
     tool: str = ""
-    phase: Kind | None = None  # of the assistant's text, where the client says whether it was a preamble or an answer
-    unknown_type: str = ""  # a role or type that the client gave it, and that we do not know
+    phase: Kind | None = None  # whether the assistant's text was a preamble or an answer, if the client says
+    unknown_type: str = ""  # the role or type that the client gave the message, if we do not know it
 
 
 def final_answers(entries: Sequence[Entry]) -> set[int]:
-    """Their indexes. Unless the client says, the assistant's text is an answer if the turn ends with it."""
+    """The indexes of the assistant's final answers.
+
+    Unless the client gives a phase, the assistant's text is an answer if the turn ends with it.
+    """
     return {
         index
         for index, next_role in _what_follows_text(entries)
@@ -39,7 +42,11 @@ def final_answers(entries: Sequence[Entry]) -> set[int]:
 
 
 def end_of_old_reasoning(entries: Sequence[Entry]) -> int:
-    """The index of the last answer, or -1. An answer with a call after it did not end the model's plan."""
+    """The index of the last answer with no call straight after it, or -1.
+
+    The prompt leaves out the reasoning before this index. An answer with a call after it does not count, because the
+    model was still following its plan.
+    """
     answers = final_answers(entries)
     ends = (index for index, next_role in _what_follows_text(entries) if next_role is not Role.CALL)
     return max(answers.intersection(ends), default=-1)
@@ -57,7 +64,10 @@ def _what_follows_text(entries: Sequence[Entry]) -> Iterator[tuple[int, Role]]:
 
 
 def call_of_each_result(entries: Sequence[Entry]) -> dict[int, int]:
-    """By their indexes. A result goes by its id. With no id it goes by its tool, and with neither, by its place."""
+    """Map the index of each tool result to the index of its call.
+
+    A result is matched by its call id. With no id it is matched by its tool's name, and with neither, by its position.
+    """
     calls = {index for index, entry in enumerate(entries) if entry.role is Role.CALL}
     results = [(index, entry) for index, entry in enumerate(entries) if entry.role is Role.RESULT]
     with_id = {index for index, result in results if result.call_id}
@@ -70,7 +80,7 @@ def call_of_each_result(entries: Sequence[Entry]) -> dict[int, int]:
 
 
 def _pairs(entries: Sequence[Entry], among: Iterable[int], key: Callable[[Entry], str]) -> Iterator[tuple[int, int]]:
-    """Each result with the nearest earlier call of its key. Several that share a key are answered in order."""
+    """Pair each result with the nearest earlier call that has its key. Calls that share a key pair in order."""
     by_key: dict[str, list[int]] = {}
     for index in sorted(among):
         by_key.setdefault(key(entries[index]), []).append(index)

@@ -17,7 +17,7 @@ def _on(state: _State, characters: str, following: _State) -> None:
 
 
 def _string(then: _State) -> list[_State]:
-    """The states within a string. The first is that between its characters."""
+    """Build the states for the inside of a string. The first is the state outside any escape sequence."""
     inside, escape, *digits = _states(6)
     _on(inside, "".join(map(chr, range(32, 128))), inside)
     _on(inside, '"', then)
@@ -32,10 +32,12 @@ _BEFORE, _CLOSED, _FIRST_KEY, _KEY, _COLON, _FIRST_ITEM, _VALUE, _AFTER_VALUE = 
 _ZERO, _WHOLE, _FRACTION, _EXPONENT = _states(4)
 _KEY_STATES, _TEXT_STATES = _string(then=_COLON), _string(then=_AFTER_VALUE)
 _IN_KEY, _IN_TEXT = _KEY_STATES[0], _TEXT_STATES[0]
-_IN_DATA, _AFTER_DATA = list(_IN_TEXT), [None] * 128  # a string of nothing but what JSON has between its strings
+# _IN_DATA is a string that so far holds only what JSON has between strings: numbers, literals and punctuation.
+_IN_DATA, _AFTER_DATA = list(_IN_TEXT), [None] * 128
 _VALUE_MAY_END = frozenset(map(id, (_AFTER_VALUE, _AFTER_DATA, _ZERO, _WHOLE, _FRACTION, _EXPONENT)))
 _IN_STRING = frozenset(map(id, (_IN_KEY, _IN_TEXT, _IN_DATA)))
-# A stray quotation mark may have opened such a string, and that shows only after its end.
+# In these states the latest text is not yet safe to send. A stray quotation mark may have opened a key or a data-like
+# string, which shows only after the string ends.
 _UNSURE = frozenset(map(id, (*_KEY_STATES, _COLON, _IN_DATA, _AFTER_DATA, _CLOSED)))
 
 
@@ -48,7 +50,7 @@ def _link_states() -> None:
     _on(_IN_DATA, _DIGITS + " ,.+-eE[]{}truefalsn", _IN_DATA)
     _on(_IN_DATA, '"', _AFTER_DATA)
     _on(_AFTER_DATA, _SPACE, _AFTER_DATA)
-    _on(_CLOSED, ")]}", _CLOSED)  # these are cut from a call's arguments
+    _on(_CLOSED, ")]}", _CLOSED)  # extra closing brackets are allowed, and later cut from the arguments
     for state in (_FIRST_ITEM, _VALUE, minus):
         _on(state, _DIGITS, _WHOLE)
         _on(state, "0", _ZERO)
@@ -86,7 +88,7 @@ class JsonPrefix:
     def __init__(self) -> None:
         self.length = 0
         self._state = _BEFORE
-        self._open: Any = None  # the innermost closing bracket that is owed, where it opened, and those outside it
+        self._open: Any = None  # a linked stack of open containers: (closing bracket, start, outer containers)
         self._last_structure = 0  # where the last bracket, comma or colon is
         self._closed: tuple[int, int, bool] | None = None
 
@@ -105,12 +107,15 @@ class JsonPrefix:
 
     @property
     def last_value_start(self) -> int | None:
-        """Where the colon or comma before a string, number or word is, if the text may end with that value."""
+        """If the text ends in a whole value, the position of the last bracket, colon or comma. Otherwise None."""
         return self._last_structure if id(self._state) in _VALUE_MAY_END else None
 
     @property
     def sure_length(self) -> int:
-        """Up to the closing brace, an unfinished key, or a string that may be data after a stray quotation mark."""
+        """The length of the text that is safe to send.
+
+        It stops before the closing brace, an unfinished key, or a string that a stray quotation mark may have opened.
+        """
         return self._last_structure if id(self._state) in _UNSURE else self.length
 
     @property
@@ -119,9 +124,9 @@ class JsonPrefix:
         return self._closed and Container(*self._closed)
 
     def extend(self, text: str) -> bool:
-        """False, with nothing changed, if the text cannot come next."""
+        """Add text. Returns False, and changes nothing, if the result could not become a JSON object."""
         state, stack, structure, closed = self._state, self._open, self._last_structure, self._closed
-        # "?" is legal just where any other character is.
+        # Non-ASCII characters become "?", which JSON allows in exactly the same places: inside strings.
         for index, code in enumerate(text.encode("ascii", "replace"), self.length):
             if following := state[code]:
                 state = following

@@ -35,17 +35,17 @@ def resembles_json(text: str) -> bool:
 
 
 def skeleton(text: str) -> str:
-    """The text with its strings emptied. One that has not ended leaves a single quotation mark."""
+    """The text with its JSON strings emptied. An unfinished string leaves a single quotation mark."""
     return _STRING.sub(r'"\1', text)
 
 
 def after_first_value(text: str) -> str:
-    """Empty if the text does not start with a whole value."""
+    """The text after the first JSON value. Empty if the text does not start with a whole value."""
     return text[_value_end(text) or len(text) :]
 
 
 def arguments_in(body: str) -> str | None:
-    """The one JSON object that is the body, as written, less any closing brackets after it."""
+    """The body as written, less any extra closing brackets, if it is one JSON object. Otherwise None."""
     end = _value_end(body) if _OBJECT_OPENING.match(body) else None
     if end is None or body[end:].strip(_SPACE + ")]}"):
         return None

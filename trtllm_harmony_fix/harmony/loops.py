@@ -1,4 +1,4 @@
-"""Tells a long run of tokens that cannot be saying anything from text that is blank or repeats on purpose."""
+"""Tells a degenerate loop of tokens from text that is blank, or repeats itself, on purpose."""
 
 import re
 
@@ -8,14 +8,14 @@ from .json_prefix import JsonPrefix
 from .message import OpenMessage
 from .tools import ToolSet
 
-BANG_RUN = 32  # tokens, as are the rest
-IDLE_RUN = 192
-LONGEST_HEADER = 32  # a message that is longer has begun its body, with or without <|message|>
+BANG_RUN = 32  # this many `!` tokens in a row are a loop
+IDLE_RUN = 192  # this many tokens that say nothing, such as white space or headers, are a loop
+LONGEST_HEADER = 32  # tokens; a longer message has begun its body, with or without <|message|>
 _MIN_REPEATS = 3
 
 
 def keeps_white_space(message: OpenMessage, tools: ToolSet, *, is_answer: bool) -> bool:
-    """The message ends within free-form text or a JSON string, where white space is a value."""
+    """Whether the message so far ends inside free-form text or a JSON string, where white space is data."""
     if message.interrupted:
         return False
     text = message.text
@@ -25,14 +25,14 @@ def keeps_white_space(message: OpenMessage, tools: ToolSet, *, is_answer: bool) 
 
 
 def repeated_phrase(message: OpenMessage) -> str:
-    """The phrase of which the message's last IDLE_RUN tokens consist, if there is one."""
+    """The phrase that the message's last IDLE_RUN tokens repeat, or "" if they repeat none."""
     tail = message.pieces[-IDLE_RUN:]
     periods = range(1, IDLE_RUN // _MIN_REPEATS + 1) if len(tail) == IDLE_RUN else ()
     return next(("".join(tail[:n]) for n in periods if tail[n] == tail[0] and tail[n:] == tail[:-n]), "")
 
 
 def is_in_body(message: OpenMessage, phrase: str, tools: ToolSet) -> bool:
-    """The phrase repeats in JSON or in an answer whose <|message|> is missing, and so not in a header."""
+    """Whether, in a message with no <|message|>, the phrase repeats in JSON or an answer and not in the header."""
     _, brace, rest = message.text.partition("{")
     if brace and (json := JsonPrefix()).extend(brace + rest) and json.is_open:
         return True

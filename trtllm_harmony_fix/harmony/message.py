@@ -12,28 +12,28 @@ from .tools import ToolSet
 
 @dataclass
 class OpenMessage:
-    """`pieces` is its header until <|message|>, and its body from then on."""
+    """A message that has not ended. `pieces` holds the header's text until <|message|>, and then the body's."""
 
-    first: bool = False  # the prompt has given its role
-    started: bool = False  # by <|start|>
-    has_framing: bool = False  # <|channel|>, <|constrain|> or <|message|>
+    first: bool = False  # the turn's first message, whose role the prompt has given
+    started: bool = False  # the message began with <|start|>
+    has_framing: bool = False  # the message has had a <|channel|>, <|constrain|> or <|message|>
     header: Header | None = None
     header_pieces: Sequence[str] = ()
     pieces: list[str] = field(default_factory=list)
     is_undecided: bool = False  # the body so far may be the rest of a header that a stray <|message|> cut in two
-    kind: Kind | None = None  # of prose that may stream
-    tool: str = ""  # the one that its header soundly addresses
-    stream: ArgumentStream | None = None  # while its arguments may stream
-    body_start: int = 0  # as a position
-    early_ending: int | None = None  # a token that ended a call before its arguments, unless they follow
+    kind: Kind | None = None  # set if the body is prose that may be streamed
+    tool: str = ""  # the tool that the header addresses, if the recipient has no fault
+    stream: ArgumentStream | None = None  # set while the call's arguments may be streamed
+    body_start: int = 0  # the token position in the turn at which the body starts
+    early_ending: int | None = None  # a token that ended a call before its arguments; a stray if they follow
     has_brace: bool = False
     first_quoted: str = ""  # the first framing token that was kept as its text
-    repeats_in_body: bool = False  # it has no <|message|>, but what it repeats is past its header
+    repeats_in_body: bool = False  # there is no <|message|>, but the repeated phrase lies in the body
     has_stray: bool = False  # a special token was dropped after <|message|>
     interrupted: bool = False  # a stray special token came after some of the body
     garbled: bool = False  # the body is not quite what the model meant to write
     _json: JsonPrefix = field(default_factory=JsonPrefix)
-    _scanned: int | None = 0  # how many pieces `_json` has read; None once it has refused one
+    _scanned: int | None = 0  # how many pieces `_json` has read; None once the text is not valid JSON
 
     @property
     def text(self) -> str:
@@ -41,11 +41,14 @@ class OpenMessage:
 
     @property
     def is_between_messages(self) -> bool:
-        """It shows no sign of a header, so it may be only stray tokens."""
+        """Whether the message shows no sign of a header, and so may be only stray tokens."""
         return not (self.first or self.started or self.has_framing)
 
     def ends_in_white_space(self, more: str = "") -> bool:
-        """In two characters of it, so that neither a space between tokens nor an indent begins a run."""
+        """Whether the text, followed by `more`, ends in white space.
+
+        The last two characters are tested, so that a single space between words does not begin a run.
+        """
         return ("".join(self.pieces[-2:]) + more)[-2:].isspace()
 
     def is_in_json_string(self) -> bool:
@@ -69,5 +72,5 @@ class OpenMessage:
         )
 
     def only_mentions_tool(self, header: Header) -> bool:
-        """What reads as its recipient has neither `to=` before it nor <|message|> after it."""
+        """Whether the apparent recipient may be a mere mention: it has no `to=` before it, and no <|message|> after."""
         return header.has_recipient and not self.header and "to=" not in header.text

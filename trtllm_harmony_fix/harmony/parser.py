@@ -1,4 +1,4 @@
-"""The incremental Harmony parser: token ids in, events out. docs/decoding.md states the rules that it follows."""
+"""The incremental Harmony parser: token ids in, events out. docs/how-it-works.md states the rules that it follows."""
 
 import dataclasses
 import functools
@@ -27,7 +27,7 @@ _NOTHING_YET = Progress()
 
 
 def _characters(begun: bytes, more: bytes) -> tuple[str, bytes]:
-    """The whole characters in these bytes, and the start of the next."""
+    """Decode `begun + more`. Returns the whole characters, and the bytes of an unfinished last character."""
     text, used = utf_8_decode(raw := begun + more)
     return text, raw[used:]
 
@@ -36,16 +36,21 @@ _remembered_characters = functools.lru_cache(4096)(_characters)  # an emoji take
 
 
 def _is_settled_call(header: Header, tools: ToolSet) -> bool:
-    """What follows is its body: that may be any words at all, or no more of a header could mend its name."""
+    """Whether the text after this call's header is surely its body, and not more of the header.
+
+    That holds for a free-form tool, whose body may be any words, and for a bad recipient that no further header text
+    could correct.
+    """
     is_past_name = header.has_content_type or not tools
     return any(tools[name].takes_text for name in header.tools) or bool(is_past_name and recipient_fault(header, tools))
 
 
 class Parser:
-    """Reads one engine request's tokens. It never raises, and reads nothing after a Halt.
+    """Parses the tokens of one engine request. It never raises on bad output, and reads nothing after a Halt.
 
-    The prompt ends in `start`, and then in `header`: the part of the next header that is ours, and not the model's.
-    `reasoning_budget` cuts only a message that is held whole: the caller must stop reasoning that streams.
+    `start` is what earlier requests of the turn have kept. `header` is the part of the next header that we wrote into
+    the prompt after that. `reasoning_budget` shortens only a message that is held back whole: the caller must stop
+    reasoning that is being streamed.
     """
 
     def __init__(
@@ -78,12 +83,13 @@ class Parser:
         self._idle_run = 0  # tokens since the model last said anything
         self._kept_until = self.position - (start.opened.tokens if start.opened else 0)
         self._message = OpenMessage(first=True)
-        self._damage: Halt | None = None  # its progress is filled in once the token has been read to its end
+        self._damage: Halt | None = None  # the first halt; `_flush` fills in its progress once the token is read
         self._is_halted = False
         self._part_of_character = b""
         self._bang_run = self._held_bangs = 0
         self._maybe_quoted: list[int] = []
-        self._complete_at: int | None = None  # the position at which a cut would lose nothing
+        # The position just after a stop token, where `max_tokens` cuts nothing off.
+        self._complete_at: int | None = None
         self._skim_until = -1  # the last position that `skim` may reach
         for token in render.tokens(render.header_of(start.opened, tools) if start.opened else header, vocabulary):
             self._read(token)
@@ -112,14 +118,18 @@ class Parser:
 
     @property
     def is_reasoning(self) -> bool:
-        """Reasoning is the last thing that the model said."""
+        """Whether the model's latest text is reasoning."""
         return self.streaming_as is _REASONING if self.streaming_as else self._transcript.ends_in_reasoning
 
     def counts_as_reasoning(self, token: int) -> bool:
         return self._message.kind is _REASONING and is_ordinary(token)
 
     def skim(self, tokens: Sequence[int]) -> str | None:
-        """The shortcut for tokens that only lengthen the body: the text to send, if any. None means `read` each."""
+        """The fast path, for tokens that only lengthen the current body.
+
+        Returns the text to send, which may be empty. None means that nothing was taken, and that the caller must `read`
+        each token.
+        """
         count = len(tokens)
         if self.position + count > self._skim_until or not count:
             return None
@@ -130,11 +140,11 @@ class Parser:
             try:
                 if count == 1:
                     text, rest = _remembered_characters(rest, self._bytes[tokens[0]])
-                elif count >= IDLE_RUN:  # a whole loop could hide in them
+                elif count >= IDLE_RUN:  # a batch this long could hide a whole loop
                     return None
                 else:
                     text, rest = _characters(rest, b"".join(itemgetter(*tokens)(self._bytes)))
-            except (KeyError, UnicodeDecodeError):  # one is special, `!`, not yet seen, or makes no character
+            except (KeyError, UnicodeDecodeError):  # a token is special, `!`, not yet cached, or invalid UTF-8
                 return None
         kind = self.streaming_as
         if kind is _REASONING:
@@ -161,7 +171,7 @@ class Parser:
         return stream.release() if self.streaming_as else ""
 
     def _ends_in_run(self, tokens: Sequence[int], text: str) -> bool:
-        """The last token is white space that follows more of it, so it must be counted."""
+        """Whether the last token, which is white space, follows more white space and so counts towards a loop."""
         message = self._message
         before = text[-2:] if len(tokens) > 1 else message.pieces[-1] if message.pieces else ""
         return before[-2:].isspace() and message.ends_in_white_space(text[: -len(self._plain[tokens[-1]])])
@@ -186,7 +196,7 @@ class Parser:
         return self._flush()
 
     def release_bangs(self) -> list[ParserEvent]:
-        """Give out the `!` tokens that are held in case they grow into a loop."""
+        """Release the `!` tokens that were held back in case they grew into a loop."""
         self._add_held_bangs()
         return self._flush()
 
@@ -279,7 +289,10 @@ class Parser:
             self._look_for_loop_in_header()
 
     def _decide_at(self, token: int) -> None:
-        """A header's own tokens after the rest of a header show that the <|message|> before it was a stray."""
+        """At a framing token, decide whether the undecided body was really more of the header.
+
+        If it reads like header text and the token belongs in a header, the earlier <|message|> was a stray.
+        """
         message, header = self._message, self._message.header
         if self._damage or not (header and message.is_undecided):
             return
@@ -306,7 +319,7 @@ class Parser:
 
     def _read(self, token: int, *, is_quoted: bool = False) -> None:
         if token == BANG:
-            # Held until the run ends, so that none of a loop is sent.
+            # A `!` is held back until its run ends, so that no part of a loop is sent.
             self._bang_run += 1
             self._held_bangs += 1
             if self._bang_run >= loops.BANG_RUN and not self._turn.stopped:
@@ -324,7 +337,10 @@ class Parser:
         return None
 
     def _quote(self, marker: str) -> None:
-        """A call or an answer that may be streaming is in doubt at once, before the client has the token."""
+        """Keep a framing token as text in the body.
+
+        A call or a streaming answer raises its doubt at once, before the client is sent the token.
+        """
         message = self._message
         self._note(Fault.QUOTED_TOKEN)
         if not message.first_quoted and (kind := _CALL if message.tool else self.streaming_as):
@@ -417,12 +433,12 @@ class Parser:
         self._message = self._message.without_message_token()
 
     def _decide_body(self) -> None:
-        """The body has begun, unless it is still blank. Stream it, hold it, or halt."""
+        """Once the body is not blank, decide whether to stream it, hold it, read it as more header, or halt."""
         message, header = self._message, self._message.header
         if self._damage or not (header and message.is_undecided and (body := message.text).strip()):
             return
         if not header.has_recipient and self._last_remark.startswith(body.strip()):
-            return  # it may only say that remark again
+            return  # the model may only be repeating the remark at which it stopped
         message.is_undecided = False
         if header_fragments.completes_header_word(header, body):
             self._return_to_header()
@@ -489,7 +505,11 @@ class Parser:
             self._decide_body()
 
     def _says_something(self, *, is_in_run: bool) -> bool:
-        """The first words of a message that is held may be a header's, or be dropped as junk."""
+        """Whether new text is real output, which resets the count of idle tokens.
+
+        `is_in_run` marks white space that follows white space. The first words of a held message do not count, since
+        they may be header text or junk.
+        """
         message, kind = self._message, self.streaming_as
         if is_in_run:
             return kind is _REASONING or (kind not in (None, _CALL) and not self._json_answer)
@@ -502,9 +522,9 @@ class Parser:
         if not is_sound and self.streaming_as:
             self._break_off_call(stream, text)
         elif not is_sound:
-            message.stream = None  # nobody has seen it, so it is judged whole
+            message.stream = None  # the client has none of the call, so it is judged whole at its end
         elif is_in_run and not (stream.is_in_string or self._turn.legacy):
-            return  # it may be the start of a loop, which must not push the text before it out to the client
+            return  # this white space may start a loop, so it must not push held text out to the client
         elif (self.streaming_as or is_long) and (sendable := stream.release()):
             if not self.streaming_as:
                 self._transcript.send_opening_as(Kind.PREAMBLE)
@@ -544,7 +564,7 @@ class Parser:
             self._doubt(doubt, tool)
         self._stops_at_remark |= verdict.stops_at_remark
         if kind in (Kind.PREAMBLE, Kind.ANSWER) and not self.streaming_as and text.strip() == self._last_remark:
-            kind = None  # the turn has it already
+            kind = None  # the text repeats a remark that the turn already has
         self._has_read_past_opening |= bool(self._transcript.opening and message.has_framing)
         self._turn.has_dropped_message |= not (kind or message.is_between_messages)
         if kind:

@@ -1,4 +1,4 @@
-"""A conversation, and the prompt that shows it to gpt-oss. docs/prompt.md states the rules."""
+"""A conversation, and the prompt that shows it to gpt-oss. docs/how-it-works.md states the rules."""
 
 import datetime
 import itertools
@@ -35,15 +35,15 @@ class Conversation:
     entries: Sequence[Entry]
     functions: Sequence[Tool] = ()
     answer_format: JsonFormat | None = None
-    effort: str | None = None  # if the request names one
-    identity: str = ""  # in place of the usual first line
+    effort: str | None = None  # the reasoning effort, if the request names one
+    identity: str = ""  # replaces the first line of the system message
 
 
 def prompt_parts(conversation: Conversation, default_effort: str, today: datetime.date) -> Parts:
     entries = [entry for entry in conversation.entries if entry.text or entry.role in _SHOWN_WITHOUT_TEXT]
     leading = next((i for i, entry in enumerate(entries) if entry.role not in _LEADING), len(entries))
     instructions = "\n\n".join(entry.text for entry in entries[:leading] if entry.text)
-    # A tool that came later is shown where it came, so that the engine's cache of all before it stays good.
+    # A tool that the client added later is shown at that point, so that the cached prefix before it stays valid.
     later_names = {entry.tool for entry in entries[leading:] if entry.role is Role.NEW_TOOL}
     first_tools = [tool for tool in conversation.functions if tool.name not in later_names]
     later_tools = {tool.name: tool for tool in conversation.functions if tool.name in later_names}
@@ -58,7 +58,7 @@ def prompt_parts(conversation: Conversation, default_effort: str, today: datetim
 
 
 def _system_text(conversation: Conversation, effort: str, today: datetime.date) -> str:
-    """The model was trained on these very words."""
+    """The system message. Its wording must stay as it is, because the model was trained on it."""
     text = (
         f"{conversation.identity or _IDENTITY}\n"
         f"Knowledge cutoff: 2024-06\nCurrent date: {today}\n\nReasoning: {effort}\n\n"
@@ -101,7 +101,7 @@ def _history(entries: Sequence[Entry], tools_to_show: dict[str, Tool], work: Wor
         for index, entry in run:
             if role is Role.CALL:
                 yield (*ASSISTANT, *call_header(Tool(_as_name(entry.tool))), entry.text, CALL)
-                # The model sees no ids, so only its place tells it which call a result belongs to.
+                # The model sees no call ids, so each result must directly follow its call.
                 yield from (_result(entry.tool, result.text) for result in results_of.get(index, ()))
             elif role is Role.RESULT:
                 if index not in call_of:
@@ -115,7 +115,7 @@ def _history(entries: Sequence[Entry], tools_to_show: dict[str, Tool], work: Wor
 
 
 def _as_name(tool: str) -> str:
-    """A history is never refused for a name that no tool on offer could have."""
+    """Shorten a tool name from the history to one line, so that an invalid name does not fail the request."""
     return " ".join(tool[:MAX_NAME].splitlines())
 
 

@@ -1,4 +1,4 @@
-"""Tells a framing token that the model is quoting from one that ends its message: a header follows only the second."""
+"""Tells a framing token that the model quotes as text from a real one, which a header follows."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,10 @@ _VISIBLE = re.compile(r"[^\s!\ud800-\ud805]")
 def is_quoted(
     held: Sequence[int], vocabulary: Vocabulary, *, is_last: bool = False, is_free_form: bool = False
 ) -> bool | None:
-    """`held` is the framing token and those after it. None if more of them are needed."""
+    """Whether the first token of `held`, a framing token, is quoted text.
+
+    The tokens after it are the evidence. Returns None if more of them are needed.
+    """
     text = "".join(
         vocabulary.bytes_of(token).decode(errors="replace") if is_ordinary(token) else _CHARS.get(token, _OTHER)
         for token in held

@@ -12,7 +12,7 @@ Parts = Sequence[int | str]  # special token ids, and text
 ASSISTANT: Parts = (START, "assistant")
 NEW_MESSAGE: Parts = ()
 ANY_COMMENTARY: Parts = (CHANNEL, "commentary")
-ANY_FUNCTION: Parts = (CHANNEL, "commentary to=functions")  # no dot: it belongs to the next token, as in ".get"
+ANY_FUNCTION: Parts = (CHANNEL, "commentary to=functions")  # the dot is part of the next token, as in ".get"
 HEADERS: dict[Kind, Parts] = {
     Kind.REASONING: (CHANNEL, "analysis", MESSAGE),
     Kind.PREAMBLE: (CHANNEL, "commentary", MESSAGE),

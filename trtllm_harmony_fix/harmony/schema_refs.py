@@ -1,4 +1,4 @@
-"""Follows `$ref` and `allOf` for the printer of tools, and names what cannot be written out in place."""
+"""Resolves `$ref` and `allOf` for tool_text.py, and gives a type name to each schema that cannot be inlined."""
 
 import functools
 import re
@@ -11,9 +11,9 @@ Schema = dict[str, Any]
 _MAX_DEPTH = 128  # levels of JSON, which is as deep as openai-harmony reads
 _MAX_POINTER = 64  # steps
 _LONGEST_REFERENCE = 2048  # characters
-_MOST_WORK = 32 << 20  # real tools that fill the whole context take a quarter to a half of that
-_PER_SCHEMA, _PER_MEMBER = 400, 40  # what each costs, beside a character that is written or copied
-_PER_MERGE = 4  # merging a member costs as much as printing this many
+_MOST_WORK = 32 << 20  # in characters; real tools that fill the whole context cost a quarter to a half of this
+_PER_SCHEMA, _PER_MEMBER = 400, 40  # the cost of a schema and of a member, where writing one character costs 1
+_PER_MERGE = 4  # merging a member costs as much as printing this many members
 _GROWTH, _ALLOWANCE = 3, 8000  # references may add this many times the schema's size, and this many characters
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _TO_FOLLOW = frozenset({*_REFERENCES, "allOf"})
@@ -29,7 +29,10 @@ class TooMuchWork(Exception):
 
 
 class Work:
-    """What printing a request's tools has cost so far. Nesting multiplies it, so their size alone is no guide."""
+    """Counts the cost of printing a request's tools, and raises TooMuchWork past a limit.
+
+    Nesting multiplies the cost, so the size of the schemas alone does not predict it.
+    """
 
     def __init__(self, most: float = _MOST_WORK) -> None:
         self._done, self._most = 0, most
@@ -41,7 +44,7 @@ class Work:
 
 
 class SchemaPath(NamedTuple):
-    """The way from the root to a subschema."""
+    """The path from the root to a subschema: its depth, and the references that were followed."""
 
     depth: int = 0
     followed: tuple[int, ...] = ()  # the id of each reference's target
@@ -52,7 +55,7 @@ class SchemaPath(NamedTuple):
 
 class References:
     def __init__(self, root: Any, hops: int, work: Work) -> None:
-        """References are written out in place until `hops` of them lie within one another."""
+        """`hops` is how deeply references are inlined within one another. Deeper ones become named types."""
         self._root = root
         self._hops = hops
         self._work = work
@@ -62,7 +65,10 @@ class References:
         self._named_schemas: list[Schema] = []
 
     def flatten(self, schema: Any, path: SchemaPath) -> tuple[Schema, SchemaPath]:
-        """The schema as one object, in which `$ref` is a type's name and `allOf` is what would not merge."""
+        """Merge the schema with its references and its `allOf` parts, and return it with its path.
+
+        In the result, `$ref` is the name of a type, and `allOf` lists the parts that could not be merged.
+        """
         self._work.add(_PER_SCHEMA + (_PER_MEMBER * len(schema) if isinstance(schema, dict) else 0))
         if not isinstance(schema, dict):
             return ({"$ref": "never"} if schema is False else {}), path
@@ -84,7 +90,7 @@ class References:
         return merged, SchemaPath(path.depth, followed)
 
     def definitions(self) -> Iterator[tuple[str, Schema, SchemaPath]]:
-        """Each type that was named, once. Printing one can name more."""
+        """Yield each named type once. Printing one type can name more, and those are yielded too."""
         self._hops = 0
         for schema in self._named_schemas:
             yield self._names[id(schema)], *self.flatten(schema, SchemaPath())
@@ -142,7 +148,7 @@ class References:
 
     @functools.cached_property
     def _targets(self) -> dict[int, str]:
-        """A reference to each subschema that has one, by the subschema's `id()`."""
+        """Maps the `id()` of each subschema that is referred to, to a reference that points at it."""
         return {id(self._target(node[key])): node[key] for node, key in _objects_with(self._root, _REFERENCES)}
 
 

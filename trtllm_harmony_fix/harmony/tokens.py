@@ -40,10 +40,10 @@ class Vocabulary:
 
     def __init__(self, token_bytes: Callable[[int], bytes], encode: Callable[[str], list[int]]) -> None:
         self._token_bytes = token_bytes
-        self.encode = encode  # to ordinary tokens only: a marker in the text stays text
-        self.seen: dict[int, bytes] = {}  # never BANG, whose runs must be counted
-        self.plain: dict[int, str] = {}  # those of them that are whole characters
-        self.blank: set[int] = set()  # those of them that are white space
+        self.encode = encode  # gives ordinary tokens only: a marker in the text stays text
+        self.seen: dict[int, bytes] = {}  # the bytes of each token looked up; never BANG, whose runs must be counted
+        self.plain: dict[int, str] = {}  # the text of the seen tokens that are whole characters
+        self.blank: set[int] = set()  # the seen tokens that are white space
 
     @classmethod
     def of(cls, encoding: Any) -> "Vocabulary":

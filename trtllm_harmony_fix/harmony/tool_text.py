@@ -35,8 +35,8 @@ _STRING_OR_EXPONENT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(\d)\.?(\d*)e([+-]\d
 
 
 class _PrintedType(NamedTuple):
-    members: list[str]  # of a union
-    notes: list[str]  # what TypeScript cannot say
+    members: list[str]  # the alternatives of a union, or the one type
+    notes: list[str]  # constraints that TypeScript cannot express, to be printed as comments
     stacked: bool = False  # each member has a line of its own, which may end in a comment
 
     def text(self, indent: str) -> str:
@@ -45,13 +45,13 @@ class _PrintedType(NamedTuple):
         )
 
     def text_ending_in_code(self, indent: str) -> str:
-        """The text, such that what follows it is not part of a comment."""
+        """The text, with a new line after it if it ends in a comment, so that code can follow."""
         in_comment = self.stacked and " // " in self.members[-1].rpartition("\n")[2]
         return self.text(indent) + (f"\n{indent}" if in_comment else "")
 
 
 def function_text(name: str, description: str, parameters: Mapping[str, Any] | None, work: Work | None = None) -> str:
-    """One function, as it stands in `namespace functions`. Given `work`, it may raise TooMuchWork."""
+    """Print one function as it appears in `namespace functions`. Raises TooMuchWork if `work` passes its limit."""
     work = work or Work(most=float("inf"))
     comments = [description.replace("\r\n", "\n").removesuffix("\n")] if description else []
     arguments = ""
@@ -74,7 +74,7 @@ class _TypePrinter:
         """The type of the arguments, and the comments to put above the function."""
         printed = self._type_with_description(*self._references.flatten(root, SchemaPath()), "")
         remarks = [f"Arguments: {', '.join(printed.notes)}"] if printed.notes else []
-        # In comments, because to the model every type in the namespace is a function.
+        # Named types go in comments, because the model takes every type in the namespace for a function.
         for name, schema, path in self._references.definitions():
             named = self._type_with_description(schema, path, "")
             remarks.append(f"type {name} = {named.text_ending_in_code('')};{self._trailing(named.notes, '')}")
@@ -84,7 +84,7 @@ class _TypePrinter:
         return self._type_with_description(*self._references.flatten(schema, path), indent)
 
     def _type_with_description(self, schema: Schema, path: SchemaPath, indent: str) -> _PrintedType:
-        """A type that has no lines of its own for its description, default and examples."""
+        """Print a type that is not a property's, with its description, default and examples among its notes."""
         printed = self._type(schema, path, indent)
         if (description := _description(schema)) and not _describes_itself(schema):
             printed.notes.insert(0, description)
@@ -258,7 +258,10 @@ class _TypePrinter:
 
 
 def _union_keyword(schema: Schema) -> str | None:
-    """The union that is the schema's type. Beside a shape of the schema's own, a union is only a further condition."""
+    """The keyword, `oneOf` or `anyOf`, that gives the schema's type, or None.
+
+    If the schema has a shape of its own, a union beside it is only a further condition.
+    """
     for keyword in _UNIONS:
         if keyword in schema and _list(schema[keyword]) and _SHAPE_KEYWORDS.isdisjoint(schema):
             return None if schema.get("required") or isinstance(schema.get("additionalProperties"), dict) else keyword
@@ -281,7 +284,10 @@ def _description(schema: Schema) -> str | None:
 
 
 def _describes_itself(schema: Schema) -> bool:
-    """An object's description stands before its brace, even where it stands above the property too."""
+    """Whether the schema is an object whose description is printed before its opening brace.
+
+    As in openai-harmony, it is printed there even if it is also printed above the property.
+    """
     is_object = schema.get("type") == "object" and _description(schema) is not None
     return is_object and not _union_keyword(schema) and not schema.keys() & {"const", "enum", "$ref"}
 

@@ -13,7 +13,7 @@ class Tool:
     name: str
     parameters: Mapping[str, Any] = field(default_factory=dict)
     strict: bool = False
-    takes_text: bool = False  # its body is free text, not a JSON object
+    takes_text: bool = False  # a free-form tool: the body of a call is plain text, not a JSON object
     built_in: bool = False  # outside the `functions` namespace, as `python` is. Captures can hold such tools.
     description: str = ""
 

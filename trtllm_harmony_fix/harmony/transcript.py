@@ -8,7 +8,11 @@ from .events import Kind, ParserEvent, Progress, Segment, Text
 
 
 class Transcript:
-    """Commentary that opens a turn is held until what follows shows what it is: the model sometimes reasons there."""
+    """Records a turn's messages, and queues the events that send them.
+
+    Commentary that opens a turn is held back in `opening`, because the model sometimes reasons there. What follows it
+    shows whether it is reasoning, a preamble or the answer.
+    """
 
     def __init__(self, start: Progress, reasoning_budget: int | None) -> None:
         self.events: list[ParserEvent] = []
@@ -16,7 +20,7 @@ class Transcript:
         self.opening = next((segment for segment in start.segments if segment.held_pieces), None)
         self._segments = [] if self.opening else list(start.segments)
         self._budget = sys.maxsize if reasoning_budget is None else reasoning_budget
-        self._last_kind: dict[bool, Kind] = {}  # of the text sent as reasoning (True), and as content (False)
+        self._last_kind: dict[bool, Kind] = {}  # the last kind sent as reasoning (key True) and as content (key False)
         for segment in start.messages:
             if not (segment.tool or segment.held_pieces):
                 self._last_kind[segment.kind is Kind.REASONING] = segment.kind
@@ -37,7 +41,7 @@ class Transcript:
         return kind is Kind.PREAMBLE and not (self._segments or self.opening)
 
     def begin(self, kind: Kind, text: str) -> None:
-        """Send the start of a message, on a new line if one of its sort came before."""
+        """Send the start of a message, after a newline if the same field of the reply already has text."""
         self.send_opening_as(Kind.REASONING)
         if earlier := self._last_kind.get(kind is Kind.REASONING):
             self.events.append(Text(earlier, "\n", is_separator=True))
@@ -49,7 +53,7 @@ class Transcript:
         self.events.append(segment)
 
     def add_held(self, segment: Segment, pieces: Sequence[str]) -> None:
-        """`pieces` ends in the segment's text, token by token."""
+        """Add a message that was held until it ended. The last of `pieces` are the segment's text, token by token."""
         if self.would_hold(segment.kind):
             self.opening = dataclasses.replace(segment, held_pieces=tuple(pieces))
         else:
@@ -73,7 +77,7 @@ class Transcript:
 
 
 def _first_tokens(pieces: Sequence[str], body: str, limit: int) -> tuple[str, int]:
-    """Cut a held body to `limit` tokens, and count them."""
+    """Cut a held body to its first `limit` tokens. Returns the text that is left, and its number of tokens."""
     sizes, covered = [], 0
     for piece in reversed(pieces):
         if covered >= len(body):

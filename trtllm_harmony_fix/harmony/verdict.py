@@ -19,10 +19,10 @@ class TurnState:
     """What the request allows, and what the turn has done before this message."""
 
     tools: ToolSet
-    kinds: Mapping[str, Kind]  # by channel
+    kinds: Mapping[str, Kind]  # the kind of text that each channel carries
     called: bool
     answered: bool
-    legacy: bool = False  # as TurnOptions has it
+    legacy: bool = False  # see TurnOptions.legacy
     has_dropped_message: bool = False
     stopped: bool = False  # a stop token has been read
 
@@ -42,13 +42,16 @@ class Verdict(NamedTuple):
     tool: str = ""
     began_call: bool = True
     unknown_tool: str = ""
-    is_finished_call: bool = False  # whatever its JSON is like
+    is_finished_call: bool = False  # the call ended properly, and only its JSON is invalid
     doubts: Sequence[Doubt] = ()
     stops_at_remark: bool = False
 
 
 def judge(message: OpenMessage, ending: int | None, turn: TurnState) -> Verdict:
-    """`ending` is the token that ended the message: START for a missing <|end|>, None for a stripped stop."""
+    """Decide what an ended message is, and find its faults.
+
+    `ending` is the token that ended it: START if <|end|> was missing, or None if the stop token was stripped.
+    """
     may_end_in_call = ending == CALL or (ending is None and (turn.legacy or not message.is_between_messages))
     header, body = message.split(turn.tools, ends_in_call=may_end_in_call)
     if message.only_mentions_tool(header) and not (may_end_in_call or turn.legacy or turn.stopped):
@@ -71,16 +74,16 @@ def judge(message: OpenMessage, ending: int | None, turn: TurnState) -> Verdict:
     if turn.allows_no_more_calls:
         return Verdict([Fault.EXTRA_CALL])
     verdict = _call(message, header, body, ending, turn)
-    # Past the stop token (ignore_eos) the model rambles; only the sibling of a real call is worth failing for.
+    # Past the stop token (ignore_eos) the model rambles. A damaged call there counts only after a real call.
     if not verdict.kind and turn.stopped and not (turn.called and header.has_recipient):
         return Verdict([Fault.TEXT_AFTER_STOP])
     if not (verdict.kind or turn.legacy) and _may_be_rest_of_prose(message, header, ending):
-        return Verdict([Fault.MISSING_RECIPIENT], began_call=False)  # so that the resume forces no call
+        return Verdict([Fault.MISSING_RECIPIENT], began_call=False)  # the resume must not force a call
     return verdict
 
 
 def judge_cut(message: OpenMessage, turn: TurnState) -> Verdict:
-    """Held text that `max_tokens` cut off is kept, unless it could be part of a header or a call."""
+    """Judge a held message that `max_tokens` cut off. It is kept, unless it could be part of a header or a call."""
     header, body = message.split(turn.tools, ends_in_call=True)
     is_prose = header.author is Author.ASSISTANT and not (turn.stopped or header.has_recipient or header.tools)
     too_short = len(body.split(maxsplit=1)) < (1 if message.header else 2)
@@ -107,7 +110,7 @@ def _may_be_nameless_call(header: Header, body: str, offered: ToolSet) -> bool:
 
 
 def _began_call(header: Header, body: str) -> bool:
-    """<|call|> alone does not show that, since it may itself be the wrong token."""
+    """Whether the message plainly began a call. <|call|> alone is no proof, since it may be the wrong token."""
     has_name = header.has_recipient or bool(header.tools) or "=functions" in body
     return has_name or header.has_content_type or body.lstrip().startswith("{")
 
@@ -125,7 +128,7 @@ def _is_garbled(message: OpenMessage) -> bool:
 def _is_header_fragment(message: OpenMessage, header: Header, body: str, turn: TurnState) -> bool:
     if header.channel in (ANALYSIS, FINAL):
         return False
-    if message.garbled and has_part_of_address(body, turn.tools):  # with a header's special tokens among its words
+    if message.garbled and has_part_of_address(body, turn.tools):  # a header, mixed with stray special tokens
         return True
     may_be_junk = not (message.header or '{"' in body or (not header.channel and json_text.is_json(body)))
     is_junk = may_be_junk and header_fragments.is_junk(body, allows_any_words=header.channel == COMMENTARY)
@@ -142,7 +145,7 @@ def _call(message: OpenMessage, header: Header, body: str, ending: int, turn: Tu
     if arguments is None:
         ends_at_name = not (message.header or header.has_content_type)
         if ends_at_name and turn.tools.starts_another(name):
-            return Verdict([Fault.MISSING_RECIPIENT])  # the name may be the start of that other
+            return Verdict([Fault.MISSING_RECIPIENT])  # the name may be the start of a longer tool's name
         is_finished = ending in STOP_TOKENS and message.header is not None and not _is_garbled(message)
         return Verdict(faults, None, body, name, is_finished_call=is_finished and Fault.INVALID_ARGUMENTS in faults)
     # A healthy model often calls on analysis, but has not been seen to open a turn with a recipient there.
@@ -165,7 +168,7 @@ def _arguments(tool: Tool, message: OpenMessage, body: str, ending: int) -> tupl
         if tool.takes_text or tool.parameters.get("required") or not meant_empty:
             return None, [Fault.MISSING_ARGUMENTS]
         return "{}", [Fault.EMPTY_ARGUMENTS]
-    if not message.header and ending != CALL and body.strip() == "{}":  # it may be one more stray in the header
+    if not message.header and ending != CALL and body.strip() == "{}":  # the `{}` may be junk in the header
         return None, [Fault.MISSING_ARGUMENTS]
     arguments = body if tool.takes_text else json_text.arguments_in(body)
     if arguments is None or _is_garbled(message):
@@ -180,14 +183,14 @@ def _prose(message: OpenMessage, header: Header, body: str, ending: int, turn: T
     if is_filler or not body.strip():
         return Verdict([Fault.EMPTY_MESSAGE])
     if _is_header_fragment(message, header, body, turn):
-        # Prose that mentions a tool can read like debris, so the resume forces no call.
+        # Prose that mentions a tool can look like a header fragment, so the resume forces no call.
         fault = Fault.MISSING_RECIPIENT if turn.tools and "{" in body else Fault.EMPTY_MESSAGE
         return Verdict([fault], began_call=turn.legacy)
     is_loose_json = _may_be_nameless_call(header, body, turn.tools) and json_text.resembles_json(body)
     if is_loose_json and (header.has_content_type or ending != RETURN):
         return Verdict([Fault.MISSING_RECIPIENT], began_call=header.has_content_type)
     if turn.tools and turn.has_dropped_message and not header.channel and body.lstrip().startswith("{"):
-        return Verdict([Fault.MISSING_RECIPIENT], began_call=False)  # what was dropped may have been its header
+        return Verdict([Fault.MISSING_RECIPIENT], began_call=False)  # the dropped message may have been the header
     ends_as_answer = ending == RETURN if header.channel == COMMENTARY else ending in STOP_TOKENS and not header.channel
     kind = Kind.ANSWER if ends_as_answer else turn.kinds[header.channel or ANALYSIS]
     of_channel = {Fault.UNUSABLE_CHANNEL: not header.channel, Fault.WRONG_CHANNEL: ends_as_answer and header.channel}

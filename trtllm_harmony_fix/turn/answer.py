@@ -1,4 +1,4 @@
-"""What a request's stop strings and JSON format do to its answer, on the way to the client."""
+"""Applies a request's stop strings and JSON format to the answer, on its way to the client."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _OPENINGS = {
 
 
 class AnswerSoFar(NamedTuple):
-    sent_json: str = ""  # kept only where JSON was asked for, which is checked at its end
+    sent_json: str = ""  # the text already sent; kept only for a JSON answer, which is checked whole at its end
     held: str = ""
 
 
@@ -34,7 +34,7 @@ class AnswerFilter:
         self.is_junk = False
         self._options = options
         self._last_bytes = {stop.encode(errors="replace")[-1] for stop in options.stop}
-        self._possible_stop = ""  # the end of the text, if a stop string starts so
+        self._possible_stop = ""  # the end of the text, held back because it may begin a stop string
         self._json = [start.sent_json]
         self._has_sent_json = bool(start.sent_json)
         self._head = ""  # the first two characters that are not space
@@ -56,13 +56,16 @@ class AnswerFilter:
         return bool(self._last_bytes) and not self._last_bytes.isdisjoint(b"".join([seen.get(t, b"") for t in tokens]))
 
     def filter(self, text: str, *, is_live: bool) -> str:
-        """What may be sent now. JSON begins to go out only if `is_live`."""
+        """Take more of the answer, and return the text that may be sent now.
+
+        A JSON answer starts to be sent only if `is_live`. Otherwise it is held, so that it can be checked whole.
+        """
         if self._options.stop:
             text = self._before_stop(self._possible_stop + text)
         return self._if_json(text, is_live=is_live)
 
     def release(self) -> str:
-        """The message has ended, so its last characters start no stop string."""
+        """At the end of a message, release the text that was held in case it began a stop string."""
         text, self._possible_stop = self._possible_stop, ""
         return self._if_json(text, is_live=False)
 

@@ -1,4 +1,4 @@
-"""The little that a turn needs from an engine."""
+"""The interface that a turn needs from an engine."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,9 +18,11 @@ class Submission:
 
     prefix: Sequence[int] = ()
     max_tokens: int | None = None
-    answer: Literal["ahead", "next", "begun"] = "ahead"  # where the prefix leaves off, for a grammar's sake
+    # Where the answer stands at the end of the prefix, which decides where a grammar starts to apply.
+    answer: Literal["ahead", "next", "begun"] = "ahead"
     after_damage: bool = False
-    arguments_schema: Mapping[str, Any] | None = None  # the prefix ends in a call's header, and its body must fit this
+    # If set, the prefix ends in a call's header, and the arguments must fit this schema.
+    arguments_schema: Mapping[str, Any] | None = None
 
 
 class Refusal(Exception):
@@ -35,7 +37,7 @@ class Refusal(Exception):
 class PromptTooLong(Exception):
     tokens: int
     limit: int
-    setting: str  # the server's, which sets the limit
+    setting: str  # the name of the server setting that sets the limit
     is_estimate: bool = False  # `tokens` is a lower bound
     advice: str = ""
 
@@ -57,4 +59,4 @@ class Engine(Protocol):
     def fits(self, prefix_length: int) -> bool: ...
 
     def submit(self, submission: Submission) -> Attempt:
-        """This, or reading the attempt, may raise a Refusal or PromptTooLong."""
+        """Start an engine request. Submitting it, or reading the attempt, may raise Refusal or PromptTooLong."""

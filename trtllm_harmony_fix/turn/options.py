@@ -21,10 +21,10 @@ class TurnOptions:
     reasoning_budget: int | None = None
     streamed: bool = False
     prefill: str = ""  # the start of the answer, which the client has written
-    passes_on_bad_json: bool = True  # False where the dialect can carry only an object
+    passes_on_bad_json: bool = True  # False if the client's API can carry arguments only as a JSON object
     resumes: int = 2
-    hold_arguments: int | None = None  # the tokens after which a call streams; None sends every call whole
-    trail: int = TRAIL  # the tokens by which streamed arguments are behind the model
-    has_grammar: bool = False  # the engine can hold a call to its tool's schema
-    loop_limits: LoopLimits | None = LOOP_LIMITS  # None never cuts reasoning
-    legacy: bool = False  # read by the first edition of the rules, so that an old capture gives what it gave
+    hold_arguments: int | None = None  # a call streams once it is this many tokens long; None sends calls whole
+    trail: int = TRAIL  # how many tokens streamed arguments lag behind the model
+    has_grammar: bool = False  # the engine can constrain a call's arguments to the tool's schema
+    loop_limits: LoopLimits | None = LOOP_LIMITS  # None turns off the detection of reasoning loops
+    legacy: bool = False  # parse by edition 1 of the rules, so that an old capture replays unchanged

@@ -8,7 +8,7 @@ from .engine import Attempt, Step
 
 
 class Overrun:
-    """An attempt whose steps end at the first stop token, as any other's do. `rest` gives what follows."""
+    """Wraps an `ignore_eos` attempt so that its steps end at the first stop token. `rest` yields what follows."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._steps = attempt, aiter(attempt)
@@ -28,7 +28,7 @@ class Overrun:
             return
 
     async def rest(self, vocabulary: Vocabulary) -> AsyncIterator[tuple[str, int]]:
-        """The text of each further step, and its number of tokens. None of it is read as Harmony."""
+        """Yield the text and the token count of each step after the stop token. The text is not parsed as Harmony."""
         step, decode = self._after_stop, codecs.getincrementaldecoder("utf-8")("replace").decode
         while step:
             parts = (vocabulary.bytes_of(t) if is_ordinary(t) else vocabulary.spell(t).encode() for t in step.tokens)

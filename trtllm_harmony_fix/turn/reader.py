@@ -21,16 +21,16 @@ _REASONING, _ANSWER, _CALL = Kind.REASONING, Kind.ANSWER, Kind.CALL  # looking a
 
 @dataclass(frozen=True)
 class Delivery:
-    """How much of the turn its client has."""
+    """How much of the turn has been sent to the client."""
 
     answer: AnswerSoFar
     calls: int = 0
-    is_mid_call: bool = False  # it has the start of a call, and not yet its end
+    is_mid_call: bool = False  # the client has the start of a call, but not yet its end
 
 
 @dataclass(frozen=True)
 class Ending:
-    """How an engine request ended. The next reader starts from this, and from nothing else of the last."""
+    """How an engine request ended. The reader of the next request needs nothing else from this one's reader."""
 
     progress: Progress
     delivery: Delivery
@@ -41,10 +41,11 @@ class Ending:
 
 
 class Reader:
-    """Give it steps until it has an `ending`. That comes at the same token however the steps are cut.
+    """Turns the steps of one engine request into events for the client.
 
-    `note` is told of each fault. `can_steer` is asked, at the reasoning budget and at a doubt, whether the turn could
-    go on from there.
+    Call `read` with each step until `ending` is set. The ending falls on the same token however the tokens are grouped
+    into steps. `note` is called with each fault and its position. `can_steer` is asked, at the reasoning budget and at
+    a doubt, whether the turn could be submitted again from there.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class Reader:
 
     @property
     def tokens(self) -> int:
-        """The turn's, so far."""
+        """The number of tokens in the turn so far."""
         return self._parser.position
 
     async def read(self, step: Step) -> list[Event]:
@@ -98,7 +99,7 @@ class Reader:
         return self._halt is not None or self._answer.stop_string is not None
 
     def _skim(self, tokens: Sequence[int]) -> list[Event] | None:
-        """Take the tokens at once. None if one of them could change what becomes of the next."""
+        """The fast path: take all the tokens at once. Returns None if they must be read one by one."""
         parser = self._parser
         kind = parser.streaming_as
         if kind is _REASONING:
@@ -163,7 +164,7 @@ class Reader:
     def _text(self, event: Text) -> list[Event]:
         if event.kind is _CALL:
             return [event] if self._is_mid_call else []
-        # No dialect can leave a call open while it sends other text, and this one has closed soundly.
+        # No API can leave a call open while it sends other text. The streamed call has ended, so send it first.
         events = self._unsent_calls() if self._is_mid_call else []
         if event.kind is _ANSWER and self._answer.is_needed:
             return events + self._filtered(event.text)
@@ -180,7 +181,7 @@ class Reader:
         return list(unsent)
 
     def _filtered(self, text: str) -> list[Event]:
-        # An answer that the parser held to its end can be checked whole before any of it goes.
+        # An answer that the parser held to its end can be checked whole before any of it is sent.
         is_live = self._options.streamed and self._parser.streaming_as is not None
         return self._answer_events(self._answer.filter(text, is_live=is_live))
 
@@ -192,7 +193,10 @@ class Reader:
     # Reasons to halt that the parser cannot see
 
     async def _halts_at_doubt(self, halt: Halt) -> bool:
-        """False if the reading stands: the model has written the same before, or cannot be asked."""
+        """Halt at a doubt so that the model writes that part again, and return whether the reader halted.
+
+        It reads on if the model has written the same thing before, or cannot be asked again.
+        """
         if is_confirmed(halt, self._plan):
             return False
         if is_about_answer(halt) and not self._answer.so_far().sent_json:
@@ -230,7 +234,7 @@ class Reader:
     async def _violation(self, schema: Mapping[str, Any], text: str) -> str | None:
         try:
             return await self._checker.violation(schema, text)
-        except CannotJudge:  # which is not the model's fault
+        except CannotJudge:  # a check that failed to run is not the model's fault
             self._note(Fault.SCHEMA_CHECK_FAILED, self.tokens)
             return None
 

@@ -7,7 +7,7 @@ from .engine import Step, Submission
 
 
 class RecordedEngine:
-    speculates = False  # as far as a capture says
+    speculates = False  # a capture does not record speculation
 
     def __init__(self, attempts: Sequence[Sequence[Step]]) -> None:
         self.submissions: list[Submission] = []

@@ -1,4 +1,4 @@
-"""Sees when reasoning has begun to repeat itself exactly, for longer than anything that a model means to write."""
+"""Detects reasoning that repeats itself exactly, for longer than a model would on purpose."""
 
 import dataclasses
 import re
@@ -9,13 +9,17 @@ from ..harmony.events import Kind, Progress
 CHECK_EVERY = 64  # tokens; fixed positions make the verdict the same for any batching
 MIN_REPEATS = 4
 MAX_PERIOD = 4000
-_SAMPLE = 200  # characters at the end, whose last occurrence gives the period
+_SAMPLE = 200  # the last this many characters are looked for earlier in the text, to find the period
 _WORD = re.compile(r"[a-z]{2}[ .?]|[a-z], [a-z]+ |[^\W\x00-\x7f][^\W\x00-\x7f]")
 _LAYOUT = re.compile(r"[|\t\[\]{}<>=_/\\;]")
 
 
 class LoopLimits(NamedTuple):
-    """In characters. A grid, a table or a sequence repeats by nature, and the model leaves it when it has enough."""
+    """How many characters of exact repetition count as a loop, in prose and in data.
+
+    The limit for data is higher, because a grid, a table or a sequence repeats by nature, and the model ends it when it
+    has enough.
+    """
 
     prose: int
     data: int
@@ -30,7 +34,7 @@ class RepetitionWatch:
         self._limits = limits
 
     def repeated_characters(self) -> int:
-        """How much of the text's end only repeats what came before it; 0 unless that is a loop."""
+        """The number of characters at the end of the text that only repeat earlier ones, or 0 if there is no loop."""
         tail = "".join(self.pieces)[-max(self._limits.data, MAX_PERIOD * MIN_REPEATS) - MAX_PERIOD :]
         self.pieces[:] = [tail]
         if len(tail) < self._limits.prose:
@@ -49,7 +53,7 @@ class RepetitionWatch:
 
 
 def without_repeats(progress: Progress, excess: int) -> Progress:
-    """Take that many characters off the end of the reasoning."""
+    """Remove `excess` characters from the end of the reasoning."""
     segments = list(progress.messages)
     for index, segment in reversed(list(enumerate(segments))):
         if segment.kind is Kind.REASONING and excess > 0:

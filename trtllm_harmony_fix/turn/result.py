@@ -9,7 +9,8 @@ from ..harmony.events import CallStart, Kind, Text
 from ..harmony.faults import Fault
 from ..harmony.tools import Call
 
-# A Call is whole and confirmed. After a CallStart it is that same call, and its arguments go on from those sent.
+# A Call event is a complete, checked call. After a CallStart it is that same call, and its arguments begin with the
+# text that was already streamed.
 Event = Text | CallStart | Call
 
 
@@ -24,7 +25,7 @@ class Outcome(str, enum.Enum):
 
 
 class TurnError(Exception):
-    """The turn has no reply. The message may name a tool that the model asked for, so it is never logged."""
+    """The turn failed. The message is never logged, because it may quote a tool name that the model wrote."""
 
     def __init__(self, fault: Fault, advice: str, *, retry_may_help: bool = False) -> None:
         super().__init__(f"{fault.meaning} {advice}")
@@ -39,7 +40,7 @@ class TurnError(Exception):
 @dataclass(frozen=True)
 class TurnResult:
     events: Sequence[Event]  # the whole turn
-    last_events: Sequence[Event]  # the end of those, which were held until it was certain to succeed
+    last_events: Sequence[Event]  # the last of `events`, held back until the turn was sure to succeed
     truncated: bool
     stop_string: str | None
     tokens: int
@@ -63,7 +64,7 @@ class TurnResult:
 
 
 def joined(events: Sequence[Event]) -> list[Event]:
-    """One event for each run of text of one kind. A separator that starts a run stays apart."""
+    """Merge each run of Text events of one kind into one event. A separator that starts a run stays apart."""
     runs: list[Event] = []
     for kind, run in itertools.groupby(events, lambda event: isinstance(event, Text) and event.kind):
         first, *rest = run

@@ -1,4 +1,7 @@
-"""What to do about a halt, as pure functions over one table: whether to go on, what to keep, and what to put in."""
+"""Plans what follows a halt: whether to resume, which messages to keep, and what to add to the prompt.
+
+These are pure functions over one table of policies.
+"""
 
 import dataclasses
 import enum
@@ -21,7 +24,8 @@ BUDGET_STEERS = 4
 
 class ResumePolicy(NamedTuple):
     header: Literal["free", "answer", "any call", "same call", "narrowing"]  # how the next message begins
-    noted: Literal["at once", "if repeated"]  # at once where a sound header alone would lead to the same choice
+    # When the note is added: "at once" if a sound header alone would lead the model to the same mistake.
+    noted: Literal["at once", "if repeated"]
     note: str  # written into the analysis channel, in the model's own voice; the client never sees it
 
 
@@ -55,19 +59,19 @@ _POLICIES = {
         "answer", "at once", "The answer must be valid JSON alone, with no other text and no code fence. {detail}"
     ),
 }
-# It may have been a call with no name, or only a remark.
+# The policy for a message that may have been a call with no name, or only a remark.
 _MAYBE_A_CALL = ResumePolicy("free", "at once", "I must either call a function by its name, or give my final answer.")
 
 
 class Decision(enum.Enum):
-    STEER = enum.auto()  # uses up no resume
+    STEER = enum.auto()  # submit again, without counting towards the limit on resumes
     RESUME = enum.auto()
     GIVE_UP = enum.auto()
 
 
 @dataclass(frozen=True)
 class AttemptPlan:
-    """One attempt, and what it takes to plan the next."""
+    """The plan for one engine request, with the record of earlier ones that is needed to plan the next."""
 
     submission: Submission
     start: Progress
@@ -75,9 +79,11 @@ class AttemptPlan:
     resumes: int = 0
     budget_steers: int = 0
     has_forced_call: bool = False
-    notes: tuple[tuple[int, Segment], ...] = ()  # each with the number of segments before it
-    doubts: frozenset[tuple[int, Doubt]] = frozenset()  # that were asked about, each with the number of calls before it
-    submitted: frozenset[tuple[int, ...]] = frozenset()  # never the same twice: greedy decoding would repeat itself
+    notes: tuple[tuple[int, Segment], ...] = ()  # notes to the model, each with the number of segments before it
+    # The doubts that the model was asked about, each with the number of calls before it.
+    doubts: frozenset[tuple[int, Doubt]] = frozenset()
+    # The prefixes already tried; none is sent twice, because greedy decoding would give the same output.
+    submitted: frozenset[tuple[int, ...]] = frozenset()
 
 
 def _policy_for(halt: Halt) -> ResumePolicy:
@@ -85,14 +91,14 @@ def _policy_for(halt: Halt) -> ResumePolicy:
 
 
 def is_broken_framing(halt: Halt) -> bool:
-    """As a defective kernel leaves it. The other halts are choices that a healthy model makes too."""
+    """Whether the halt is the kind of damage that a faulty kernel causes. A healthy model makes the others too."""
     broken = (Fault.AMBIGUOUS_RECIPIENT, Fault.MISSING_ARGUMENTS, Fault.INVALID_ARGUMENTS, Fault.NO_ANSWER)
     is_nameless_call = halt.fault is Fault.MISSING_RECIPIENT and halt.had_begun
     return halt.fault in (*broken, Fault.TOKEN_LOOP, Fault.IN_DOUBT) or is_nameless_call
 
 
 def is_mid_stream(halt: Halt) -> bool:
-    """The client has the start of the damaged call."""
+    """Whether the client already has the start of the damaged call."""
     return halt.progress.opened is not None and halt.progress.opened.is_streamed
 
 
@@ -101,12 +107,12 @@ def is_about_answer(halt: Halt) -> bool:
 
 
 def is_confirmed(halt: Halt, last: AttemptPlan) -> bool:
-    """The model was asked again, and its writing has the same doubt."""
+    """Whether the model was asked again and raised the very same doubt, which shows that it meant what it wrote."""
     return (len(halt.progress.calls), halt.doubt) in last.doubts
 
 
 def was_asked(halt: Halt, last: AttemptPlan) -> bool:
-    """An earlier writing of this part had a doubt with the same cause."""
+    """Whether the model was already asked to write this part again, for a doubt with the same cause."""
     place, cause = len(halt.progress.calls), halt.doubt and halt.doubt.cause
     return any((calls, doubt.cause) == (place, cause) for calls, doubt in last.doubts)
 
@@ -129,7 +135,7 @@ def decide(halt: Halt, last: AttemptPlan, options: TurnOptions, *, can_resubmit:
 
 
 def kept(halt: Halt) -> Progress:
-    """The whole messages that survive the halt. What has been sent of the last one counts, unless it is a call."""
+    """The messages that survive the halt. A partly sent message is kept as a whole one, unless it is a call."""
     progress = halt.progress
     segments = list(progress.segments)
     if progress.opened and progress.opened.kind is not Kind.CALL:
@@ -160,7 +166,7 @@ def next_plan(
     fault, policy, in_place = halt.fault, _policy_for(halt), _goes_on_in_place(halt)
     tool = options.tools[halt.tool]
     has_grammar = options.has_grammar and bool(halt.tool) and not (in_place or tool.takes_text)
-    if has_grammar:  # a grammar starts where the prompt ends, so that must be at the arguments
+    if has_grammar:  # a grammar applies from the end of the prompt, so the prompt must end in the call's header
         policy = policy._replace(header="same call")
     plan = dataclasses.replace(
         last,
@@ -191,7 +197,10 @@ def _goes_on_in_place(halt: Halt) -> bool:
 
 
 def _reopened(halt: Halt, plan: AttemptPlan) -> AttemptPlan | None:
-    """After a loop that follows a whole answer or call, a new message would only invite the same again."""
+    """After a loop that follows a whole answer or call, plan to continue that message.
+
+    Otherwise return None. Starting a new message would only invite the same loop again.
+    """
     segments = plan.start.segments
     if halt.fault is not Fault.TOKEN_LOOP or plan.start.opened or halt.tool or not segments:
         return None
@@ -218,7 +227,11 @@ def _any_call(tools: ToolSet) -> Parts:
 
 
 def _narrowed(tools: ToolSet, steers: int) -> Parts:
-    """Leave the choice between a call and an answer open for as long as the model allows."""
+    """The header that makes the model stop reasoning, after `steers` earlier tries.
+
+    Later tries fix more of the header, so that the choice between a call and an answer stays open for as long as
+    possible.
+    """
     if tools.required:
         return _any_call(tools)
     if not tools or steers >= BUDGET_STEERS - 1:

@@ -52,7 +52,8 @@ class Turn:
         self._events: list[Event] = []
         self._overrun_tokens = 0
         self._damage: list[Halt] = []
-        self._last_bad_json: Halt | None = None  # if its call may go out as written, should no resume mend it
+        # The last halt at a call with invalid JSON that may be sent as written if no resume corrects it.
+        self._last_bad_json: Halt | None = None
 
     @property
     def tokens(self) -> int:
@@ -64,7 +65,7 @@ class Turn:
             attempt.abort()
 
     async def run(self, emit: Emit) -> TurnResult:
-        """`emit` gets the events of every step. Raises a TurnError, or the engine's Refusal or PromptTooLong."""
+        """Run the turn, and pass each step's events to `emit`. Raises TurnError, Refusal or PromptTooLong."""
         history, result = self.history, None
         try:
             result = await self._run(emit)
@@ -95,7 +96,7 @@ class Turn:
                 if result := self._result_with_bad_json(ending, halt):
                     return result
                 raise self._exhausted(halt)
-            # On a thread, since it encodes all that the turn has kept.
+            # Planning runs on a thread, because it encodes all the text that the turn has kept.
             plan = await asyncio.to_thread(resume.next_plan, halt, decision, plan, options, self.vocabulary)
             if plan.submission.max_tokens is not None and plan.submission.max_tokens <= 0:
                 return self._cut_short(ending, halt)
@@ -108,7 +109,7 @@ class Turn:
         return self._result(ending)
 
     async def _read_past_stop(self, overrun: Overrun, result: TurnResult, emit: Emit) -> TurnResult:
-        """The turn is whole, so what it held back goes out first. All that follows is reasoning."""
+        """For `ignore_eos`: send the events that the finished turn held back, then all further output as reasoning."""
         events, steps = list(result.events), overrun.rest(self.vocabulary)
         emit(list(result.last_events))
         while True:
@@ -139,7 +140,11 @@ class Turn:
         return resume.first_plan(self.options, self.vocabulary, skips_reasoning=False)
 
     async def _read_again(self, plan: AttemptPlan, delivery: Delivery, emit: Emit) -> Ending:
-        """The client did not ask for the grammar on a call, so a backend that cannot use it must not fail the turn."""
+        """Read a resumed attempt.
+
+        If it fails under our grammar for a call, try once more without the grammar. The client did not ask for that
+        grammar, so a backend that cannot use it must not fail the turn.
+        """
         sent = len(self._events)
         try:
             return await self._read(plan, delivery, emit)
@@ -198,11 +203,14 @@ class Turn:
         return earlier.bad_call if earlier and len(earlier.progress.calls) == len(resume.kept(halt).calls) else None
 
     def _result_with_bad_json(self, ending: Ending, halt: Halt) -> TurnResult | None:
-        """Pass bad JSON on as written, where nothing else is half sent: an agent can correct that itself."""
+        """A result that passes on a call's invalid JSON as written, since an agent can correct that itself.
+
+        Returns None if there is no such call, or if an answer or a call is half sent.
+        """
         is_half_sent = ending.delivery.answer.sent_json or resume.is_mid_stream(halt)
         if not (call := self._uncorrected_call(halt)) or is_half_sent:
             return None
-        if self.options.answer_format:  # what is held has not been checked
+        if self.options.answer_format:  # the held answer has not been checked against the format
             ending = _without_answer(ending)
         progress = resume.kept(halt)
         progress = dataclasses.replace(progress, segments=(*progress.segments, call))

@@ -52,7 +52,7 @@ _META_SCHEMA = {
 
 def defect(schema: Schema) -> str | None:
     draft = draft_of(schema)
-    if draft is DRAFT3:  # its keywords have other forms
+    if draft is DRAFT3:  # draft 3's keywords have forms that _META_SCHEMA would refuse
         return None
     if error := next(jsonschema.Draft7Validator(_META_SCHEMA).iter_errors(schema), None):
         return describe(error)
@@ -88,7 +88,10 @@ def describe(error: jsonschema.ValidationError) -> str:
 
 
 def _subschemas(schema: Schema, scopes: tuple[Schema, ...] = ()) -> Iterator[tuple[Schema, tuple[Schema, ...]]]:
-    """The schema and all within it, each with the subschemas on the way to it, whose ids its references build on."""
+    """Yield the schema and each subschema, with the chain of subschemas that leads to it.
+
+    The `$id`s along that chain decide how its references resolve.
+    """
     if len(scopes) > _DEEPEST:
         raise RecursionError
     yield schema, scopes

@@ -1,4 +1,4 @@
-"""The helper process that compiles a client's grammar as the engine would, to see that it can, and in time."""
+"""The helper process that compiles a client's grammar as the engine would, to check that it compiles in time."""
 
 import functools
 import gc
@@ -16,7 +16,7 @@ import psutil
 from .schema_helper import answer_questions
 from .schema_xgrammar import import_xgrammar, new_compiler
 
-_MEMORY = 2**30  # for one grammar
+_MEMORY = 2**30  # bytes that compiling one grammar may use
 Compile = Callable[[Mapping[str, Any]], None]
 
 
@@ -25,7 +25,10 @@ def main() -> None:
 
 
 def _reply(pickled_format: bytes, backend: str, seconds: float) -> str | Exception | None:
-    """The defect of a `response_format`. It is compiled in a fork, so a crash or a kill costs no new start."""
+    """Why a `response_format` does not compile, or None if it does.
+
+    It is compiled in a fork, so that this helper need not restart after a crash or a timeout.
+    """
     if not importlib.util.find_spec(backend):
         return None  # no engine here can use the grammar either
     try:
@@ -55,7 +58,7 @@ def _compile_and_exit(compile_: Compile, pickled_format: bytes, seconds: float, 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for stream in (1, 2):  # the backend's warnings quote the client's text
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        signal.setitimer(signal.ITIMER_PROF, seconds)  # its signal has no handler, and so ends the process
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # SIGPROF has no handler, so it ends the process
         try:
             compile_(pickle.loads(pickled_format))
         except Exception as error:
@@ -70,7 +73,7 @@ def _compiler(backend: str) -> Compile:
     if backend == "llguidance":
         return functools.partial(_with_llguidance, importlib.import_module(backend).LLMatcher)
     compile_ = functools.partial(_with_xgrammar, import_xgrammar(), new_compiler())
-    gc.freeze()  # a full collection would use up a grammar's time
+    gc.freeze()  # a full garbage collection would use up a grammar's time limit
     return compile_
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from .schema_defects import defect
 from .schema_violations import violation
 
-_GRACE = 0.2  # seconds more, for C code that cannot be interrupted, such as compiling a pattern
+_GRACE = 0.2  # extra seconds before a kill, for C code that cannot be interrupted, such as compiling a pattern
 _MEMORY = 2**30
 _PR_SET_PDEATHSIG = 1
 
@@ -20,13 +20,13 @@ def main() -> None:
     if sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_AS)[1] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
     signal.signal(signal.SIGVTALRM, _interrupt)
-    gc.freeze()  # a full collection would use up a quick check's time
+    gc.freeze()  # a full garbage collection would use up a quick check's time limit
     answer_questions(_reply)
 
 
 def answer_questions(reply: Callable[..., str | Exception | None]) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # ends with the server, even if busy or stopped
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # die with the server, even if busy or stopped
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         sys.stdout.buffer.write(pickle.dumps(reply(*pickle.load(sys.stdin.buffer))))
@@ -34,9 +34,12 @@ def answer_questions(reply: Callable[..., str | Exception | None]) -> None:
 
 
 def _reply(pickled_schema: bytes, text: str | None, seconds: float) -> str | Exception | None:
-    """The violation in `text`, or with no text the schema's defect. An exception says why there is no verdict."""
+    """How `text` violates the schema or, if `text` is None, why the schema is unusable.
+
+    Returns None if all is well, and an exception if the check reached no verdict.
+    """
     try:
-        signal.setitimer(signal.ITIMER_PROF, seconds + _GRACE)  # its signal has no handler, and so ends the process
+        signal.setitimer(signal.ITIMER_PROF, seconds + _GRACE)  # SIGPROF has no handler, so it ends the process
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
         try:
             schema = pickle.loads(pickled_schema)
@@ -47,7 +50,7 @@ def _reply(pickled_schema: bytes, text: str | None, seconds: float) -> str | Exc
     except TimeoutError as error:
         return error
     except Exception as error:
-        return RuntimeError(f"The check raised {type(error).__name__}.")  # its message could quote the value
+        return RuntimeError(f"The check raised {type(error).__name__}.")  # the error's message could quote the value
 
 
 def _interrupt(*_: object) -> None:

@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-# The engine's time to compile grows with the characters of the keys and choices. Past this many, only types are held.
+# Compile time grows with the characters in keys and choices. Past this many, the grammar constrains only types.
 _ROOM = 5000
-_COST_OF_A_KEY, _COST_OF_A_CONTAINER = 12, 12  # for their punctuation, in characters
-_MOST_VISITS, _DEEPEST = 5000, 32  # of subschemas and choices; references can multiply them
+_COST_OF_A_KEY, _COST_OF_A_CONTAINER = 12, 12  # in characters, for the punctuation that each adds
+_MOST_VISITS, _DEEPEST = 5000, 32  # limits on walking a schema, whose references can multiply its size
 _SPACE = r"[ \t\n\r]*"
 _COMMA, _COLON = f'{_SPACE} "," {_SPACE}', f'{_SPACE} ":" {_SPACE}'
 _NULL, _BOOLEANS = '"null"', ('"true"', '"false"')
@@ -48,7 +48,10 @@ _JSON_RULES = {
 
 
 def outline(schema: Mapping[str, Any], *, only_objects: bool = False) -> str:
-    """Keys may come in any order, except that one which the schema does not name must follow those that it requires."""
+    """An EBNF grammar for the schema's types, keys and choices.
+
+    Keys may come in any order, except that a key which the schema does not name must follow the required keys.
+    """
     return _Outliner(schema).grammar(only_objects)
 
 
@@ -59,11 +62,11 @@ class _Outliner:
         self._root, self._draft = root, str(root.get("$schema"))[:100]
         self._room, self._visits = _ROOM, 0
         self._rules = dict(_JSON_RULES)
-        self._names: dict[tuple[str, int], str] = {}  # of the containers' rules, by type and the schema's identity
+        self._names: dict[tuple[str, int], str] = {}  # the name of each container's rule, by type and the schema's id()
         self._unwritten: deque[tuple[str, str, Mapping[str, Any]]] = deque()
 
     def grammar(self, only_objects: bool) -> str:
-        forms = [_ANY] if "draft-03" in self._draft else self._forms(self._root)  # its keywords mean other things
+        forms = [_ANY] if "draft-03" in self._draft else self._forms(self._root)  # draft 3's keywords differ
         if only_objects:
             forms = ["object" if form == _ANY else form for form in forms]
             forms = [form for form in forms if form.startswith("object")] or ["object"]
@@ -78,7 +81,7 @@ class _Outliner:
         if not isinstance(schema, Mapping) or depth > _DEEPEST or self._visits > _MOST_VISITS:
             return [_ANY]
         if schema is not self._root and any(key in schema for key in ("$id", "id", "$schema")):
-            return [_ANY]  # references and keywords may mean other things inside it
+            return [_ANY]  # a subschema with its own id or draft may give references and keywords other meanings
         types = _types(schema)
         if _has_several_sources_of_keys(schema):
             forms = [form for name in types for form in _OF_TYPE[name]] if types and "$ref" not in schema else [_ANY]
@@ -104,7 +107,11 @@ class _Outliner:
         return _map(self._root, found[1]).get(found[2]) if found[1] else self._root
 
     def _choices(self, values: list[Any]) -> list[str]:
-        """Only strings are spelt out. A number, an array or an object can be written in too many ways."""
+        """The alternatives for an `enum` or a `const`.
+
+        Strings, booleans and null are spelt out. A number, an array or an object can be written in too many ways, so
+        only its type is constrained.
+        """
         self._visits += len(values)
         texts = [value for value in values if isinstance(value, str)]
         literals = self._literals(texts, 0)
@@ -134,7 +141,7 @@ class _Outliner:
         return "array" if item == _ANY else _enclosed("[", item, "]")
 
     def _object(self, name: str, schema: Mapping[str, Any]) -> str:
-        """The closing brace needs as many required keys as there are. Counting them leaves their order free."""
+        """The rule for an object. It counts the required keys, and does not list them, so that their order is free."""
         properties, rest = _map(schema, "properties"), schema.get("additionalProperties")
         required = dict.fromkeys(key for key in _list(schema, "required") if isinstance(key, str))
         is_closed = rest is False
@@ -167,7 +174,7 @@ class _Outliner:
         return name
 
     def _literals(self, texts: list[str], overhead: int) -> dict[str, str] | None:
-        """Each string in its usual spellings. None if there is no room for them."""
+        """Map each string to a rule for its usual JSON spellings. None if they would make the grammar too large."""
         if sum(map(len, texts)) + len(texts) > self._room:
             return None
         spellings = {text: _spellings(text) for text in texts}
@@ -182,7 +189,10 @@ class _Outliner:
 
 
 def _has_several_sources_of_keys(schema: Mapping[str, Any]) -> bool:
-    """An outline of one source would take the keys of the others for unnamed ones, and so fix their place."""
+    """Whether the object's keys may come from several keywords, such as `properties` and `allOf`.
+
+    An outline of just one would treat the others' keys as unnamed, and wrongly force them after the required keys.
+    """
     sources = sum(key in schema for key in ("$ref", "anyOf", "oneOf")) + len(_list(schema, "allOf"))
     sources += "properties" in schema or "required" in schema
     return sources > 1 or any(key in schema for key in _NAME_FURTHER_KEYS)
@@ -203,7 +213,7 @@ def _either(forms: Iterable[str]) -> str:
 
 
 def _types(schema: Mapping[str, Any]) -> list[str]:
-    """Empty unless all of them are JSON's."""
+    """The type names that the schema states. Empty unless all of them are JSON types."""
     names = _list(schema, "type") or [schema.get("type")]
     are_known = len(names) <= len(_OF_TYPE) and all(isinstance(name, str) and name in _OF_TYPE for name in names)
     return names if are_known else []

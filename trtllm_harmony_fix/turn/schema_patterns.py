@@ -29,16 +29,17 @@ _OUTSIDE_A_CLASS = {
     r"\Z": r"\Z",
     r"\z": r"\Z",
 }
-_NOT_ECMA = re.compile(r"\(\?[a-z]*[msxu][a-z]*[:)]|\{,\d+\}")  # which changes what the rest means
+# Python or Rust syntax that changes what the rest of a pattern means.
+_NOT_ECMA = re.compile(r"\(\?[a-z]*[msxu][a-z]*[:)]|\{,\d+\}")
 
 
 class PatternSearch:
-    """Stands in for the module `re`."""
+    """Takes the place of the `re` module inside jsonschema, so that patterns follow ECMA-262."""
 
     met_unreadable = False
 
     def search(self, pattern: str, text: str) -> bool:
-        """Whether the pattern is found in the text. One that we cannot read is noted, and taken to match."""
+        """Whether the pattern is found in the text. An unreadable pattern matches, and sets `met_unreadable`."""
         compiled = _compile(pattern)
         self.met_unreadable |= compiled is None
         return compiled is None or compiled.search(text) is not None
@@ -82,7 +83,7 @@ def _member(token: str) -> str:
         return f"\\x{ord(rest) % 32:02x}"
     if letter == "u" and rest.startswith("{"):
         return f"\\U{int(rest[1:-1], 16):08x}"
-    if letter == "u" and rest:  # half a pair raises: it would match half an emoji, which Python cannot
+    if letter == "u" and rest:  # half a surrogate pair raises ValueError, since Python cannot match half a character
         return f"\\U{ord(bytes.fromhex(rest.replace(token[:2], '')).decode('utf-16-be')):08x}"
     if letter.isalpha() and not rest and letter not in "bfnrtv":
         raise ValueError(f"{token} means something different in each dialect")

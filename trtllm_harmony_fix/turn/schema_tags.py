@@ -1,4 +1,4 @@
-"""Where in a turn a grammar applies, as the formats of xgrammar's structural tags."""
+"""Builds xgrammar's structural tags, which say where in a turn a grammar applies."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ _CONTENT_TYPES = ("", " <|constrain|>json", "<|constrain|>json", " json")
 
 
 def at_the_answer(content: Format) -> Format:
-    """One tag serves every form of the header, because the engine compiles each tag's content anew."""
+    """A format that applies `content` to the final answer.
+
+    One tag covers every form of the header, because the engine compiles each tag's content anew.
+    """
     endings = [{"type": "const_string", "value": f"{content_type}<|message|>"} for content_type in _CONTENT_TYPES]
     rest = {"type": "sequence", "elements": [{"type": "or", "elements": endings}, content]}
     tag = {"type": "tag", "begin": _FINAL, "content": rest, "end": ""}
@@ -19,5 +22,5 @@ def at_the_answer(content: Format) -> Format:
 
 
 def as_arguments(content: Format) -> Format:
-    """For a prompt that ends in a call's header."""
+    """A format that applies `content` to a call's arguments, for a prompt that ends in the call's header."""
     return {"type": "tag", "begin": "", "content": content, "end": MARKERS[CALL]}

@@ -1,4 +1,4 @@
-"""Checks a value with jsonschema, mended where it would refuse sound values.
+"""Checks a value with jsonschema, patched where it would refuse valid values.
 
 Only the helper process imports this module, because it changes jsonschema for the whole process.
 """
@@ -20,7 +20,7 @@ from .schema_patterns import PatternSearch
 
 Errors = Iterator[ValidationError]
 
-# An unreadable pattern is taken to match. Under these keywords, that can be the very cause of an error.
+# An unreadable pattern is taken to match. Under these keywords a false match can itself cause an error.
 _HURT_BY_A_MATCH = frozenset(
     {
         "anyOf",
@@ -69,12 +69,12 @@ class _Number(float):
 
 
 def _integer(text: str) -> int | float:
-    return int(text) if len(text) <= 4000 else _Number(text)  # int() is quadratic, and refuses more
+    return int(text) if len(text) <= 4000 else _Number(text)  # int() is quadratic, and refuses very long numbers
 
 
 def _is_multiple(number: float, divisor: float) -> bool:
     (sign, digits, exponent), unit = decimal.Decimal(repr(number)).as_tuple(), decimal.Decimal(repr(divisor))
-    # More zeros than these bring no factor that the divisor could still need.
+    # Cap the exponent, to keep the division cheap. Further zeros add no factor that the divisor could still need.
     exponent = min(int(exponent), unit.adjusted() + 4 * len(repr(divisor)))
     return not _EXACT.remainder(decimal.Decimal((sign, digits, exponent)), unit)
 
@@ -89,7 +89,7 @@ def _multiple_of(validator: Any, divisor: Any, value: Any, schema: Any) -> Error
 
 
 def _bound(keyword: str, exclusive: str) -> dict[str, Any]:
-    """In draft 4 and OpenAPI, `exclusiveMinimum` is a switch beside `minimum`."""
+    """Checks for a bound and its exclusive form, which in draft 4 and OpenAPI is a boolean beside the bound."""
 
     def inclusive_or_switched(validator: Any, limit: Any, value: Any, schema: Any) -> Any:
         return _STOCK[exclusive if schema.get(exclusive) is True else keyword](validator, limit, value, schema)
@@ -125,7 +125,7 @@ def _frozen(value: Any) -> Any:
 
 
 def _additional_properties(validator: Any, rest: Any, value: Any, schema: Any) -> Errors:
-    """jsonschema's own joins the patterns into one, which mixes up their flags and groups."""
+    """Try each pattern separately. jsonschema joins the patterns into one, which mixes up their flags and groups."""
     for name in value if isinstance(value, dict) else ():
         is_matched = any(_patterns.search(pattern, name) for pattern in schema.get("patternProperties", ()))
         if not is_matched and name not in schema.get("properties", ()):
@@ -133,7 +133,10 @@ def _additional_properties(validator: Any, rest: Any, value: Any, schema: Any) -
 
 
 def _unevaluated_properties_2019(*arguments: Any) -> Any:
-    """jsonschema's own overlooks a schema under `additionalProperties`, and its later one overlooks `$recursiveRef`."""
+    """Report an error only if jsonschema's checks for 2019-09 and 2020-12 both do.
+
+    The first overlooks a schema under `additionalProperties`, and the second overlooks `$recursiveRef`.
+    """
     return list(_STOCK["unevaluatedProperties"](*arguments)) and _STOCK_2019["unevaluatedProperties"](*arguments)
 
 
@@ -142,7 +145,7 @@ def _allowing_null(keyword: str, check: Any) -> Any:
         if value is None and schema.get("nullable") is True:
             return None
         if value is None and keyword == "enum" and isinstance(schema.get("type"), list) and "null" in schema["type"]:
-            return None  # how OpenAI's guide makes an enum optional, and how the model is shown it
+            return None  # OpenAI's guide makes an enum optional in this way, and the prompt shows it so
         _require_stack_room()
         return check(validator, argument, value, schema)
 
@@ -150,7 +153,7 @@ def _allowing_null(keyword: str, check: Any) -> Any:
 
 
 def _require_stack_room() -> None:
-    """Raises early, because a RecursionError inside jsonschema's Rust dependency would be a panic."""
+    """Raise RecursionError near the stack's limit, because one inside jsonschema's Rust dependency would panic."""
     try:
         sys._getframe(sys.getrecursionlimit() - 100)
     except ValueError:
@@ -175,7 +178,7 @@ def _patched(stock: Any) -> Any:
     return jsonschema.validators.extend(  # type: ignore[no-untyped-call]
         stock,
         {keyword: _allowing_null(keyword, check) for keyword, check in keywords.items()},
-        version=stock.__name__,  # registers it, so that a `$schema` met on the way does not bring the stock one back
+        version=stock.__name__,  # registers the validator, so that a nested `$schema` does not select the stock one
         type_checker=stock.TYPE_CHECKER.redefine("integer", _is_integer),
     )
 

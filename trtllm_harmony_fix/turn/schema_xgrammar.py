@@ -18,11 +18,14 @@ class _StubModule(types.ModuleType):
 
 
 def import_xgrammar() -> Any:
-    """Compiling needs neither torch nor transformers, which would take seconds and hundreds of megabytes."""
+    """Import xgrammar with stubs for torch and transformers.
+
+    Compiling needs neither, and they would take seconds and hundreds of megabytes to load.
+    """
     absent = {name: _StubModule(name) for name in _ONLY_FOR_MODELS if name not in sys.modules}
     try:
         sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
-        if importlib.util.find_spec("tvm_ffi"):  # xgrammar 0.2 is built on it, and it does well without torch
+        if importlib.util.find_spec("tvm_ffi"):  # xgrammar 0.2 needs tvm_ffi, which loads well without torch
             importlib.import_module("tvm_ffi")
         sys.modules.update(absent)
         return importlib.import_module("xgrammar")
@@ -32,7 +35,7 @@ def import_xgrammar() -> Any:
 
 
 def new_compiler() -> Any:
-    """It has one thread and no cache, so that the time it takes is the grammar's whole cost."""
+    """A grammar compiler with one thread and no cache, so that its running time is a grammar's whole cost."""
     import openai_harmony
 
     xgrammar, vocabulary = import_xgrammar(), Vocabulary.of(openai_harmony.load_harmony_encoding("HarmonyGptOss"))

@@ -1,6 +1,7 @@
-"""Checks against a client's schemas and grammars. They run in helper processes, which can be stopped for sure.
+"""Runs checks against a client's schemas and grammars in helper processes, which can be killed if they hang.
 
-The quick helper gives each check a moment. What needs longer goes to the slow one, so that it holds up no others.
+The quick helper gives each check a short time limit. A check that needs longer goes to the slow helper, so that it does
+not hold up the others.
 """
 
 import asyncio
@@ -17,11 +18,11 @@ from dataclasses import dataclass
 from typing import Any
 
 _KILL_AFTER = 2.0  # seconds on the wall clock, for one check
-_KILL_GRAMMAR_AFTER = 60.0  # the same for a grammar, whose helper may first have to load the vocabulary
+_KILL_GRAMMAR_AFTER = 60.0  # seconds for a grammar, whose helper may first have to load the vocabulary
 _QUICK_SECONDS, _SLOW_SECONDS, _SECONDS_PER_BYTE = 0.02, 0.1, 50e-6  # of processor time
 _LARGEST_QUICK = 2**20  # bytes of schema and value
 _BATCH = 32  # schemas of one request that may wait ahead of other requests' checks
-_SECONDS_A_REQUEST = 0.5  # for examining the schemas that are new
+_SECONDS_A_REQUEST = 0.5  # the time that one request may spend on checking schemas not seen before
 _REMEMBERED = 4096  # schemas; an agent sends the same tools with every request
 
 
@@ -48,7 +49,7 @@ class SchemaChecker:
         self._defects: dict[bytes, asyncio.Task[str | None]] = {}  # tasks, so that requests share a check under way
 
     async def defects(self, schemas: Sequence[Mapping[str, Any]]) -> list[str | None]:
-        """Why each schema cannot be used, if it cannot. One that we fail to examine has no defect."""
+        """For each schema, why it cannot be used, or None. A schema that could not be checked also gets None."""
         found: list[str | None] = []
         allowance = _Allowance(_SECONDS_A_REQUEST)
         for start in range(0, len(schemas), _BATCH):
@@ -92,14 +93,20 @@ class SchemaChecker:
 
 
 class GrammarChecker:
-    """Its helper holds the model's vocabulary, so it is started only once a client sends a grammar."""
+    """Checks that a client's grammar compiles.
+
+    Its helper process holds the model's vocabulary, so it starts only once a client sends a grammar.
+    """
 
     def __init__(self) -> None:
         self._helper = _Helper("schema_grammar_helper", _KILL_GRAMMAR_AFTER)
         self._defects: dict[bytes, str | None] = {}
 
     async def defect(self, response_format: Mapping[str, Any], backend: str, seconds: float) -> str | None:
-        """Why the backend cannot compile it in that much processor time, if it cannot. Raises CannotJudge."""
+        """Why the backend cannot compile the format in `seconds` of processor time, or None if it can.
+
+        Raises CannotJudge if the check reaches no verdict.
+        """
         pickled = _pickled(response_format)
         if (key := hashlib.sha256(backend.encode() + pickled).digest()) not in self._defects:
             defect = await self._helper.ask(pickled, backend, seconds, _Allowance())
@@ -122,7 +129,10 @@ class _Helper:
         self._closed = self._has_answered = False
 
     def start_early(self) -> None:
-        """Saves the first check the wait for Python to start. If this fails, that check tries again and says why."""
+        """Start the process now, so that the first check need not wait for it.
+
+        If the start fails, that check tries again and reports the error.
+        """
         self._thread.submit(self._running_process)
 
     async def ask(self, schema: bytes, text: str | None, seconds: float, allowance: _Allowance) -> str | None:
@@ -141,7 +151,7 @@ class _Helper:
             raise CannotJudge("The checker is closed.")
         if (seconds := min(seconds, allowance.seconds)) < _QUICK_SECONDS:
             raise CannotJudge("The request has used up its time.")
-        started = time.monotonic() if self._has_answered else None  # its start-up is not the request's doing
+        started = time.monotonic() if self._has_answered else None  # the helper's start-up is not charged to a request
         # Killing the process ends a blocked write as well as a blocked read, even if the process is stopped.
         watchdog = threading.Timer(self._kill_after, self._kill)
         watchdog.start()
@@ -170,7 +180,7 @@ class _Helper:
                 [sys.executable, "-c", program, *filter(None, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                start_new_session=True,  # keeps the terminal's Ctrl-C from it
+                start_new_session=True,  # keeps the terminal's Ctrl-C from reaching the helper
             )
         return self._process
 
