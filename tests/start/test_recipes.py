@@ -214,8 +214,8 @@ def test_only_a_whole_draft_on_one_machine_is_pinned_to_its_folder(cached):
 
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 @pytest.mark.slow
-def test_the_merged_options_are_never_a_file_that_could_be_left_behind(host, tmp_path):
-    (folder := tmp_path / "tmp").mkdir()
+def test_the_merged_options_are_never_a_file_that_could_be_left_behind(host, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("t")  # upstream puts a socket here, whose path must be short
     with hosts.serve(host, "--harmony-recipe", "gpt-oss-20b", speculation=False, env={"TMPDIR": str(folder)}) as server:
         assert server.chat("word " * 9000).content == "Done."  # so the recipe's chunked prefill has arrived
         assert not list(folder.glob("*.yml"))
