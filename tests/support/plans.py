@@ -19,7 +19,7 @@ def plan_for(engine_settings, version="1.3.0rc13", defect="defective", settings=
         settings=Settings(**settings or {}),
         engine_settings=engine_settings,
         environment={},
-        way_in=Conditions(has_command=True),
+        early_conditions=Conditions(has_command=True),
         release=Release(version),
         gpu=Gpu("GB10", 121),
         kernel=kernel,

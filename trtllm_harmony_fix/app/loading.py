@@ -39,7 +39,7 @@ def around_loading(process: Process, engine_settings: dict[str, Any]) -> Iterato
     must_wait = needs_vocabulary and needs_weights_first(at_revision(*model))
     if needs_vocabulary and not must_wait:
         _load_vocabulary(at_revision(*model))
-    ranks = plan.ranks if plan.hears_workers else 0
+    ranks = plan.ranks if plan.expects_worker_reports else 0
     process.workers.give_orders(ranks, plan.hooks_to_apply("worker"), judge_kernel=plan.needs_right_kernel)
     try:
         with _stopping_at_a_bad_report(process, plan):
@@ -98,7 +98,7 @@ def _stopping_at_a_bad_report(process: Process, plan: Plan) -> Iterator[None]:
                 logger.critical("%s", refusal)
                 exit_now(1, process.workers.processes.copy().values())
 
-    if process.way_in.has_command:  # any other program gets SystemExit after the load, which it can catch
+    if process.early_conditions.has_command:  # any other program gets SystemExit after the load, which it can catch
         threading.Thread(target=watch, name="harmony-kernel-reports", daemon=True).start()
     try:
         yield

@@ -25,7 +25,7 @@ class Process:
         self.invocation, self.settings = invocation, invocation.settings
         self.hooks, self.metrics = Installation(), Metrics()
         self.workers = Workers(watch_load=invocation.line is not None)
-        self.way_in = Conditions()
+        self.early_conditions = Conditions()
         self.plan: Plan | None = None  # of the LLM that was built last
 
     def patch(
@@ -41,7 +41,9 @@ class Process:
                 "this will not start. Use a newer trtllm-harmony-fix, or stock trtllm-serve with no speculation."
             )
         has_command = self.invocation.line is not None
-        self.way_in = Conditions(has_command, has_command and has_front_ends(), self.invocation.names_a_download)
+        self.early_conditions = Conditions(
+            has_command, has_command and has_front_ends(), self.invocation.names_a_download
+        )
         arguments: dict[str, list[Any]] = {
             "llm": [around_loading],
             "option-errors": [on_refused_options],
@@ -50,7 +52,7 @@ class Process:
             "worker-entry": [rank.current_orders],
             "worker-setup": [rank.around_setup],
         }
-        for name, fit in fits_of(self.way_in, self.settings.skip, {}).items():
+        for name, fit in fits_of(self.early_conditions, self.settings.skip, {}).items():
             if FEATURES[name].is_early and fit.state == "applied":
                 self.hooks.apply(name, *arguments.get(name, ()))
         if self.invocation.model:  # the hook front-ends reads its config before there is a plan
@@ -64,4 +66,4 @@ class Process:
         incompatibilities = {
             name: problem for name, problem in problems.items() if problem
         } | self.hooks.incompatibilities
-        return fits_of(self.way_in, self.settings.skip, incompatibilities)
+        return fits_of(self.early_conditions, self.settings.skip, incompatibilities)

@@ -181,7 +181,7 @@ def _separate_upstreams_store(server: Upstream, process: Process) -> None:
     if server.stores_responses is not False:
         fit = process.hooks.apply("response-store")
         if fit.state == "unfit" and process.settings.has_several_keys:
-            stop_if_refused([keys_would_share(fit.detail, FEATURES["response-store"].way_on)])
+            stop_if_refused([keys_would_share(fit.detail, FEATURES["response-store"].remedy)])
 
 
 def _service_settings(settings: Settings, plan: Plan) -> ServiceSettings:

@@ -68,7 +68,7 @@ def start_for_a_program() -> dict[str, str]:
     """For `apply()`. The program may go on to run trtllm-serve, whose arguments are then left as they are."""
     process = start()
     if has_front_ends() and "front-ends" not in process.settings.skip:
-        process.way_in = dataclasses.replace(process.way_in, has_front_ends=True)
+        process.early_conditions = dataclasses.replace(process.early_conditions, has_front_ends=True)
         process.hooks.apply("front-ends")
     if process.settings.has_keys:
         watch_the_command(process, partial(_with_enforceable_keys, process.settings))

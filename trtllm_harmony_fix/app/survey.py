@@ -52,7 +52,7 @@ def _survey(process: Process, engine_settings: Any, model_is_gpt_oss: bool) -> C
         settings=process.settings,
         engine_settings=engine_settings,
         environment=environment,
-        way_in=process.way_in,
+        early_conditions=process.early_conditions,
         release=Release(installed.version()),
         gpu=first_gpu(),
         kernel=diagnose_installed(engine_settings) if model_is_gpt_oss else None,

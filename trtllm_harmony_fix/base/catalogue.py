@@ -21,10 +21,10 @@ class Conditions:
     names_a_download: bool = False
     release: Release = Release(None)  # noqa: RUF009 (it is frozen)
     is_gpt_oss: bool = False
-    mends_engine: bool = False  # it is gpt-oss, and --harmony-engine is not `stock`
+    repairs_engine: bool = False  # it is gpt-oss, and --harmony-engine is not `stock`
     speculation: Speculation | None = None
     edits_kernel: bool = False
-    reads_in_chunks: bool = False
+    uses_chunked_prefill: bool = False
     reuses_blocks: bool = False
     is_pipeline: bool = False
     has_postprocess_workers: bool = False
@@ -57,7 +57,7 @@ class Feature:
     needs: tuple[str, ...] = ()  # keys of the table in trtllm/names.py
     is_needed: Callable[[Conditions], object] = lambda start: True
     if_unfit: IfUnfit = IfUnfit.WARN
-    way_on: str = ""  # for a start that it stops
+    remedy: str = ""  # for a start that it stops
     can_be_skipped: bool = True
     is_early: bool = False  # it is applied before the plan is made, and has fitted or not by then
 
@@ -275,7 +275,7 @@ SERVER_HOOKS = (
         can_be_skipped=False,
         is_needed=lambda start: start.per_request or (start.has_several_keys and start.reuses_blocks),
         if_unfit=IfUnfit.STOP_WITH_SEVERAL_KEYS,
-        way_on="Set kv_cache_config.enable_block_reuse to false",
+        remedy="Set kv_cache_config.enable_block_reuse to false",
     ),
     ServerHook(
         name="response-store",
@@ -287,7 +287,7 @@ SERVER_HOOKS = (
         can_be_skipped=False,
         is_needed=lambda start: start.upstream_stores_responses,
         if_unfit=IfUnfit.STOP_WITH_SEVERAL_KEYS,
-        way_on="Set TRTLLM_RESPONSES_API_DISABLE_STORE=1",
+        remedy="Set TRTLLM_RESPONSES_API_DISABLE_STORE=1",
     ),
 )
 
@@ -308,7 +308,7 @@ WORKER_HOOKS = (
         link=f"{_UPSTREAM}/pull/12673",
         removal="Every supported release has that fix, of April 2026.",
         needs=("try_cancel",),
-        is_needed=lambda start: start.mends_engine and start.reuses_blocks and start.reads_in_chunks,
+        is_needed=lambda start: start.repairs_engine and start.reuses_blocks and start.uses_chunked_prefill,
     ),
     WorkerHook(
         name="draft-budget",
@@ -318,7 +318,7 @@ WORKER_HOOKS = (
         removal="Every supported release has that fix, of July 2026.",
         needs=("schedule",),
         is_needed=lambda start: (
-            start.mends_engine
+            start.repairs_engine
             and start.speculation
             and start.speculation.is_one_model
             and not start.release.has(Change.BUDGETS_DRAFTS)
@@ -333,7 +333,7 @@ WORKER_HOOKS = (
         removal="Every supported release fits a step to the real reuse, with or without chunked prefill.",
         needs=("schedule",),
         # A pipeline's later ranks size their chunks without `_schedule`, and would disagree with the first.
-        is_needed=lambda start: start.mends_engine and start.reuses_blocks and not start.is_pipeline,
+        is_needed=lambda start: start.repairs_engine and start.reuses_blocks and not start.is_pipeline,
     ),
     WorkerHook(
         name="finish-shutdown",
@@ -342,7 +342,7 @@ WORKER_HOOKS = (
         link=f"{_UPSTREAM}/blob/main/tensorrt_llm/_torch/pyexecutor/py_executor.py",
         removal="Upstream's loop never waits after a shutdown.",
         needs=("fetch_requests",),
-        is_needed=lambda start: start.mends_engine,
+        is_needed=lambda start: start.repairs_engine,
     ),
     WorkerHook(
         name="request-errors",
@@ -351,7 +351,7 @@ WORKER_HOOKS = (
         link=f"{_UPSTREAM}/blob/main/tensorrt_llm/executor/base_worker.py",
         removal="Upstream fails such a request alone.",
         needs=("enqueue_request", "filter_response", "request_error"),
-        is_needed=lambda start: start.mends_engine,
+        is_needed=lambda start: start.repairs_engine,
     ),
     WorkerHook(
         name="postprocess-errors",
@@ -360,7 +360,7 @@ WORKER_HOOKS = (
         link=f"{_UPSTREAM}/blob/main/tensorrt_llm/executor/postproc_worker.py",
         removal="Upstream fails such a request alone.",
         needs=("postprocess_loop", "error_response"),
-        is_needed=lambda start: start.mends_engine and start.has_postprocess_workers,
+        is_needed=lambda start: start.repairs_engine and start.has_postprocess_workers,
     ),
     WorkerHook(
         name="release-weights",
@@ -369,7 +369,7 @@ WORKER_HOOKS = (
         link=f"{_UPSTREAM}/pull/15215",
         removal="Upstream counts the page cache as free, or releases it.",
         needs=("load_weights",),
-        is_needed=lambda start: start.mends_engine and start.shares_memory,
+        is_needed=lambda start: start.repairs_engine and start.shares_memory,
     ),
     WorkerHook(
         name="sampler-audit",
@@ -378,7 +378,7 @@ WORKER_HOOKS = (
         link=_LOST_CALLS,
         removal="The cause of that issue is confirmed to lie elsewhere.",
         needs=("sampler_class",),
-        is_needed=lambda start: start.mends_engine and start.speculation,
+        is_needed=lambda start: start.repairs_engine and start.speculation,
     ),
     WorkerHook(
         name="per-request",

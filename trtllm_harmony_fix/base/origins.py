@@ -35,7 +35,7 @@ def is_allowed(origin: str, host_header: str, named: Iterable[str]) -> bool:
     if parts["scheme"] not in _WEB_SCHEMES or parts["host"] == "0.0.0.0" or is_loopback(parts["host"]):
         return True
     is_our_own_page = origin == f"{parts['scheme']}://{host_header.lower()}"
-    return is_our_own_page and not _anyone_may_own(parts["host"])
+    return is_our_own_page and not _is_public_name(parts["host"])
 
 
 def _matches(origin: str, pattern: str) -> bool:
@@ -50,7 +50,7 @@ def is_loopback(host: str) -> bool:
     return host == "localhost" or host.endswith(".localhost")
 
 
-def _anyone_may_own(host: str) -> bool:
+def _is_public_name(host: str) -> bool:
     """A name's owner can point it at this machine once their page has loaded, which is called DNS rebinding."""
     return not _address(host) and "." in host and not host.endswith(_PRIVATE_SUFFIXES)
 

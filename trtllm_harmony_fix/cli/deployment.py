@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from ..launch.recipes import Recipe
-from .mounts import Mount, in_place, recipe_mount
+from .mounts import Mount, mount_at_same_path, recipe_mount
 
 HOME = "\0"  # stands for the home folder, which each form of export spells in its own way
 NO_USAGE_STATS = {"TRTLLM_NO_USAGE_STATS": "1"}  # later releases report to NVIDIA unless they are told not to
@@ -119,7 +119,7 @@ class Deployment:
             mounts.append(Mount(f"{HOME}/openmpi-hostfile", _HOSTFILE))
         if self.key_file:  # an editor saves by replacing the file, which a mount of the file itself would not show
             mounts.append(Mount(os.path.dirname(self.key_file), _KEY_FOLDER))
-        mounts += map(in_place, self.paths)
+        mounts += map(mount_at_same_path, self.paths)
         if self.captures:
             mounts.append(Mount(self.captures, self.captures, is_writable=True))
         return [str(mount) for mount in {mount.target: mount for mount in mounts}.values()]

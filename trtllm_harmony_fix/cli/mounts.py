@@ -47,7 +47,7 @@ def _paths_in(value: Any, name: str, depth: int) -> Iterator[str]:
             yield from _paths_in(item, str(key), depth + 1)
 
 
-def in_place(path: str) -> Mount:
+def mount_at_same_path(path: str) -> Mount:
     """At the same path as outside, so that no flag or file has to be rewritten."""
     whole = Path(os.path.abspath(path))
     if whole.parent.name == "snapshots":  # its files are links into the rest of the model's folder in the cache

@@ -26,7 +26,7 @@ _NOT_EXPORTED = {
     "recipe": "The recipe is this command's first argument.",
     "dry_run": "The server would never start. Give the same arguments to `trtllm-harmony doctor` instead.",
 }
-_OF_KEYS = ("api_key_file", "require_keys")  # the deployment writes these flags itself
+_KEY_SETTINGS = ("api_key_file", "require_keys")  # the deployment writes these flags itself
 _ADVICE = f"Start with {RECOMMENDED}. `trtllm-harmony tune` shows whether Eagle3 gains you something."
 
 
@@ -85,7 +85,7 @@ def export(
 
     After the recipe's name, give any other arguments of the start. The files and folders that they name are mounted.
     """
-    _refuse_slips(name, arguments)
+    _refuse_misspelt_flags(name, arguments)
     one = _load(name)
     plan = invocation_of(arguments, {"TRTLLM_HARMONY_RECIPE": name})
     if not plan.line:
@@ -106,11 +106,11 @@ def export(
         host=host,
         port=port,
         arguments=[*_our_flags(variables), *(upstream[1:] if upstream[:1] == ["serve"] else upstream)],
-        paths=_those_here(named_paths(one, upstream)),
-        captures=_whole_path(plan.settings.capture),
+        paths=_existing_paths(named_paths(one, upstream)),
+        captures=_absolute_path(plan.settings.capture),
         given_image=image,
-        hf_cache=_whole_path(hf_cache),
-        ssh_key=_whole_path(ssh_key),
+        hf_cache=_absolute_path(hf_cache),
+        ssh_key=_absolute_path(ssh_key),
         key_file=key_file,
         is_shared=_is_shared(host, key_file, plan.settings, is_open=is_open),
     )
@@ -120,7 +120,7 @@ def export(
     click.echo(EXPORTS[kind](deployment), nl=False)
 
 
-def _refuse_slips(name: str, arguments: Sequence[str]) -> None:
+def _refuse_misspelt_flags(name: str, arguments: Sequence[str]) -> None:
     """A flag that is not this command's goes to the server, which would be the first to refuse a misspelt one."""
     own = [flag for parameter in export.params for flag in parameter.opts if flag.startswith("--")]
     for flag in (word.partition("=")[0] for word in (name, *arguments) if word.startswith("--")):
@@ -157,22 +157,22 @@ def _is_shared(host: str, key_file: str | None, settings: Settings, *, is_open: 
 
 def _our_flags(variables: dict[str, str]) -> list[str]:
     words = []
-    for option in (option for option in OPTIONS if option.variable in variables and option.name not in _OF_KEYS):
+    for option in (option for option in OPTIONS if option.variable in variables and option.name not in _KEY_SETTINGS):
         if option.name in _NOT_EXPORTED:
             raise BadInput(f"{option.flag} cannot be exported. {_NOT_EXPORTED[option.name]}")
         value = variables[option.variable].strip()
-        words += [option.flag, str(_whole_path(value))] if option.name == "capture" else [f"{option.flag}={value}"]
+        words += [option.flag, str(_absolute_path(value))] if option.name == "capture" else [f"{option.flag}={value}"]
     return words
 
 
-def _those_here(paths: list[str]) -> list[str]:
+def _existing_paths(paths: list[str]) -> list[str]:
     for path in paths:
         if path.startswith(("/", ".", "~")) and not os.path.exists(path):
             click.echo(f"{printable(path)} is not here, so it is not mounted. The container must have it.", err=True)
     return [path for path in paths if os.path.exists(path)]
 
 
-def _whole_path(path: str | None) -> str | None:
+def _absolute_path(path: str | None) -> str | None:
     return os.path.abspath(os.path.expanduser(path)) if path else None
 
 

@@ -31,7 +31,9 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
     end = arguments.index("--") if "--" in arguments else len(arguments)
     parser = SERVE.make_parser(click.Context(SERVE, ignore_unknown_options=True))
     try:
-        values, upstream, _ = parser.parse_args(_with_lists_joined([_spelt_out(word) for word in arguments[:end]]))
+        values, upstream, _ = parser.parse_args(
+            _with_lists_joined([_normalised_flag(word) for word in arguments[:end]])
+        )
     except click.UsageError as error:
         raise SettingError(error.message) from error
     variables = {option.variable: values[option.name] for option in OPTIONS if option.name in values}
@@ -41,7 +43,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
     return [*upstream, *arguments[end:]], variables
 
 
-def _spelt_out(word: str) -> str:
+def _normalised_flag(word: str) -> str:
     """Our flags may have underscores, as upstream's do, and one that takes no value means `=1`."""
     if not word.startswith("--harmony"):
         return word

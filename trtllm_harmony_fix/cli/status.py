@@ -86,7 +86,7 @@ def status(url: str, watch: bool, as_json: bool) -> None:
         with contextlib.suppress(KeyboardInterrupt):
             _watch(server, as_json)
         return
-    text, is_healthy = _look(server, as_json)
+    text, is_healthy = _status_and_health(server, as_json)
     click.echo(text)
     raise SystemExit(0 if is_healthy else 1)
 
@@ -95,7 +95,7 @@ def _watch(server: Client, as_json: bool) -> NoReturn:
     """It goes on through a restart of the server."""
     while True:
         try:
-            text = _look(server, as_json)[0]
+            text = _status_and_health(server, as_json)[0]
         except BadInput as error:
             facts = {"url": server.url, "healthy": False, "error": str(error)}
             text = json.dumps(facts) if as_json else wrapped(str(error))
@@ -105,7 +105,7 @@ def _watch(server: Client, as_json: bool) -> NoReturn:
         time.sleep(_REFRESH_SECONDS)
 
 
-def _look(server: Client, as_json: bool) -> tuple[str, bool]:
+def _status_and_health(server: Client, as_json: bool) -> tuple[str, bool]:
     advice = "Only a server that this release of trtllm-harmony-serve started has that page."
     page, health = read_page(server, "/harmony/status", _FullStatus, advice), get_page(server, "/health")
     is_healthy = health.status == 200

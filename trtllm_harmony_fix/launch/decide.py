@@ -30,7 +30,7 @@ class Circumstances:
     settings: Settings
     engine_settings: Any  # the arguments of upstream's LLM
     environment: Mapping[str, str]
-    way_in: Conditions  # those that were known before the LLM's arguments
+    early_conditions: Conditions  # those that were known before the LLM's arguments
     release: Release
     gpu: Gpu | None
     kernel: Diagnosis | None  # None for a model that is not gpt-oss
@@ -47,7 +47,7 @@ def decide(given: Circumstances) -> Plan:
     is_turned_off = given.settings.engine == "no-speculation" or _is(kernel, KernelAction.NO_SPECULATION)
     speculation = None if is_turned_off else asked
     hooks = _hooks(given, speculation, kernel)
-    if kernel and (lacking := _lacking_for_speculation(hooks, given.settings)):
+    if kernel and (lacking := _hooks_missing_for_speculation(hooks, given.settings)):
         reasons = (f"the patch named {name} is not in place ({fit.detail})" for name, fit in lacking.items())
         reason = f"Starting without speculation, which can end the engine, because {' and '.join(reasons)}."
         speculation, kernel = None, without_speculation(kernel.diagnosis, reason, True)
@@ -75,9 +75,9 @@ def decide(given: Circumstances) -> Plan:
         kernel_check=given.kernel_check,
         hooks=MappingProxyType(hooks),
         option_changes=changes,
-        hears_workers=(kernel is not None or has_worker_hooks) and "worker-entry" not in given.settings.skip,
-        needs_right_kernel=uses_kernel and _mends_engine(given),
-        stops_if_damaged=speculation is not None and _mends_engine(given),
+        expects_worker_reports=(kernel is not None or has_worker_hooks) and "worker-entry" not in given.settings.skip,
+        needs_right_kernel=uses_kernel and _repairs_engine(given),
+        stops_if_damaged=speculation is not None and _repairs_engine(given),
         per_request_obstacle=_per_request_obstacle(given, speculation, hooks) if speculation else None,
         findings=tuple(findings),
     )
@@ -91,11 +91,11 @@ def _uses_harmony(given: Circumstances) -> bool:
     return uses_harmony(given.kernel is not None, given.environment)
 
 
-def _mends_engine(given: Circumstances) -> bool:
+def _repairs_engine(given: Circumstances) -> bool:
     return given.kernel is not None and given.settings.engine != "stock"
 
 
-def _workers_fit(given: Circumstances) -> Fit | None:
+def _fit_if_workers_unreachable(given: Circumstances) -> Fit | None:
     """What becomes of every worker hook, if our orders cannot reach the workers."""
     unreached = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
     if "worker-entry" in given.settings.skip:
@@ -113,7 +113,7 @@ def _kernel(given: Circumstances) -> KernelDecision | None:
         return None
     if "kernel-repair" in given.settings.skip:
         return decide_kernel(given.kernel, given.settings, "--harmony-skip turns kernel-repair off")
-    unreached = _workers_fit(given)
+    unreached = _fit_if_workers_unreachable(given)
     obstacle = unreached.detail if unreached else given.incompatibilities.get("kernel-repair", given.repair_obstacle)
     if given.kernel_check and verdict_of(given.kernel_check) is False:
         obstacle = "kernel-check found the edited kernel wrong on this GPU"
@@ -126,13 +126,13 @@ def _hooks(given: Circumstances, speculation: Speculation | None, kernel: Kernel
     answers_responses = _uses_harmony(given) and "responses" not in {*settings.skip, *given.incompatibilities}
     has_no_store = has_postprocess_workers or given.environment.get("TRTLLM_RESPONSES_API_DISABLE_STORE")
     conditions = dataclasses.replace(
-        given.way_in,
+        given.early_conditions,
         release=given.release,
         is_gpt_oss=kernel is not None,
-        mends_engine=_mends_engine(given),
+        repairs_engine=_repairs_engine(given),
         speculation=speculation,
         edits_kernel=_is(kernel, KernelAction.REPAIR),
-        reads_in_chunks=bool(setting(engine, "enable_chunked_prefill")),
+        uses_chunked_prefill=bool(setting(engine, "enable_chunked_prefill")),
         reuses_blocks=may_reuse_blocks(engine),
         is_pipeline=number(engine, "pipeline_parallel_size", 1) > 1,
         has_postprocess_workers=has_postprocess_workers,
@@ -142,12 +142,12 @@ def _hooks(given: Circumstances, speculation: Speculation | None, kernel: Kernel
         upstream_stores_responses=not (answers_responses or has_no_store),
     )
     hooks = fits_of(conditions, settings.skip, given.incompatibilities)
-    if unreached := _workers_fit(given):
+    if unreached := _fit_if_workers_unreachable(given):
         hooks |= {name: unreached for name in hooks if FEATURES[name].kind == "worker" and is_on(hooks, name)}
     return hooks
 
 
-def _lacking_for_speculation(hooks: Mapping[str, Fit], settings: Settings) -> dict[str, Fit]:
+def _hooks_missing_for_speculation(hooks: Mapping[str, Fit], settings: Settings) -> dict[str, Fit]:
     """A hook that the owner has skipped by name is left to the owner."""
     vital = (name for name in hooks if FEATURES[name].if_unfit is IfUnfit.NO_SPECULATION)
     return {name: hooks[name] for name in vital if not is_on(hooks, name) and name not in settings.skip}
@@ -158,7 +158,7 @@ def _option_changes(
 ) -> Iterator[OptionChange]:
     if asked and not speculation:
         yield OptionChange(SPECULATION, None, kernel.reason if kernel else "--harmony-engine asks for no speculation")
-    if not _mends_engine(given):
+    if not _repairs_engine(given):
         return
     can_be_told = ALLOW_SAMPLING.option in given.known_options
     if can_be_told and should_allow_sampling(given.engine_settings, speculation, given.release):
@@ -196,12 +196,12 @@ def _refusals(
         yield keys_would_share(f"the cache takes no notice of keys with {option}", "Remove that setting")
     for name, fit in hooks.items():
         if fit.state == "unfit" and FEATURES[name].if_unfit is IfUnfit.STOP_WITH_SEVERAL_KEYS:
-            yield keys_would_share(fit.detail, FEATURES[name].way_on)
+            yield keys_would_share(fit.detail, FEATURES[name].remedy)
 
 
-def keys_would_share(cause: str, way_on: str) -> Finding:
+def keys_would_share(cause: str, remedy: str) -> Finding:
     message = f"The keys would share their cached prompts or stored responses, because {cause}."
-    return Finding("keys", "error", message, f"{way_on}, or use one key, and no key file.")
+    return Finding("keys", "error", message, f"{remedy}, or use one key, and no key file.")
 
 
 def _ignores_salts(given: Circumstances) -> str | None:

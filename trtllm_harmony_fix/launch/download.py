@@ -38,7 +38,7 @@ def download(model: str, revision: str | None = None) -> Path:
     total = sum(sizes.values())
 
     def fetched() -> int:
-        return sum(_bytes_here(blobs, digest, size) for digest, size in sizes.items())
+        return sum(_cached_bytes(blobs, digest, size) for digest, size in sizes.items())
 
     if (needed := total - fetched()) > (free := free_disk()):
         message = f"{model} needs {_size(needed)} more on {socket.gethostname()}, and only {_size(free)} is free."
@@ -46,7 +46,7 @@ def download(model: str, revision: str | None = None) -> Path:
     if needed:
         logger.info("Downloading %s of %s. %s is free.", _size(needed), model, _size(free))
     # Given a branch, snapshot_download points it at the new files before it has them. An update goes by its commit.
-    commit = listing.sha if _whole_snapshot(model, revision) else revision
+    commit = listing.sha if _complete_snapshot(model, revision) else revision
     try:
         with _progress_in_the_log(lambda: logger.info("%s: %s", model, _bar(fetched(), total))):
             folder = Path(hub.snapshot_download(model, revision=commit, allow_patterns=list(map(glob.escape, names))))
@@ -54,7 +54,7 @@ def download(model: str, revision: str | None = None) -> Path:
         raise CannotStart("download", f"{model} broke off: {_cause(error)}.", "Start again to go on.") from error
     if absent := [name for name in names if not (folder / name).exists()]:
         raise CannotStart("download", f"{model} broke off before {absent[0]}.", "Start again to go on.")
-    _point_at(folder, revision)
+    _update_ref(folder, revision)
     return folder
 
 
@@ -79,11 +79,11 @@ def free_disk() -> int:
 
 def _from_the_cache(model: str, revision: str | None, error: Exception) -> Path:
     folder = local_folder(model, revision)
-    if whole := _whole_snapshot(model, revision):
+    if whole := _complete_snapshot(model, revision):
         logger.info("Using the cached %s. Hugging Face could not be asked for a newer one: %s.", model, _cause(error))
         if whole != folder:
             logger.warning("An update of %s broke off, so this start uses its revision %s.", model, whole.name)
-            _point_at(whole, revision)
+            _update_ref(whole, revision)
         return whole
     state = f"lacks {missing_weights(folder)[0]}" if folder else "is not in the cache"
     message = f"{model} {state} on {socket.gethostname()}, and cannot be downloaded: {_cause(error)}."
@@ -96,7 +96,7 @@ def _repository(model: str) -> Path:
     return Path(hub.constants.HF_HUB_CACHE, f"models--{model.replace('/', '--')}")
 
 
-def _whole_snapshot(model: str, revision: str | None) -> Path | None:
+def _complete_snapshot(model: str, revision: str | None) -> Path | None:
     """Other programs move `main` before they have the files. Then take the newest whole one of no branch."""
     if (folder := local_folder(model, revision)) and not missing_weights(folder):
         return folder
@@ -109,7 +109,7 @@ def _whole_snapshot(model: str, revision: str | None) -> Path | None:
     return max(whole, key=lambda other: other.stat().st_mtime, default=None)
 
 
-def _point_at(snapshot: Path, revision: str | None) -> None:
+def _update_ref(snapshot: Path, revision: str | None) -> None:
     """TensorRT-LLM also finds the tokenizer by the model's name, and so by this reference."""
     ref = snapshot.parent.parent / "refs" / (revision or "main")
     if ref.is_file() and ref.read_text() != snapshot.name:
@@ -126,7 +126,7 @@ def _loaded_files(names: list[str]) -> list[str]:
     return [name for name in top if not (has_safetensors and name.endswith(_OTHER_WEIGHTS))]
 
 
-def _bytes_here(blobs: Path, digest: str, size: int) -> int:
+def _cached_bytes(blobs: Path, digest: str, size: int) -> int:
     """The cache names a file by its hash, so an older revision's copy counts, and so does a part."""
     here = 0
     for blob in blobs.glob(f"{glob.escape(digest)}*"):

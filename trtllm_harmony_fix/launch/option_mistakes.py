@@ -89,17 +89,17 @@ def _section_name(section: OptionPath) -> str:
 
 def _refused_keys(error: Exception, given: Given) -> Iterator[tuple[OptionPath, str]]:
     if not isinstance(error, pydantic.ValidationError):
-        yield from ((path, cause_of(error)) for path in _blamed_by(error, given))
+        yield from ((path, cause_of(error)) for path in _keys_blamed_by(error, given))
         return
     for mistake in error.errors():
         # A section may have been checked by itself, so `loc` need not start at the top.
         paths = [path for path, value in given.items() if path[-1] in mistake["loc"] and value == mistake["input"]]
         if not paths and isinstance(cause := mistake.get("ctx", {}).get("error"), Exception):
-            paths = _blamed_by(cause, given)
+            paths = _keys_blamed_by(cause, given)
         yield from ((path, _problem(mistake)) for path in paths[-1:])
 
 
-def _blamed_by(error: Exception, given: Given) -> list[OptionPath]:
+def _keys_blamed_by(error: Exception, given: Given) -> list[OptionPath]:
     """The deepest key that the message names, or whose value it does. Failing that, the one that the code was at."""
     message = _words(str(error))
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-2:]

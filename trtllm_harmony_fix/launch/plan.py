@@ -27,7 +27,7 @@ class Plan:
     kernel_check: Mapping[str, Any] | None  # what kernel-check gave, if the kernel was to be edited
     hooks: Mapping[str, Fit]  # the hooks and switches that this start has a use for
     option_changes: tuple[OptionChange, ...]
-    hears_workers: bool
+    expects_worker_reports: bool
     needs_right_kernel: bool  # every rank must report one, or the start stops
     stops_if_damaged: bool  # in most of the self-test's probes
     per_request_obstacle: str | None  # why `"speculation": false` cannot be honoured

@@ -43,15 +43,15 @@ def wait_for_old_connections(host: str, port: int) -> Finding:
     return finding
 
 
-def sign_of_loading(port: int) -> socket.socket:
+def loading_marker(port: int) -> socket.socket:
     """Linux does not list a socket that is bound and not yet listening, so a start holds this one beside it."""
-    sign = socket.socket(socket.AF_UNIX)
+    marker = socket.socket(socket.AF_UNIX)
     with contextlib.suppress(OSError):  # a start on another address has the same sign up
-        sign.bind(f"\0{_name_of_sign(port)}")
-    return sign
+        marker.bind(f"\0{_marker_name(port)}")
+    return marker
 
 
-def _name_of_sign(port: int) -> str:
+def _marker_name(port: int) -> str:
     return f"trtllm-harmony-port-{port}"
 
 
@@ -63,5 +63,5 @@ def _has_only_old_connections(host: str, port: int) -> bool:
         if connection.laddr and connection.laddr.port == port
         if connection.laddr.ip.removeprefix("::ffff:") in addresses | _EVERY_ADDRESS or addresses & _EVERY_ADDRESS
     }
-    signs = {str(connection.laddr) for connection in psutil.net_connections("unix")}
-    return bool(states) and states <= _CLOSING and f"@{_name_of_sign(port)}" not in signs
+    markers = {str(connection.laddr) for connection in psutil.net_connections("unix")}
+    return bool(states) and states <= _CLOSING and f"@{_marker_name(port)}" not in markers

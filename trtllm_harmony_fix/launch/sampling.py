@@ -1,4 +1,4 @@
-"""Which sampling fields have an effect. The API takes them all in every release, and the samplers learnt them later."""
+"""Which sampling fields have an effect. The API takes them all in every release, and the samplers added them later."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ GREEDY = Finding(
 )
 _BASIC = frozenset({"temperature", "top_p", "top_k"})
 _PENALTIES = frozenset({"presence_penalty", "frequency_penalty", "repetition_penalty"})
-_LEARNT_WITHOUT_DRAFTS = {
+_FIELDS_ADDED_WITHOUT_DRAFTS = {
     Change.PENALTIES: _PENALTIES,
     Change.MIN_P: {"min_p"},
     Change.SEED: {"seed"},
@@ -45,5 +45,5 @@ def sampling_facts(
         return SamplingFacts(frozenset(applied))
     is_in_cpp = (setting(engine_settings, "backend") or "pytorch") not in ("pytorch", "_autodeploy")
     is_in_cpp |= str(setting(engine_settings, "sampler_type")).endswith("TRTLLMSampler")
-    learnt = [fields for change, fields in _LEARNT_WITHOUT_DRAFTS.items() if is_in_cpp or release.has(change)]
-    return SamplingFacts(_BASIC.union(*learnt), takes_logit_bias=is_in_cpp or release.has(Change.LOGIT_BIAS))
+    added = [fields for change, fields in _FIELDS_ADDED_WITHOUT_DRAFTS.items() if is_in_cpp or release.has(change)]
+    return SamplingFacts(_BASIC.union(*added), takes_logit_bias=is_in_cpp or release.has(Change.LOGIT_BIAS))

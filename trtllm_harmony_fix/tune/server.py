@@ -70,27 +70,27 @@ def _wait_until_healthy(
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
     """The next start needs the GPU's memory, so this waits for the workers too. Another Ctrl-C only hurries it."""
-    family = _family(process.pid)
+    processes = _server_processes(process.pid)
     try:
         process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_STOP_SECONDS)
     finally:
-        family |= _family(process.pid)
-        for member in family:
+        processes |= _server_processes(process.pid)
+        for member in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
         process.wait()
         deadline = time.monotonic() + _STOP_SECONDS
-        while not all(map(has_ended, family)) and time.monotonic() < deadline:
+        while not all(map(has_ended, processes)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
 
 
-def _family(leader: int) -> set[psutil.Process]:
+def _server_processes(leader: int) -> set[psutil.Process]:
     """A worker that outlives the server stays in its session. One that leaves the session is found as a descendant."""
-    family = set()
+    processes = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             if os.getsid(process.pid) == leader:
-                family |= {process, *process.children(recursive=True)}
-    return family
+                processes |= {process, *process.children(recursive=True)}
+    return processes

@@ -46,11 +46,11 @@ class Start:
         if recipe and recipe.draft and draft == str(local_folder(recipe.draft)):
             draft = recipe.draft  # its name, and not where this machine's cache has it today
         for key in self._options[SPECULATION].keys() & DRAFT_KEYS:
-            self._options[SPECULATION][key] = _from_anywhere(draft)
+            self._options[SPECULATION][key] = _absolute_if_path(draft)
 
         given = {option: text for option in OPTIONS if (text := environment.get(option.variable, "").strip())}
         settings = {option.name: text for option, text in given.items() if option.in_recipes}
-        self._keys: dict[str, Any] = {"model": _from_anywhere(invocation.line.model)}
+        self._keys: dict[str, Any] = {"model": _absolute_if_path(invocation.line.model)}
         self._keys |= {"image": recipe.image} if recipe and recipe.names_image else {}
         self._keys |= {"flags": _flags(invocation.line), "settings": (recipe.settings if recipe else {}) | settings}
         self.flags_left_out = [option.flag for option in given if not option.in_recipes and option.name != "recipe"]
@@ -118,10 +118,10 @@ def _flags(line: CommandLine) -> dict[str, Any]:
 def _flag_value(text: str) -> str | int:
     if re.fullmatch(r"0|[1-9][0-9]*", text):
         return int(text)
-    return _from_anywhere(text) if "/" in text else text
+    return _absolute_if_path(text) if "/" in text else text
 
 
-def _from_anywhere(name_or_path: str) -> str:
+def _absolute_if_path(name_or_path: str) -> str:
     return os.path.abspath(name_or_path) if os.path.exists(name_or_path) else name_or_path
 
 

@@ -151,7 +151,7 @@ class Tuner:
         conditions = self._start.described() | self._workload.described()
         saved = Tuning.read(record) if record.exists() else None
         if not saved:
-            _take_folder(self._folder)
+            _prepare_folder(self._folder)
         elif any(trial.rounds for trial in saved.trials):
             then = saved.conditions | {key: saved.machine.get(key) for key in _SAME_MACHINE}
             now = conditions | {key: machine[key] for key in _SAME_MACHINE}
@@ -165,7 +165,7 @@ class Tuner:
         return tuning
 
 
-def _take_folder(folder: Path) -> None:
+def _prepare_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         taken = sorted(path.name for path in folder.iterdir() if _WRITTEN_HERE.fullmatch(path.name))

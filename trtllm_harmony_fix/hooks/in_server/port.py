@@ -5,11 +5,11 @@ import types
 import weakref
 from typing import Any
 
-from ...launch.port import sign_of_loading
+from ...launch.port import loading_marker
 from ...trtllm.lookup import locate
 from ..patcher import Patcher
 
-_signs: "weakref.WeakKeyDictionary[socket.socket, socket.socket]" = weakref.WeakKeyDictionary()  # by listener
+_markers: "weakref.WeakKeyDictionary[socket.socket, socket.socket]" = weakref.WeakKeyDictionary()  # by listener
 
 
 class _Listener(socket.socket):
@@ -23,12 +23,12 @@ class _Listener(socket.socket):
         self.listen()
         self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
         self.shutdown(socket.SHUT_RD)  # it stays bound, and clients are refused
-        _signs[self] = sign_of_loading(address[1])
+        _markers[self] = loading_marker(address[1])
         return None
 
     def close(self) -> None:
-        if sign := _signs.pop(self, None):
-            sign.close()
+        if marker := _markers.pop(self, None):
+            marker.close()
         super().close()
 
 
@@ -38,6 +38,6 @@ def install(patcher: Patcher) -> None:
 
 def before_listening() -> None:
     """Connections inherit the option, and the next run can bind only if they have it."""
-    for listener in _signs:
+    for listener in _markers:
         if listener.fileno() != -1:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

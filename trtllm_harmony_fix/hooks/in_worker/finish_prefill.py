@@ -16,11 +16,11 @@ def install(patcher: Patcher) -> None:
 
     @patcher.wrap(*locate("try_cancel"))
     def try_cancel(original: Function, *args: Any, **kwargs: Any) -> Any:
-        if patcher.guarded(_must_be_read_first, *args, **kwargs):
+        if patcher.guarded(_must_finish_prefill, *args, **kwargs):
             return False  # upstream asks again after each step
         return original(*args, **kwargs)
 
 
-def _must_be_read_first(executor: Any, request: Any, *_: Any, **__: Any) -> bool:
+def _must_finish_prefill(executor: Any, request: Any, *_: Any, **__: Any) -> bool:
     """After a shutdown no retry can come."""
     return request.state.name == "CONTEXT_INIT" and request.context_current_position > 0 and not executor.is_shutdown

@@ -25,7 +25,7 @@ def install(patcher: Patcher) -> None:
 
     @patcher.wrap(*locate("filter_response"))
     def filter_response(original: Function, *args: Any, **kwargs: Any) -> Any:
-        return None if patcher.guarded(_follows_the_end, *args, **kwargs) else original(*args, **kwargs)
+        return None if patcher.guarded(_is_for_ended_request, *args, **kwargs) else original(*args, **kwargs)
 
     if Upstream().rpc_submit:
 
@@ -43,7 +43,7 @@ def _send_rpc_error(worker: Any, request: Any, error: Exception) -> None:
     worker._pop_result(request.id)
 
 
-def _follows_the_end(worker: Any, response: Any) -> bool:
+def _is_for_ended_request(worker: Any, response: Any) -> bool:
     """The worker forgets a failed request only after it has filtered a whole batch, so its result is marked here."""
     if (result := worker._results.get(response.client_id)) is None or hasattr(result, "harmony_has_failed"):
         return True
