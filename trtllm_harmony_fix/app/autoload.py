@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class AfterImport:
-    """A finder that lets the others find a module, and calls back once it has loaded."""
+    """An import finder that calls back once a module has loaded. It leaves the actual search to the other finders."""
 
     def __init__(self) -> None:
         self.callbacks: dict[str, Callable[[], object]] = {}
@@ -63,14 +63,14 @@ def after_import(name: str, callback: Callable[[], object]) -> None:
 
 
 def arm() -> None:
-    # The command's module is the backstop: if the server's has moved, applying fails there, loudly.
+    # The command's module is the backstop: if a release has moved the server's module, the start fails loudly there.
     after_import(_SERVER_MODULE, _start)
     after_import(_COMMAND_MODULE, _start_with_the_command)
     after_import(_WORKER_MODULE, _await_orders)
 
 
 def cancel_automatic_start() -> None:
-    """For the launcher, which runs the start-up itself."""
+    """Stops TensorRT-LLM's import from triggering the start-up. The launcher runs the start-up itself."""
     for name in (_SERVER_MODULE, _COMMAND_MODULE):
         _finder.callbacks.pop(name, None)
 
@@ -87,7 +87,10 @@ def _start(arguments: Sequence[str] | None = None) -> Process:
 
 
 def _start_with_the_command() -> None:
-    """A program may import the command and never run it. If it does run, its arguments make a new start."""
+    """Starts with no arguments, since a program may import trtllm-serve's command and never run it.
+
+    If the command does run, the start-up is repeated with its arguments.
+    """
     from .start import arguments_for_upstream, watch_the_command
 
     watch_the_command(_start(), lambda arguments: arguments_for_upstream(_start(arguments)))

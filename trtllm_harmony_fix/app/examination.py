@@ -54,7 +54,11 @@ class Examination:
 
 
 def examine(invocation: Invocation, *, is_running: bool = False) -> Examination:
-    """With no model, it examines the machine for gpt-oss with Eagle3. A running server has a plan of its own."""
+    """Runs every check on the invocation.
+
+    With no model, it examines the machine for gpt-oss with Eagle3. With `is_running`, no plan is made, since the
+    running server has its own.
+    """
     findings, is_installed = check_start(invocation), bool(installed.package_folder())
     is_readable = all(finding.level != "error" for finding in invocation.findings)
     rehearsal = Rehearsal([])

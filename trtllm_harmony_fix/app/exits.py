@@ -10,7 +10,7 @@ import psutil
 
 
 def has_ended(process: psutil.Process) -> bool:
-    """A zombie has too: a container may have nothing to reap it."""
+    """Whether the process has ended. A zombie counts as ended, since a container may have nothing to reap it."""
     try:
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -26,10 +26,14 @@ def with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process]
 
 
 def exit_now(status: int, workers: Iterable[psutil.Process]) -> NoReturn:
-    """A worker left behind would keep the GPU's memory. Under mpirun, or as an orphan, it is no child of ours."""
+    """Kills the workers and all descendants, and exits.
+
+    A worker left behind would keep the GPU's memory. The workers are passed in because under mpirun, or as orphans,
+    they are not children of this process.
+    """
     logging.shutdown()
     own = psutil.Process()
-    children = set(own.children())  # they go last, since the death of MPI's daemon can end this process
+    children = set(own.children())  # killed last, since the death of MPI's daemon can end this process
     for process in [*with_descendants([own, *workers]) - children - {own}, *children]:
         with contextlib.suppress(psutil.Error):
             process.kill()

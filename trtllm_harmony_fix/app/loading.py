@@ -1,4 +1,4 @@
-"""Carries the plan out, round the loading of the weights. Just before it is the last cheap moment to change course."""
+"""Makes the plan just before the weights load, the last cheap moment to change course, and carries it out."""
 
 import contextlib
 import logging
@@ -79,7 +79,10 @@ def stop_if_refused(findings: Iterable[Finding]) -> None:
 
 
 def _load_vocabulary(model: str) -> None:
-    """Upstream would load it at the first request."""
+    """Loads the Harmony vocabulary now, so that a problem stops the start.
+
+    Upstream would wait for the first request.
+    """
     stop_if_refused([provide_vocabulary(model)])
     try:
         upstream_vocabulary()
@@ -89,7 +92,10 @@ def _load_vocabulary(model: str) -> None:
 
 @contextlib.contextmanager
 def _stopping_at_a_bad_report(process: Process, plan: Plan) -> Iterator[None]:
-    """The workers report before they load the weights, so a start that will be refused need not wait for those."""
+    """Exits during the load if a worker's report shows that speculation is unsafe.
+
+    The workers report before they load the weights, so a start that will be refused need not wait for the load.
+    """
     has_loaded = threading.Event()
 
     def watch() -> None:

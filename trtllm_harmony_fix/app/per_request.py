@@ -22,7 +22,10 @@ class PerRequest:
         self._is_wanted = is_asked_for and plan.speculation is not None
 
     def needs_salt(self) -> bool:
-        """For a request that says `"speculation": false`. Raises BadRequest if it could still accept drafts."""
+        """Whether a request with `"speculation": false` needs the draftless cache salt, as it does under speculation.
+
+        Raises BadRequest if the engine could still accept drafts for that request.
+        """
         if obstacle := self._obstacle():
             raise unsupported("speculation", f"cannot be false here: {obstacle}.")
         return self._plan.speculation is not None
@@ -46,7 +49,10 @@ class PerRequest:
         return (self._plan.per_request_obstacle or self._obstacle_in_workers()) if self._plan.speculation else None
 
     def _obstacle_in_workers(self) -> str | None:
-        """All ranks must accept the same tokens, so one without the hook rules it out."""
+        """Why the workers cannot honour the field, or None.
+
+        All ranks must accept the same tokens, so every rank needs the hook.
+        """
         workers = self._workers
         if not (reports := workers.reports) or workers.silent_ranks:
             return f"engine rank {min(workers.silent_ranks, default=0)} has not reported the hook {HOOK}"

@@ -26,7 +26,7 @@ class Process:
         self.hooks, self.metrics = Installation(), Metrics()
         self.workers = Workers(watch_load=invocation.line is not None)
         self.early_conditions = Conditions()
-        self.plan: Plan | None = None  # of the LLM that was built last
+        self.plan: Plan | None = None  # the plan of the LLM that was built last
 
     def patch(
         self,
@@ -59,7 +59,7 @@ class Process:
             fetch_config(self.invocation.model, self.invocation.revision)
 
     def early_fits(self) -> dict[str, Fit]:
-        """Of the switches, and of the hooks that `patch` applies."""
+        """The state of each switch, and of each hook that `patch` applies."""
         problems = {
             name: incompatibility(feature.needs) for name, feature in FEATURES.items() if feature.kind == "switch"
         }

@@ -20,18 +20,18 @@ from .reports import Orders, Report, keep_reporting, send
 
 logger = logging.getLogger(__name__)
 ORDERS_VARIABLE = "TRTLLM_HARMONY_WORKER_ORDERS"  # for workers that inherit the server's environment
-# Ranks that disagree on a batch wait for each other for ever.
+# These hooks are applied on every rank or on none, since ranks that disagree on a batch wait for each other for ever.
 _CHANGE_THE_BATCH = ("finish-prefill", "draft-budget", "step-budget")
 _hooks = Installation()
 
 
 class _Rank:
-    """This process, under one start's orders."""
+    """This process as one rank of the engine, with the hooks that one start of the server ordered."""
 
     def __init__(self, orders: Orders, is_on_every_rank: bool) -> None:
         self.orders, self.number = orders, int(find("mpi_rank")())
         self._is_on_every_rank = is_on_every_rank
-        self.worker: weakref.ref[Any] | None = None  # upstream's, once its engine is set up
+        self.worker: weakref.ref[Any] | None = None  # upstream's worker, once its engine is set up
         for name in orders["hooks"]:
             if is_on_every_rank or name not in _CHANGE_THE_BATCH:
                 _hooks.apply(name)
@@ -54,7 +54,7 @@ class _Rank:
         }
 
 
-_ranks: list[_Rank] = []  # the last is the present one
+_ranks: list[_Rank] = []  # one for each start; the last is the current one
 
 
 def current_orders() -> Orders | None:
@@ -77,14 +77,18 @@ def around_setup(worker: Any) -> Iterator[None]:
 
 
 def follow(orders: Orders, is_on_every_rank: bool = True) -> Report | None:
-    """Returns this rank's report if the server is on another machine, for the first rank to relay."""
+    """Applies the ordered hooks, and starts reporting to the server.
+
+    If the server is on another machine, returns this rank's report for the first rank to relay.
+    """
     if any(rank.orders == orders for rank in _ranks):
         return None
     with _never_failing("The worker's hooks could not be set up, so it will not report."):
         show_log()
         _ranks.append(rank := _Rank(orders, is_on_every_rank))
         if not send(orders["inbox"], rank.report()):
-            return rank.report() | {"audit": None, "per_request": None}  # sent once, they would stand still
+            # A relayed report is sent only once, so these running figures would go stale.
+            return rank.report() | {"audit": None, "per_request": None}
         keep_reporting(orders["inbox"], rank.report)
     return None
 
@@ -101,14 +105,14 @@ def apply_download_hook() -> None:
 
 
 def refreshed(sent: Report) -> Report:
-    """An engine in the server's own process need not wait for its next report."""
+    """A fresh report in place of `sent` if that rank runs in the server's own process, and otherwise `sent`."""
     is_own = (sent["host"], sent["pid"]) == (socket.gethostname(), os.getpid())
     return _ranks[-1].report() if is_own and _ranks else sent
 
 
 @contextlib.contextmanager
 def _never_failing(message: str) -> Iterator[None]:
-    """The server decides what a missing report means."""
+    """Logs an error instead of raising it into the worker. The server decides what a missing report means."""
     try:
         yield
     except Exception:

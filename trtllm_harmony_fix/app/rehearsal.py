@@ -87,7 +87,10 @@ def _with_the_plans_options(process: Process, engine_settings: dict[str, Any]) -
 
 
 def _beside_a_running_server(invocation: Invocation, folder: str) -> list[str]:
-    """Upstream binds its port and writes its address before it reads the options, and a server may be using both."""
+    """The command's arguments, with a free port and a temporary address file in place of the user's.
+
+    Upstream binds its port and writes its address before it reads the options, and a running server may be using both.
+    """
     arguments, line, ours = invocation.upstream_arguments(option_names()), invocation.line, []
     if line and "report_addr" in line.flags:
         ours.append(f"--report_addr={folder}/address")

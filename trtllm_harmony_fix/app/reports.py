@@ -32,13 +32,13 @@ class HookState(TypedDict):
 
 
 class Report(TypedDict):
-    """The status shows it as it is."""
+    """What one rank tells the server. /harmony/status shows each report unchanged."""
 
     rank: int
     host: str
     pid: int
     hooks: dict[str, HookState]
-    is_on_every_rank: bool  # this package is
+    is_on_every_rank: bool  # whether this package is installed on every rank
     edited: list[str]
     kernel_is_right: bool | None  # None unless the orders asked
     engine: EngineFigures | None  # None until the engine is set up
@@ -63,7 +63,7 @@ class Inbox:
 
 
 def send(address: dict[str, str], report: Mapping[str, Any]) -> bool:
-    """False if the server is on another machine, or has ended."""
+    """Sends a report to the server. Returns False if the server is on another machine, or has ended."""
     payload = json.dumps(report).encode()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
         try:

@@ -125,7 +125,11 @@ def add_middleware(process: Process, keys: KeyRing, server: Upstream) -> None:
 
 
 def _plan_for(server: Upstream, process: Process) -> Plan:
-    """There is none yet if the LLM was built before the hooks were in place, or if its name misled us."""
+    """The plan for this server.
+
+    A new one is made if the LLM was built before the hooks were in place, or if the first plan was wrong about whether
+    the model is gpt-oss.
+    """
     model_is_gpt_oss = _may_be_gpt_oss(server)
     if process.plan and process.plan.is_gpt_oss == model_is_gpt_oss:
         return process.plan
@@ -134,14 +138,17 @@ def _plan_for(server: Upstream, process: Process) -> Plan:
 
 
 def _slots(facts: EngineFacts, engine_settings: Any) -> int | None:
-    """With attention data parallelism, each rank runs a batch of its own."""
+    """How many sequences the engine can run at once. With attention data parallelism, each rank has its own batch."""
     has_own_batches = setting(engine_settings, "enable_attention_dp")
     batches = number(engine_settings, "tensor_parallel_size", 1) if has_own_batches else 1
     return facts.batch_size and int(facts.batch_size * batches)
 
 
 def _hook_states(fits: dict[str, Fit], workers: Workers) -> list[dict[str, Any]]:
-    """Those that can be skipped. A worker's hook is applied only if every rank that reports says so."""
+    """The status of each hook that can be skipped.
+
+    A worker's hook counts as applied only if every rank that reports says so.
+    """
     states = {name: fit._asdict() for name, fit in fits.items() if FEATURES[name].can_be_skipped}
     for report in workers.reports:
         for name in (name for name in states if FEATURES[name].kind == "worker" and states[name]["state"] == "applied"):
@@ -177,7 +184,10 @@ def _store(server: Upstream, keys: int, facts: EngineFacts) -> Store | None:
 
 
 def _separate_upstreams_store(server: Upstream, process: Process) -> None:
-    """For when /v1/responses falls to upstream, although the plan was that we answer it."""
+    """Keeps each API key's responses apart in upstream's store.
+
+    This is needed when /v1/responses falls to upstream, although the plan was that we answer it.
+    """
     if server.stores_responses is not False:
         fit = process.hooks.apply("response-store")
         if fit.state == "unfit" and process.settings.has_several_keys:
@@ -195,7 +205,10 @@ def _service_settings(settings: Settings, plan: Plan) -> ServiceSettings:
 
 
 def _can_read_ahead(plan: Plan, facts: EngineFacts) -> bool:
-    """One of several front ends cannot know that no request is running."""
+    """Reading ahead needs a cache that reuses blocks, and a server that sees all of the engine's requests.
+
+    One of several front ends, or a disaggregated server, cannot know that no request is running.
+    """
     is_alone = not facts.is_disaggregated and facts.front_ends == 1
     return bool(plan.is_on("read-ahead") and facts.reuses_blocks and is_alone)
 

@@ -29,7 +29,7 @@ from .survey import plan_without_llm_hook
 from .workers import is_extra_front_end
 
 _NOT_STARTING = "trtllm-harmony: not starting, because of the errors above. Nothing has been loaded."
-_patched: list[Process] = []  # this process, once it is
+_patched: list[Process] = []  # holds this process once it is patched
 
 
 def start(arguments: Sequence[str] | None = None) -> Process:
@@ -65,7 +65,10 @@ def arguments_for_upstream(process: Process) -> list[str]:
 
 
 def start_for_a_program() -> dict[str, str]:
-    """For `apply()`. The program may go on to run trtllm-serve, whose arguments are then left as they are."""
+    """Runs the start-up for `apply()`, and returns the state of each early hook and switch that can be skipped.
+
+    The program may go on to run trtllm-serve, whose arguments are then left as they are.
+    """
     process = start()
     if has_front_ends() and "front-ends" not in process.settings.skip:
         process.early_conditions = dataclasses.replace(process.early_conditions, has_front_ends=True)
@@ -81,7 +84,7 @@ def stop() -> None:
 
 
 def watch_the_command(process: Process, revise: Callable[[Sequence[str]], list[str]]) -> None:
-    """For a start that had no arguments. The program may still go on to run trtllm-serve."""
+    """Passes trtllm-serve's arguments through `revise`, if a program that started with none runs that command."""
     if (command := process.hooks.apply("command", revise)).state == "unfit" and process.settings.has_keys:
         raise CannotProtect(f"Keys cannot be enforced here: {command.detail}. Start with trtllm-harmony-serve.")
 
@@ -91,7 +94,7 @@ def _check(invocation: Invocation) -> None:
         examination = examine(invocation)
         print(*examination.findings, "", described(invocation, examination.plan), sep="\n", end="")
         sys.exit(int(examination.would_fail))
-    if is_extra_front_end():  # it shares the first one's port
+    if is_extra_front_end():  # it shares the first front end's port, so the port check would fail
         return
     log_findings(findings := check_start(invocation, wait_for_old_connections))
     _require_tensorrt_llm()
@@ -101,7 +104,7 @@ def _check(invocation: Invocation) -> None:
 
 def _patch(process: Process, keys: KeyRing) -> None:
     invocation = process.invocation
-    _patched.append(process)  # first, since importing TensorRT-LLM can bring us back to `start`
+    _patched.append(process)  # before patching, since importing TensorRT-LLM can call `start` again
     try:
         process.patch(
             partial(around_loading, process), partial(add_middleware, process, keys), partial(_explain, invocation)
@@ -114,21 +117,24 @@ def _patch(process: Process, keys: KeyRing) -> None:
 
 
 def _explain(invocation: Invocation, refusal: Exception) -> None:
-    """A refusal that cannot be traced to a key of the options is left for upstream to report."""
+    """If upstream's refusal can be traced to keys of the options, logs those mistakes and exits.
+
+    Any other refusal is left for upstream to report.
+    """
     if mistakes := option_mistakes(refusal, invocation, known_options()):
         log_findings(mistakes)
         sys.exit(_NOT_STARTING)
 
 
 def _with_enforceable_keys(settings: Settings, arguments: Sequence[str]) -> list[str]:
-    """The arguments as they came. Raises CannotProtect if they would start a server that takes no notice of keys."""
+    """Returns the arguments unchanged. Raises CannotProtect if they would start a server that ignores API keys."""
     _require_enforceable_keys(Invocation(settings, list(arguments), CommandLine.read(arguments)))
     return list(arguments)
 
 
 def _require_enforceable_keys(invocation: Invocation) -> None:
     if not (invocation.settings.has_keys and invocation.arguments):
-        return  # without loading the command
+        return  # returning here avoids importing upstream's command
     if refusal := unenforceable_keys(invocation, getattr(Upstream().command, "commands", ())):
         raise CannotProtect(f"{refusal.message} {refusal.advice}")
 

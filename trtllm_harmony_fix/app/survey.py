@@ -39,12 +39,12 @@ def plan_before_loading(process: Process, engine_settings: dict[str, Any]) -> Pl
 
 
 def plan_without_llm_hook(process: Process, engine_settings: Any, model_is_gpt_oss: bool) -> Plan:
-    """For an LLM that is built without the hook llm, so that neither its options nor its workers can be changed."""
+    """The plan for an LLM that is built without the hook `llm`, so that its options and workers cannot be changed."""
     return decide(dataclasses.replace(_survey(process, engine_settings, model_is_gpt_oss), is_too_late=True))
 
 
 def _survey(process: Process, engine_settings: Any, model_is_gpt_oss: bool) -> Circumstances:
-    # The launcher sets that variable, so `doctor` must reckon with it too.
+    # The launcher sets TRTLLM_HARMONY=1, so the plan that `doctor` makes must assume it too.
     environment = {**os.environ, "TRTLLM_HARMONY": "1"} if process.invocation.line else dict(os.environ)
     problems = {name: incompatibility(feature.needs) for name, feature in FEATURES.items() if not feature.is_early}
     problems["rpc_main_task"] = incompatibility(["rpc_main_task"])
@@ -63,7 +63,10 @@ def _survey(process: Process, engine_settings: Any, model_is_gpt_oss: bool) -> C
 
 
 def _check_kernel() -> dict[str, Any]:
-    """In a child, because a wrong kernel can hang or spoil the CUDA context of its process."""
+    """Checks the kernel's edit on the GPU.
+
+    The check runs in a child, because a wrong kernel can hang or spoil the CUDA context of its process.
+    """
     logger.info("Checking the kernel's edit on this GPU.")
     try:
         return call_in_child(installed_kernel_check, seconds=KERNEL_CHECK_SECONDS)

@@ -1,4 +1,7 @@
-"""Ends the server when its engine is dead, so that its supervisor restarts it, and keeps a stop to its deadline."""
+"""Ends the server when its engine is dead, so that its supervisor restarts it.
+
+It also puts a deadline on a shutdown.
+"""
 
 import asyncio
 import functools
@@ -20,14 +23,14 @@ from .workers import Workers
 
 logger = logging.getLogger(__name__)
 FINISHING_SECONDS = 20.0  # for open turns, after SIGTERM or Ctrl-C
-CLOSING_SECONDS = 10.0  # after those, for other connections and for upstream's shutdown
-_EXIT_DELAY_SECONDS = 3.0  # in which errors reach the clients, and /health says 503
+CLOSING_SECONDS = 10.0  # after FINISHING_SECONDS, for other connections and for upstream's shutdown
+_EXIT_DELAY_SECONDS = 3.0  # time for errors to reach the clients, while /health says 503
 _REPORT_LAG = 2.0  # seconds, by which a worker's report has surely seen a new request
 _EVERY = 0.25  # seconds
 
 
 class Watchdog:
-    """On threads of its own, since a dead engine can block the event loop too."""
+    """Watches the engine and the shutdown from threads of its own, since a dead engine can block the event loop too."""
 
     def __init__(
         self, health: EngineHealth, workers: Workers, is_running: Callable[[], bool] | None, stall_seconds: int
@@ -44,11 +47,11 @@ class Watchdog:
                 signal.signal(number, functools.partial(self._on_signal, then))
 
     def stop(self) -> None:
-        """Upstream is about to shut its engine down, which is no death."""
+        """Stops watching, so that upstream's orderly shutdown of its engine is not taken for a death."""
         self._is_over.set()
 
     def cancel_deadline(self) -> None:
-        """Upstream has shut its engine down. A program that built the server itself may go on."""
+        """Cancels the forced exit once upstream has shut down, since a program that built the server may go on."""
         if self._deadline:
             self._deadline.cancel()
 
@@ -58,9 +61,9 @@ class Watchdog:
             self._deadline.daemon = True
             self._deadline.start()
             self._loop.call_soon_threadsafe(self._loop.call_later, FINISHING_SECONDS, self._end_turns)
-        elif number == signal.SIGINT:  # uvicorn would skip upstream's shutdown, and leave the workers running
+        elif number == signal.SIGINT:  # on a second Ctrl-C, uvicorn would exit and leave the workers running
             self._cut_short(number)
-        then(number, frame)  # uvicorn's, which stops listening and waits for every open reply
+        then(number, frame)  # uvicorn's handler, which stops listening and waits for every open reply
 
     def _end_turns(self) -> None:
         self._health.end(Fault.SERVER_STOPPING, "Try again when it is back.")
@@ -80,7 +83,7 @@ class Watchdog:
             exit_now(1, self._workers.process_tree)
 
     def _await_death(self) -> str | None:
-        """None if the server shuts down first."""
+        """Waits until the engine is dead, and returns the cause. None if the server shuts down first."""
         clock = _StallClock(self._health)
         while not self._is_over.wait(_EVERY):
             engines = self._workers.engines
@@ -96,13 +99,19 @@ class Watchdog:
 
 
 class _StallClock:
-    """How long the engine has been stalled. Only a worker's count of steps shows a long prefill, or another route."""
+    """Measures how long the engine has been stalled.
+
+    It reads the workers' step counts, because a long prefill or a request on another route is progress that gives our
+    turns no output.
+    """
 
     def __init__(self, health: EngineHealth) -> None:
         self._health, self._outputs, self._read_at = health, health.steps, time.monotonic()
         self._steps: dict[int, int | None] = {}
         self._without_a_step = 0.0
-        self._idle_while_awaited = 0.0  # new requests make steps even when no output gets back, so steps leave this be
+        # Time in which a turn waited while the engine had no work. Only an output resets it, because new requests make
+        # steps even when no output gets back.
+        self._idle_while_awaited = 0.0
 
     def read(self, engines: dict[int, EngineFigures]) -> float:
         health, now = self._health, time.monotonic()

@@ -27,28 +27,36 @@ _KILLED = (
 
 
 def is_extra_front_end() -> bool:
-    """Later releases can start more server processes. They share the first one's port and engine."""
+    """Whether this is one of the extra server processes that later releases can start.
+
+    They share the first one's port and engine.
+    """
     return "TLLM_EXECUTOR_FRONTEND_ID" in os.environ
 
 
 class Workers:
     def __init__(self, *, watch_load: bool = False) -> None:
-        """`watch_load` is for trtllm-serve's own process. Another program may mean to outlive a load that fails."""
-        self.processes: dict[int, psutil.Process] = {}  # of the ranks on this machine
-        self.process_tree: set[psutil.Process] = set()  # those, and what they started: all must end with the server
+        """With `watch_load`, the process exits if a worker dies during the load.
+
+        That is for trtllm-serve's own process. Another program may mean to outlive a load that fails.
+        """
+        self.processes: dict[int, psutil.Process] = {}  # by rank, for the ranks on this machine
+        # The workers and their descendants, which must all end with the server.
+        self.process_tree: set[psutil.Process] = set()
         self._watches_load, self._has_loaded, self._after_load = watch_load, threading.Event(), contextlib.ExitStack()
         self._received: dict[int, Report] = {}
         self._without_package: set[int] = set()
         self._ranks = 0
 
     def give_orders(self, ranks: int, hooks: list[str], *, judge_kernel: bool = False) -> None:
-        """The workers that start next apply these hooks, and report. With no ranks, they are left alone."""
+        """Tells the workers that start next to apply these hooks, and to report. With no ranks, they are left alone."""
         self._ranks, self._received, self._without_package, self.processes = ranks, {}, set(), {}
         inherited, os.environ[own_rank.ORDERS_VARIABLE] = own_rank.current_orders(), ""
         if not ranks:
             return
         inbox = Inbox(functools.partial(_receive, self._received, self._without_package, self.processes, []))
-        if inherited and is_extra_front_end():  # it starts no workers, so the first one passes their reports on
+        # An extra front end starts no workers, so it asks the first front end to pass their reports on.
+        if inherited and is_extra_front_end():
             send(inherited["inbox"], {"front_end": inbox.address})
         else:
             orders: Orders = {"hooks": hooks, "judge_kernel": judge_kernel, "ranks": ranks, "inbox": inbox.address}
@@ -57,7 +65,10 @@ class Workers:
                 self._watch_load()
 
     def _watch_load(self) -> None:
-        """Upstream would wait for ever for a worker that was killed. At Ctrl-C it would wait for the whole load."""
+        """While the weights load, exits at once on a signal, and soon after a worker dies.
+
+        Upstream would wait for ever for a worker that was killed, and at Ctrl-C it would wait for the whole load.
+        """
         self._has_loaded.clear()
         threading.Thread(target=self._exit_if_a_worker_ends, name="harmony-load", daemon=True).start()
         for number in (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ():
@@ -73,7 +84,10 @@ class Workers:
                 exit_now(1, self.process_tree)
 
     def wait_for_reports(self) -> None:
-        """Once the engine has started. Its reports were sent before that, so the wait is short."""
+        """Waits for the workers' reports once the engine has started, and warns of any rank that sent none.
+
+        The reports were sent before the engine started, so the wait is short.
+        """
         deadline = time.monotonic() + _GRACE_SECONDS
         while self._ranks and time.monotonic() < deadline:
             if 0 in self.engines and self._without_package.issuperset(self.silent_ranks):
@@ -90,7 +104,10 @@ class Workers:
             )
 
     def _update_process_tree(self) -> None:
-        """While they live: the children of a worker that is killed can no longer be traced to it."""
+        """Records the workers' descendants while the workers are alive.
+
+        The children of a worker that has been killed can no longer be traced to it.
+        """
         if not is_extra_front_end():
             self.process_tree = self.process_tree | with_descendants(self.processes.copy().values())
 
@@ -119,7 +136,10 @@ def _receive(
     front_ends: list[dict[str, str]],
     report: Any,
 ) -> None:
-    """`report` is a Report, the word of a rank that lacks this package, or the address of a further front end."""
+    """Handles one message from the inbox.
+
+    `report` is a Report, a notice that a rank lacks this package, or the address of an extra front end.
+    """
     if "front_end" in report:
         front_ends.append(report["front_end"])
         for earlier in received.values():
@@ -137,7 +157,8 @@ def _receive(
         return
     if report["rank"] not in received:
         _log_report(report)
-    elif report["rank"] not in processes:  # another machine's rank reports only once, and its pid means nothing here
+    # Only a rank on this machine reports twice. The pid of a rank on another machine means nothing here.
+    elif report["rank"] not in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             processes[report["rank"]] = psutil.Process(report["pid"])
     received[report["rank"]] = report

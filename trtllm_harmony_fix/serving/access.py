@@ -1,4 +1,4 @@
-"""Who gets in: the keys, and the web pages that may call. It is outermost, so it covers every route of any model."""
+"""Checks API keys and the origins of web pages. These checks are outermost, so they cover every route of any model."""
 
 import hmac
 from collections.abc import Sequence
@@ -14,24 +14,31 @@ from ..base.keys import KeyRing, digest_of
 from ..base.origins import is_allowed
 from .asgi import error_response, path_of
 
-CURRENT_OWNER = ContextVar("owner", default="")  # for the hooks inside upstream's handlers, which have no scope
+# The request's owner, for the hooks inside upstream's handlers, which cannot see the ASGI scope.
+CURRENT_OWNER = ContextVar("owner", default="")
 _OWNER, _KEY_NAME = "trtllm_harmony.owner", "trtllm_harmony.key_name"
 _SHOWS_EVERY_PROMPT = "/kv_cache_events"
 _POLICY_VIOLATION = 1008
 
 
 def owner_of(scope: Scope) -> str:
-    """Whose data this request may use. It follows the key itself, since a name or a place can pass to another."""
+    """The owner of the stored data that this request may use: the digest of its API key.
+
+    A key's name or its position in the list would not do, since either can pass to another key.
+    """
     return str(scope.get(_OWNER, ""))
 
 
 def key_name_of(scope: Scope) -> str:
-    """For the queue, the log and the figures. Like the owner, it is empty on a server with no keys."""
+    """The name of the request's API key, for the queue, the log and the metrics. Empty on a server with no keys."""
     return str(scope.get(_KEY_NAME, ""))
 
 
 class OriginCheck:
-    """ASGI middleware. CORS alone would hide the reply from a page, but still let its request run."""
+    """ASGI middleware that refuses requests from web pages whose origin is not allowed.
+
+    CORS alone would hide the reply from such a page, but still let its request run.
+    """
 
     def __init__(self, app: ASGIApp, named: Sequence[str]) -> None:
         self._app, self._named = app, named
@@ -52,7 +59,7 @@ class OriginCheck:
 
 
 class KeyCheck:
-    """ASGI middleware. It never reads the body."""
+    """ASGI middleware that refuses requests without a valid API key. It never reads the body."""
 
     def __init__(self, app: ASGIApp, keys: KeyRing) -> None:
         self._app, self._keys = app, keys

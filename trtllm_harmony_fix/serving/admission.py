@@ -1,7 +1,7 @@
-"""A request's field is honoured, or answered for.
+"""Decides what happens to a request's field that this engine cannot honour.
 
-The client's code relies on a constraint, so one that this engine cannot honour is refused. Any reply is still a right
-one without a preference, so that is served, and named in a header.
+A constraint is a field that the client's code relies on, such as `logit_bias`, so the request is refused. A preference,
+such as `temperature`, is not needed for a right reply, so the request is served and a header names the ignored field.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from ..api.request import Request
 from .facts import EngineFacts
 
 IGNORED_HEADER = "x-trtllm-harmony-ignored"
-# Each with the value that asks for nothing.
+# Each preference, with its neutral value.
 PREFERENCES = {
     **{"temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "seed": None, "min_tokens": 0},
     **{"presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1},
@@ -22,7 +22,7 @@ _WHEN_GREEDY = {"temperature": 0, "top_k": 1}
 
 
 class _Constraint(NamedTuple):
-    problem: str  # to follow the field's name
+    problem: str  # the error message, which follows the field's name
     is_honoured: Callable[[EngineFacts], bool] = lambda facts: False
 
 
@@ -62,7 +62,10 @@ def check_constraints(fields: Mapping[str, Any], table: Mapping[str, _Constraint
 
 
 def admit(request: Request, facts: EngineFacts) -> list[str]:
-    """Raises BadRequest. Gives the preferences that will have no effect."""
+    """Returns the names of the request's preferences that will have no effect.
+
+    Raises BadRequest for a constraint that the engine cannot honour.
+    """
     asked = {**request.other_fields, **request.sampling}
     if request.logprobs_field:
         raise unsupported(request.logprobs_field, _LOGPROBS.problem)
@@ -77,13 +80,13 @@ def admit(request: Request, facts: EngineFacts) -> list[str]:
 
 
 def values_in_force(facts: EngineFacts) -> dict[str, Any]:
-    """Of the preferences that this engine does not read."""
+    """The values that the engine really uses for the preferences that it does not read from a request."""
     values = PREFERENCES | (_WHEN_GREEDY if facts.sampling.is_greedy else {})
     return {name: value for name, value in values.items() if name not in facts.sampling.applied}
 
 
 def _asks_for_nothing(name: str, value: Any) -> bool:
     if name == "disaggregated_params" and isinstance(value, dict) and value:
-        # The engine would take the id as its own for the request, even if another client's request has it.
+        # The engine would use `disagg_request_id` as the request's id, even if another client's request has that id.
         return value.get("request_type") == "context_and_generation" and not value.get("disagg_request_id")
     return is_neutral(value)

@@ -1,4 +1,4 @@
-"""The few steps of ASGI that the middleware takes itself."""
+"""ASGI helpers for reading bodies, adding headers, sending errors and noticing a disconnect."""
 
 import asyncio
 import collections
@@ -17,7 +17,7 @@ from ..turn.result import TurnError
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 REQUEST_ID = "x-request-id"
-NO_BUFFERING = ("x-accel-buffering", "no")  # or nginx passes a stream on in a few lumps
+NO_BUFFERING = ("x-accel-buffering", "no")  # without it, nginx passes a stream on in a few lumps
 STREAM_HEADERS = Headers(
     dict([("content-type", "text/event-stream; charset=utf-8"), ("cache-control", "no-cache"), NO_BUFFERING])
 ).raw
@@ -30,7 +30,7 @@ class ClientGone(Exception):
 
 
 def path_of(scope: Scope) -> str:
-    """As the router would see it."""
+    """The request's path without the server's root path or a trailing slash."""
     return str(scope["path"]).removeprefix(scope.get("root_path", "")).rstrip("/")
 
 
@@ -47,7 +47,10 @@ async def read_body(receive: Receive) -> bytes:
 
 
 async def peek_body(receive: Receive) -> tuple[bytes | None, Receive]:
-    """The body, unless it is over the limit or cut short, and a `receive` that gives the route all of it again."""
+    """Returns the body, and a `receive` from which the route can read it again.
+
+    The body is None if it is over the size limit, or if the client left before sending all of it.
+    """
     unread, size = collections.deque([await receive()]), 0
     while unread[-1].get("more_body") and (size := size + len(unread[-1].get("body", b""))) <= MAX_BYTES:
         unread.append(await receive())
@@ -68,7 +71,7 @@ def at_end_of_body(receive: Receive, action: Callable[[], object]) -> Receive:
 
 
 def replaying(raw: bytes, receive: Receive) -> Receive:
-    """Give the route a body that was already read, and then the client's disconnect."""
+    """A `receive` that yields `raw` as the body, and then the client's later messages, such as its disconnect."""
     return _unread_first(collections.deque([{"type": "http.request", "body": raw, "more_body": False}]), receive)
 
 
@@ -80,7 +83,7 @@ def _unread_first(unread: collections.deque[Message], receive: Receive) -> Recei
 
 
 async def whole_reply(app: ASGIApp, scope: Scope, receive: Receive) -> tuple[int, bytes]:
-    """The status and the body that the app gives a request of our own."""
+    """Sends a request of our own through `app`, and returns the reply's status and body."""
     sent: list[Message] = []
 
     async def keep(message: Message) -> None:
@@ -91,7 +94,7 @@ async def whole_reply(app: ASGIApp, scope: Scope, receive: Receive) -> tuple[int
 
 
 def echoing_request_id(scope: Scope, send: Send) -> Send:
-    """The reply repeats the client's X-Request-Id."""
+    """A `send` that repeats the client's X-Request-Id in the reply."""
     given = Headers(scope=scope).get(REQUEST_ID)
     return with_header(send, REQUEST_ID, given) if given else send
 
@@ -107,7 +110,7 @@ def with_header(send: Send, name: str, value: str) -> Send:
 
 
 def is_worth_reading(scope: Scope) -> bool:
-    """A large body is not, if it can only end in a 404."""
+    """False if no route matches the request and its body may be large: reading that would only end in a 404."""
     length = Headers(scope=scope).get("content-length", "")
     if length.isdecimal() and int(length) <= _SMALL_BODY:
         return True
@@ -127,7 +130,10 @@ def error_response(error: Failure, scope: Scope) -> Response:
 
 
 async def while_connected(work: Coroutine[Any, Any, None], receive: Receive) -> None:
-    """A server may notice a disconnect only at the next write, which in a long prefill is too late."""
+    """Runs `work`, and cancels it as soon as the client disconnects.
+
+    An ASGI server may notice a disconnect only at the next write, which in a long prefill is too late.
+    """
 
     async def disconnected() -> None:
         while (await receive())["type"] != "http.disconnect":
@@ -140,5 +146,6 @@ async def while_connected(work: Coroutine[Any, Any, None], receive: Receive) -> 
         for task in tasks:
             task.cancel()
     ending, _ = await asyncio.gather(*tasks, return_exceptions=True)
-    if isinstance(ending, Exception) and not isinstance(ending, OSError):  # which is how some servers say "gone"
+    # Some ASGI servers raise OSError when the client has gone.
+    if isinstance(ending, Exception) and not isinstance(ending, OSError):
         raise ending

@@ -10,11 +10,11 @@ from ..harmony.tokens import Vocabulary
 from ..turn.engine import Engine
 from ..turn.options import TurnOptions
 
-KV_CACHE = "KV cache"  # as the `setting` of a limit
+KV_CACHE = "KV cache"  # a PromptLimit's `setting` when the cache's size sets the limit
 
 
 class PromptLimit(NamedTuple):
-    tokens: int  # as it is told to the client
+    tokens: int  # the limit as the client is told it
     setting: str
     longest: int  # the longest prompt that fits
 
@@ -33,29 +33,35 @@ class Job(Protocol):
 
     options: TurnOptions
     vocabulary: Vocabulary
-    ignored: Collection[str]  # the request's preferences that have no effect
-    values_in_force: Mapping[str, Any]  # of every preference that the engine does not read
-    given_prompt: list[int]  # if the request brings its own tokens, as a disaggregated front end's does
+    ignored: Collection[str]  # names of the request's preferences that have no effect
+    values_in_force: Mapping[str, Any]  # the value used for each preference that the engine does not read
+    given_prompt: list[int]  # empty unless the request brings its own tokens, as in disaggregated serving
 
     @property
     def cached_tokens(self) -> int:
-        """The fewest that any of its engine requests found in the cache, since a resume may read the prompt again."""
+        """The fewest prompt tokens that any of the job's engine requests found in the KV cache.
+
+        The minimum is used because a resume may read the prompt again.
+        """
 
     @property
     def drafts(self) -> Drafts | None:
-        """So far. None if it does not speculate, or if its steps differ in how many they draft."""
+        """The draft tokens proposed and accepted so far.
+
+        None if the job does not speculate, or if the engine's steps differ in how many tokens they draft.
+        """
 
     def engines(self, prompt: list[int]) -> Sequence[Engine]:
-        """One for each choice."""
+        """One Engine for each of the request's choices."""
 
     async def prefill_only(self, prompt: list[int]) -> dict[str, Any] | None:
-        """The reply to a disaggregated front end that wants the prompt read and nothing more. None for any other."""
+        """Runs a disaggregated `context_only` request and returns its reply. None for any other request."""
 
     def prefix_reader(self) -> ReadPrefix | None:
-        """For the cache that this request uses. None if there is no engine."""
+        """A function that reads a prompt into the KV cache that this request uses. None if there is no engine."""
 
     async def report(self) -> None:
-        """Called once the turns have ended, before the reply does."""
+        """Feeds the backend's own metrics. It is called after the turns have ended, and before the reply ends."""
 
 
 class Backend(Protocol):
@@ -63,13 +69,16 @@ class Backend(Protocol):
 
     @property
     def vocabulary(self) -> Vocabulary | None:
-        """None if it needs no prompt."""
+        """None if the backend needs no prompt, as when it replays captures."""
 
     @property
     def known_fields(self) -> Collection[str]:
-        """Those of a request that it takes, beyond the dialect's."""
+        """The request fields that the backend accepts, beyond those that the API's parser reads."""
 
     def prompt_limit(self, request: Request) -> PromptLimit | None: ...
 
     def job(self, request: Request, scope: Scope) -> Job:
-        """Raises BadRequest for what the engine would refuse. It may run on another thread."""
+        """Prepares the request for the engine, possibly on another thread.
+
+        Raises BadRequest if the engine would refuse the request.
+        """

@@ -1,4 +1,4 @@
-"""The capture: one turn's rules and tokens, readable with no GPU and no vocabulary. See docs/captures.md."""
+"""A capture holds one turn's rules and tokens, and can be read with no GPU and no vocabulary. See docs/reference.md."""
 
 import dataclasses
 import itertools
@@ -16,7 +16,7 @@ from ..turn.engine import Step
 from ..turn.options import TurnOptions
 from ..turn.repetition import LoopLimits
 
-# The rules that are stored as TurnOptions has them.
+# The fields of TurnOptions that are stored unchanged.
 _PLAIN_RULES = (
     "include_stop",
     "max_tokens",
@@ -30,7 +30,7 @@ _PLAIN_RULES = (
 
 
 class _StoredRules(BaseModel):
-    """The defaults are what the server did before it wrote each key."""
+    """A capture's `rules`. An older capture lacks some keys, so each default is what the server did at that time."""
 
     edition: Literal[1, 2] = 1  # of the decoding rules
     tools: list[Tool] = []
@@ -99,7 +99,7 @@ class Capture:
         return cls(options, attempts, {token: vocabulary.bytes_of(token) for token in ordinary}, note)
 
     def vocabulary(self) -> Vocabulary:
-        """The captured ids, and a made-up one for each text that a resume puts in."""
+        """A vocabulary of the captured token ids. Each text that a resume encodes gets one made-up id."""
         known = dict(self.token_bytes)
         unused = (token for token in range(FIRST_SPECIAL - 1, 0, -1) if token not in known)
         made_up: dict[str, int] = {}
@@ -154,20 +154,23 @@ def _rules_to_json(rules: TurnOptions) -> dict[str, Any]:
         "parallel": offer.parallel,
         "answer_format": answer and {"schema": _trimmed(answer.schema, answer.strict, "type"), "strict": answer.strict},
         "stop": list(rules.stop),
-        "prefilled": bool(rules.prefill),  # its text is part of the prompt
+        "prefilled": bool(rules.prefill),  # the prefill's text is not stored, since it is part of the prompt
         "loop_limits": rules.loop_limits and list(rules.loop_limits),
     }
 
 
 def _trimmed_parameters(tool: Tool) -> Any:
-    """Of optional parameters, decoding needs to know only that there are some."""
+    """A tool's parameters as they are stored. Of the optional ones, decoding needs to know only that some exist."""
     kept = _trimmed(tool.parameters, tool.strict, "required")
     is_lost = tool.has_parameters and not Tool(tool.name, kept).has_parameters
     return kept | {"additionalProperties": True} if is_lost else kept
 
 
 def _trimmed(schema: Mapping[str, Any], strict: bool, loose_key: str) -> Any:
-    """Schemas are part of the prompt, so a strict one loses its prose, and any other all but one key."""
+    """Cuts a schema down to what decoding needs, since schemas are part of the user's prompt.
+
+    A strict schema loses its prose. Any other keeps only `loose_key`.
+    """
     return _without_prose(schema) if strict else {key: schema[key] for key in schema.keys() & {loose_key}}
 
 

@@ -31,12 +31,15 @@ around each change, exactly as the file has them.
 *** End Patch
 
 When you finish, say briefly what you changed, what you checked, and what is left."""
-_LONGEST_RESULT = 10_000  # Codex's own
+_LONGEST_RESULT = 10_000  # tokens; Codex's own limit on a tool result
 _EFFORTS = {"low": "Short reasoning", "medium": "Some reasoning", "high": "Long reasoning"}
 
 
 def longest_result(context: int | None) -> int:
-    """In tokens. An agent must be able to take in one more result, and still have room to sum up its history."""
+    """The most tokens that one tool result should have.
+
+    An agent must be able to take in one more result, and still have room to sum up its history.
+    """
     return min(context // 8, _LONGEST_RESULT) if context else _LONGEST_RESULT
 
 

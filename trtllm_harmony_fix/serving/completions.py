@@ -1,4 +1,7 @@
-"""The limits on /v1/completions, which upstream answers. It builds an error for each bad item, and encodes any text."""
+"""The limits on /v1/completions, which upstream answers.
+
+Without them, upstream would build an error for every bad item of a huge body, and encode text of any length.
+"""
 
 import re
 from collections.abc import Callable, Sized
@@ -13,7 +16,7 @@ from .backend import PromptLimit
 from .prompts import FULL_CONTEXT, refuse_too_much_text
 
 COMPLETIONS = "/v1/completions"
-_SMALL_BODY = 16 << 10  # bytes; upstream's own errors stay for a body of this size
+_SMALL_BODY = 16 << 10  # bytes; a body up to this size is left for upstream to judge
 _MARKER = re.compile("|".join(map(re.escape, MARKERS.values())))
 Encode = Callable[[str], Sized]
 
@@ -43,7 +46,11 @@ def check_limits(raw: bytes) -> None:
 
 
 def max_tokens_within(cache: PromptLimit, body: dict[str, Any], encode: Encode) -> int:
-    """Upstream would allow the whole cache. If part of it is held, that request waits for ever, with all behind it."""
+    """The request's `max_tokens`, lowered so that the prompt and the reply fit the usable part of the KV cache.
+
+    Upstream would allow the whole cache. If part of the cache is reserved, such a request waits for ever, and so do all
+    requests behind it.
+    """
     asked = validated(_Lengths, body)
 
     def length(prompt: Any) -> int:

@@ -22,9 +22,9 @@ class SamplingFacts:
 class EngineFacts:
     speculation: Speculation | None
     sampling: SamplingFacts
-    context: PromptLimit | None = None  # for a prompt and its reply together
-    prefill: PromptLimit | None = None  # for a prompt, where it must be read in one step
-    cache_tokens: int | None = None  # for all requests together
+    context: PromptLimit | None = None  # the limit on a prompt and its reply together
+    prefill: PromptLimit | None = None  # the limit on a prompt, if it must be read in one step
+    cache_tokens: int | None = None  # the KV cache's size, for all requests together
     batch_size: int | None = None  # the sequences that can run at once
     beam_width: int = 1
     kernel: Mapping[str, Any] = field(default_factory=dict)
@@ -32,10 +32,10 @@ class EngineFacts:
     grammar_backend: str | None = None
     has_lora: bool = False
     is_disaggregated: bool = False
-    can_hand_over: bool = False  # a KV cache, to or from another server
+    can_hand_over: bool = False  # whether a KV cache can be moved to or from another server
     reuses_blocks: bool = False
     front_ends: int = 1  # processes that answer HTTP
-    responses_route_is_fatal: bool = False  # upstream's own, which may ask for log probabilities unbidden
+    responses_route_is_fatal: bool = False  # upstream's /v1/responses may ask for log probabilities unbidden
 
     @property
     def is_one_model(self) -> bool:
@@ -43,7 +43,7 @@ class EngineFacts:
 
     @property
     def has_xgrammar(self) -> bool:
-        """Only that backend can start a grammar at the answer, after the model's reasoning."""
+        """Of the grammar backends, only xgrammar can start a grammar at the answer, after the model's reasoning."""
         return self.grammar_backend == "xgrammar"
 
     def prompt_limit(self, *, is_prefilled: bool = False) -> PromptLimit | None:
@@ -51,7 +51,7 @@ class EngineFacts:
         return min(filter(None, limits), key=lambda limit: limit.longest, default=None)
 
     def to_json(self) -> dict[str, Any]:
-        """The keys of the status that it decides."""
+        """The part of /harmony/status that describes the engine."""
         limit, speculation = self.prompt_limit(), self.speculation
         return {
             "kernel": dict(self.kernel),

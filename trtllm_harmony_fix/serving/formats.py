@@ -40,7 +40,7 @@ async def check_grammar(field: str, given: Format, backend: str, checker: Gramma
 
 
 def grammars_for_upstream(body: Mapping[str, Any]) -> Iterator[tuple[str, Format]]:
-    """What upstream's own routes would hand to the engine, each with its field."""
+    """The grammars that upstream's own routes would give the engine for this body, each with its field's name."""
     text = body.get("text")
     for field, given in (
         ("response_format", body.get("response_format")),
@@ -52,13 +52,14 @@ def grammars_for_upstream(body: Mapping[str, Any]) -> Iterator[tuple[str, Format
             key = "format" if kind == "structural_tag" else kind
             yield field, {"type": kind, key: given.get(key)}
         elif kind in ("json", "json_schema"):
-            wrapper = given.get("json_schema")  # some releases take it for the schema, and others look inside it
+            # Some releases take `json_schema` for the schema itself, and others look inside it.
+            wrapper = given.get("json_schema")
             schemas = [given.get("schema"), wrapper, wrapper.get("schema") if isinstance(wrapper, dict) else None]
             yield from ((field, {"type": "json", "schema": schema}) for schema in schemas if isinstance(schema, dict))
 
 
 def _as_sent(given: Format) -> Format:
-    """On our routes a pattern or a grammar begins at the answer."""
+    """The grammar as our routes send it to the engine. A regex or an EBNF grammar is wrapped to begin at the answer."""
     if given["type"] == "structural_tag":
         return given
     if given["type"] == "regex":

@@ -25,13 +25,13 @@ _NOT_JSON = re.compile(rb"[\x80-\x8f\xde\xdf]")  # how a map begins in msgpack
 
 @dataclass(frozen=True)
 class Guard:
-    """It judges every request that the service does not answer, so it needs no list of upstream's routes."""
+    """Judges every request that the service does not answer, so no list of upstream's routes is needed."""
 
     mode: str = "auto"
     speculation: bool = False
     facts: EngineFacts | None = None  # None for another model, which is not guarded
-    unfixed_routes: Sequence[str] = ()  # those of ours that upstream is left to answer
-    encode: Encode | None = None  # if the vocabulary is loaded
+    unfixed_routes: Sequence[str] = ()  # routes that we should answer, but must leave to upstream
+    encode: Encode | None = None  # None unless the vocabulary is loaded
     grammars: GrammarChecker = field(default_factory=GrammarChecker)
 
     @property
@@ -59,7 +59,10 @@ class Guard:
             logger.warning("%s Tool calls there can be lost in silence, as on stock TensorRT-LLM.", problem)
 
     async def passed_on(self, path: str, raw: bytes) -> bytes:
-        """The body for upstream. Raises BadRequest or PromptTooLong in its place."""
+        """Returns the body to give upstream, corrected if necessary.
+
+        Raises BadRequest or PromptTooLong to refuse it.
+        """
         assert self.facts
         body, raw = await asyncio.to_thread(self._judged, path, raw)
         if backend := self.facts.grammar_backend:
@@ -83,13 +86,14 @@ class Guard:
             )
         if not (write and isinstance(body, dict)):
             return {}, raw
-        asks_for_logprobs = body.get("logprobs") is not None and body["logprobs"] is not False  # 0 asks for some too
+        # `logprobs: 0` asks for log probabilities too.
+        asks_for_logprobs = body.get("logprobs") is not None and body["logprobs"] is not False
         check_constraints(body | {"logprobs": asks_for_logprobs}, ON_UPSTREAMS_ROUTES, self.facts)
         check_sequences(values := validated(SafeValues, body), self.facts)
         mended = dict(body)
-        if body.get("logit_bias") == {}:  # upstream would build a bias for it all the same
+        if body.get("logit_bias") == {}:  # upstream would build a bias even for an empty one
             del mended["logit_bias"]
-        if "" in values.stop:  # a stop of no tokens ends the engine's loop
+        if "" in values.stop:  # an empty stop string would end the engine's loop
             mended["stop"] = list(filter(None, values.stop))
         if path == COMPLETIONS and self.encode and (context := self.facts.context) and context.setting == KV_CACHE:
             mended["max_tokens"] = max_tokens_within(context, body, self.encode)
@@ -104,12 +108,12 @@ def refusal_if_unfixed(mode: str, routes: Sequence[str]) -> str | None:
 
 
 def is_msgpack(raw: bytes) -> bool:
-    """As a later release's disaggregated front end sends."""
+    """Whether the body is in msgpack, which the disaggregated front end of later releases sends."""
     return bool(_NOT_JSON.match(raw))
 
 
 def _read(raw: bytes) -> tuple[Any, Callable[[Any], bytes] | None]:
-    """The body, and what writes one in the same encoding."""
+    """The parsed body, and a function that writes a body in the same encoding. Both are None if it is bad JSON."""
     if is_msgpack(raw):
         try:
             from msgspec import msgpack  # every release that takes msgpack has it
@@ -124,7 +128,7 @@ def _read(raw: bytes) -> tuple[Any, Callable[[Any], bytes] | None]:
 
 
 def _carries_tools(request: Any) -> bool:
-    """At any depth, as in a batch."""
+    """Whether the body offers tools at any depth, since a batch nests its requests."""
     nodes = [request]
     while nodes:
         node = nodes.pop()

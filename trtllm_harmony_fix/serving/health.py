@@ -1,4 +1,4 @@
-"""Whether the engine can still be waited for."""
+"""Tracks who is waiting for the engine, and fails them all when the engine dies or the server stops."""
 
 import asyncio
 import time
@@ -12,11 +12,14 @@ T = TypeVar("T")
 
 
 class EngineHealth:
-    """Every wait for the engine goes through it, so that it can end them all. Only the event loop changes it."""
+    """Every wait for the engine goes through `wait_for`, so that `end` can fail them all.
+
+    Only the event loop changes this object.
+    """
 
     def __init__(self, on_end: Callable[[], None] = lambda: None) -> None:
         self.steps, self._on_end = 0, on_end
-        self._waiting: dict[asyncio.Task[Any], float] = {}  # since when
+        self._waiting: dict[asyncio.Task[Any], float] = {}  # when each task began to wait
         self._ended_by: tuple[Fault, str] | None = None
 
     @property
@@ -26,7 +29,8 @@ class EngineHealth:
     @property
     def longest_wait(self) -> float:
         now = time.monotonic()
-        return now - min(self._waiting.copy().values(), default=now)  # a copy, since the watchdog's thread asks
+        # The dict is copied because the watchdog's thread reads this property.
+        return now - min(self._waiting.copy().values(), default=now)
 
     @property
     def has_ended(self) -> bool:
@@ -51,11 +55,11 @@ class EngineHealth:
             raise
         finally:
             del self._waiting[task]
-        self.steps += 1  # a client that gives up is no sign of life
+        self.steps += 1  # only an output counts: a cancelled wait does not show that the engine is alive
         return output
 
     def end(self, fault: Fault, advice: str) -> None:
-        """Every open turn gets this error, and so does every later one."""
+        """Fails every open turn, and every later one, with this fault."""
         self._ended_by = self._ended_by or (fault, advice)
         for task in self._waiting:
             task.cancel()

@@ -9,7 +9,10 @@ from .backend import Job
 
 
 class TurnTimes(NamedTuple):
-    """In seconds. The first two are None until there is a token, and a second one."""
+    """A turn's times in seconds.
+
+    `to_first_token` is None until there is a token, and `per_output_token` until a later step has brought another.
+    """
 
     to_first_token: float | None
     per_output_token: float | None
@@ -44,7 +47,7 @@ class Meter:
         return TurnTimes(first - self._started, writing / later_tokens if writing and later_tokens > 0 else None, total)
 
     def timings(self, completion_tokens: int) -> dict[str, float]:
-        """Under llama.cpp's keys, which chat interfaces read."""
+        """The reply's `timings`, under llama.cpp's keys, which chat interfaces read."""
         first = min(self._first_step.values(), default=self._started)
         last = max(self._last_step.values(), default=first)
         timings = {

@@ -34,14 +34,14 @@ TOKEN_KINDS = ("prompt", "cached", "generated")
 _FIRST_TOKEN_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0)
 _OUTPUT_TOKEN_BOUNDS = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05, 0.075, 0.1, 0.25, 0.5, 1.0)
 _RECENT_TURNS = 50
-_LONGEST_ID = 200  # characters, in the log
+_LONGEST_ID = 200  # characters of an id or a route that are logged
 
 
 class RequestLabel(NamedTuple):
     """What names a request in the log, beside the id of its reply."""
 
     route: str
-    client_id: str | None  # its X-Request-Id
+    client_id: str | None  # the request's X-Request-Id
     key: str = ""  # the name of its API key
 
 
@@ -112,7 +112,8 @@ class Metrics:
             resumes=history.resumes,
             discarded_tokens=history.discarded_tokens,
         )
-        read = prompt if choice == 0 and times.to_first_token is not None else {}  # as in `usage`, choices share it
+        # The choices share one prompt, so it counts once, as in `usage`.
+        read = prompt if choice == 0 and times.to_first_token is not None else {}
         self.totals.update(read)
         if label.key:
             self.by_key[label.key].update(read, turns=1, generated_tokens=turn.tokens)
@@ -130,14 +131,14 @@ class Metrics:
         self._log(request_id, f"outcome={outcome} resumes={history.resumes}", history.faults, details)
 
     def record_upstream_turn(self, key: str, route: str, tokens: Mapping[str, int]) -> None:
-        """`tokens` are by kind, as far as upstream's reply stated them."""
+        """Counts and logs a turn that upstream answered. `tokens` holds the counts that its reply stated, by kind."""
         counts = {f"{kind}_tokens": tokens[kind] for kind in TOKEN_KINDS if kind in tokens}
         self.by_key[key].update(counts, turns=1)
         details = "".join(f" {name}={count}" for name, count in counts.items())
         logger.info("outcome=unchanged key=%s route=%s%s", key, ascii(route[:_LONGEST_ID])[1:-1], details)
 
     def record_faults(self, request_id: str, faults: Iterable[Fault], summary: str) -> None:
-        """Of a reply that was not one of our turns."""
+        """Counts and logs the faults of a reply that upstream wrote, and that therefore has no Turn."""
         if faults := list(faults):
             self._log(request_id, summary, faults, {})
 
@@ -149,7 +150,7 @@ class Metrics:
         logger.log(level, "request=%s %s %s", ascii(request_id[:_LONGEST_ID])[1:-1], summary, text)
 
     def to_json(self, queue: TurnQueue) -> dict[str, Any]:
-        """Its part of the status."""
+        """The part of /harmony/status that holds the queue, the counters and the times."""
         running, waiting, used = queue.running, queue.waiting, ("turns", *(f"{kind}_tokens" for kind in TOKEN_KINDS))
         return {
             "requests_running": self.traffic.running,
@@ -168,7 +169,10 @@ class Metrics:
 
 
 def accepted_drafts(worker_reports: Iterable[Mapping[str, Any]]) -> dict[str, Any] | None:
-    """By position, from the first rank that counts them. The ranks of one model take the same steps."""
+    """How many drafts were accepted at each position of a step.
+
+    The figures come from the first rank that counts them, since all ranks of a model take the same steps.
+    """
     if not (audit := next((report["audit"] for report in worker_reports if report["audit"]), None)):
         return None
     steps = {int(tokens): count for tokens, count in audit["steps_by_accepted_tokens"].items()}

@@ -41,9 +41,9 @@ _ROUTE_OF_COUNT = {f"{MESSAGES}/count_tokens": MESSAGES, f"{RESPONSES}/input_tok
 @dataclass(frozen=True)
 class Setup:
     metrics: Metrics
-    status: Callable[[], dict[str, Any]]  # what the middleware cannot know itself
+    status: Callable[[], dict[str, Any]]  # the part of the status that the middleware cannot work out itself
     service: Service | None = None
-    routes: Collection[str] = ()  # that the service answers
+    routes: Collection[str] = ()  # the routes that the service answers
     store: Store | None = None
     guard: Guard = Guard()  # noqa: RUF009 (it is frozen)
     health: EngineHealth = field(default_factory=EngineHealth)
@@ -73,7 +73,7 @@ class HarmonyMiddleware:
             with contextlib.ExitStack() as running:
                 if path == HEALTH_GENERATE:
                     running.enter_context(traffic.request())
-                elif scope["method"] == "POST":  # half an upload asks nothing of the engine
+                elif scope["method"] == "POST":  # a POST counts as running only once its whole body has arrived
                     receive = asgi.at_end_of_body(receive, lambda: running.enter_context(traffic.request()))
                 return await self._route(path, scope, receive, send)
         except FAILURES as error:
@@ -88,7 +88,10 @@ class HarmonyMiddleware:
         return message
 
     async def _send_in_lifespan(self, send: Send, message: Message) -> None:
-        """A server with a lifespan of its own ignores start-up handlers."""
+        """Runs our start-up and shutdown actions as upstream completes its own.
+
+        Start-up handlers would not do, because an app with a lifespan of its own ignores them.
+        """
         if message["type"] == "lifespan.startup.complete":
             for action in self._setup.at_start:
                 await action(self)

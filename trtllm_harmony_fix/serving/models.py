@@ -32,7 +32,7 @@ async def models_response(app: ASGIApp, context: int | None, scope: Scope, recei
     if path == MODELS:
         page = {"has_more": False, "first_id": next(iter(models), None), "last_id": next(reversed(models), None)}
         return json_response(compact({"object": "list", **listed, "data": list(models.values()), **page}))
-    wanted = path.removeprefix(f"{MODELS}/")  # it may hold slashes
+    wanted = path.removeprefix(f"{MODELS}/")  # a model's name may hold slashes
     if model := next((model for name, model in models.items() if name.rstrip("/") == wanted), None):
         return json_response(compact(model))
     message = f"The model {wanted[:200]!r} is not listed. This server has {', '.join(map(repr, models))}."

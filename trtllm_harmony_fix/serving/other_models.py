@@ -53,12 +53,15 @@ def _offers_tools(request: bytes) -> bool:
     try:
         fields = load_json(request)
     except (ValueError, RecursionError, BadRequest):
-        return False  # the route judges it
+        return False  # upstream's route will report the bad body
     return isinstance(fields, dict) and bool(fields.get("tools")) and fields.get("tool_choice") != "none"
 
 
 def lost_call_in(reply: bytes) -> str | None:
-    """The id of such a reply, of either API, whole or streamed."""
+    """The reply's id if its text holds tool-call markup but it delivers no call, and otherwise None.
+
+    The reply may be from chat or Responses, whole or streamed.
+    """
     events = [line[5:] for line in reply.split(b"\n") if line.startswith(b"data:")] or [reply]
     reply_id, texts = None, []
     for node in _objects([_parsed(event) for event in events]):
@@ -83,4 +86,4 @@ def _parsed(data: bytes) -> Any:
     try:
         return json.loads(data)
     except (ValueError, RecursionError):
-        return None  # such as [DONE]; what is not JSON is not ours to judge
+        return None  # an event that is not JSON, such as [DONE]

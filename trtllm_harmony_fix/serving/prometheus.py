@@ -23,7 +23,7 @@ _HISTOGRAMS = {
 
 
 def prometheus_text(status: Mapping[str, Any]) -> bytes:
-    # Not at the top: TensorRT-LLM's own metrics need a variable that it sets before this is first imported.
+    # Imported late, because TensorRT-LLM must set an environment variable before prometheus_client is first imported.
     from prometheus_client import core, generate_latest
 
     def collect() -> Iterator[core.Metric]:

@@ -1,4 +1,4 @@
-"""A request to /v1/completions with several prompts, as one request for each, and their replies as one again."""
+"""Splits a /v1/completions request with several prompts into one request for each, and merges their replies."""
 
 import json
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ def request_for(body: dict[str, Any], prompt: Any) -> bytes:
 
 
 def renumbered_events(events: bytes, first_index: int) -> bytes:
-    """Upstream sends whole events. Only the last of all prompts may end the stream."""
+    """One prompt's stream events, with their choices numbered from `first_index`.
+
+    Upstream never splits an event between messages. Its [DONE] is dropped, since other prompts may still be running.
+    """
     chunks = (event.removeprefix(b"data: ") for event in events.removesuffix(END_OF_STREAM).split(b"\n\n") if event)
     return "".join(f"data: {compact(_renumbered(chunk, first_index))}\n\n" for chunk in chunks).encode()
 

@@ -25,9 +25,9 @@ from .reasoning_room import calls_to_strip
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 _QUICK_TO_ENCODE = 1 << 18  # characters
-_BYTES_A_TOKEN = 16  # the most that a long prompt may average; English has 4, and Hindi 10
-_TOKENS_A_MESSAGE = 5  # at the least
-FULL_CONTEXT = PromptLimit(131_072, "max_seq_len", 131_071)  # the model's own
+_BYTES_A_TOKEN = 16  # the most bytes per token that a long prompt may average; English has 4, and Hindi 10
+_TOKENS_A_MESSAGE = 5  # the fewest tokens that a message takes
+FULL_CONTEXT = PromptLimit(131_072, "max_seq_len", 131_071)  # gpt-oss's own context length
 _CHARACTERS_EXAMINED = 4 << 20  # for the estimate of a prompt that is too long
 _MOST_RESTORED = 1 << 20  # characters; more than a context holds, and a bound on the time to encode them
 _ANY_MESSAGE = Entry(Role.USER, "?")
@@ -35,7 +35,7 @@ _ANY_MESSAGE = Entry(Role.USER, "?")
 
 class Prompt(NamedTuple):
     tokens: list[int]
-    length: int  # with the start of the answer that the client may have written
+    length: int  # in tokens, with any start of the answer that the client wrote
     history: RestoredHistory = RestoredHistory(())
 
 
@@ -51,7 +51,10 @@ class PromptWriter:
         return prompt
 
     def count(self, request: Request, history: RestoredHistory, limit: PromptLimit | None) -> Prompt:
-        """The prompt that would be served. It may be longer than the context, as far as the limit on text allows."""
+        """The prompt that would be served, for counting tokens.
+
+        It may exceed the context, but not the limit on text.
+        """
         return self._write(request, history, limit, only_counts=True)
 
     def next_start(self, request: Request, prompt: Prompt, answer: str) -> list[int]:
@@ -63,7 +66,11 @@ class PromptWriter:
     def _write(
         self, request: Request, history: RestoredHistory, limit: PromptLimit | None, *, only_counts: bool = False
     ) -> Prompt:
-        """Reasoning that was put back gives way, rather than make a request fail that would fit as it was sent."""
+        """Renders the prompt.
+
+        Restored reasoning is left out again, oldest first, if the context has no room for it. A request that fits as
+        the client sent it must not fail because of what we added.
+        """
         history = history.within(_MOST_RESTORED)
         parts = self._parts(request, history.entries)
         prefill = (*render.HEADERS[Kind.ANSWER], request.options.prefill) if request.options.prefill else ()
@@ -97,7 +104,7 @@ def _places_of_restored(parts: render.Parts, history: RestoredHistory) -> list[l
     if not history.restored:
         return []
     reasoning = [i for i, entry in enumerate(history.entries) if entry.role is Role.REASONING and entry.text]
-    # A prompt shows the last of the history's reasoning, in order.
+    # A prompt may omit early reasoning, so the entries are matched to the rendered messages from the end.
     shown = dict(zip(reversed(reasoning), reversed(render.reasoning_messages(parts)), strict=False))
     return [places for call in history.restored if (places := [place for i in call for place in shown.get(i, ())])]
 
@@ -108,14 +115,21 @@ def _without(parts: Sequence[T], places: Sequence[Sequence[int]]) -> Sequence[T]
 
 
 def _calls_to_strip(sizes: Sequence[int], restored: Sequence[Sequence[int]], prefilled: int, limit: PromptLimit) -> int:
-    """The prompt of each earlier step ended where the next reasoning has its `<|start|>assistant`."""
+    """How many of the earliest calls lose their restored reasoning.
+
+    `sizes` holds the tokens of each part. The prompt of each earlier step in the tool loop ended just after the
+    `<|start|>assistant` of the next reasoning.
+    """
     before = [0, *itertools.accumulate(sizes)]
     lengths = [*(before[places[len(render.ASSISTANT)]] for places in restored[1:]), before[-1] + prefilled]
     return calls_to_strip([sum(sizes[place] for place in places) for places in restored], lengths, limit.longest)
 
 
 def refuse_huge_history(entries: Sequence[Entry], limit: PromptLimit | None) -> None:
-    """Before any other work on it. Reasoning does not count yet, since most of it may be left out."""
+    """Refuses a history that is far too long, before any other work is spent on it.
+
+    Reasoning is not counted here, since most of it may be left out of the prompt.
+    """
     limit = limit or FULL_CONTEXT
     texts = [entry.text for entry in entries if entry.text and entry.role is not Role.REASONING]
     refuse_too_much_text(texts, limit)
@@ -124,7 +138,10 @@ def refuse_huge_history(entries: Sequence[Entry], limit: PromptLimit | None) -> 
 
 
 def refuse_too_much_text(texts: Sequence[str], limit: PromptLimit) -> None:
-    """Long runs of one character make few tokens, but are the slowest text to encode."""
+    """Refuses text by its size in bytes.
+
+    A limit on tokens is not enough: long runs of one character make few tokens, but are the slowest text to encode.
+    """
     most = _BYTES_A_TOKEN * max(limit.tokens, FULL_CONTEXT.tokens)
     size = sum(map(len, texts))
     if most // 4 < size <= most:
@@ -135,14 +152,21 @@ def refuse_too_much_text(texts: Sequence[str], limit: PromptLimit) -> None:
 
 
 def _refuse_if_far_too_long(texts: Sequence[str], framing: int, limit: PromptLimit) -> None:
-    """Without encoding it. Nearer the limit, the exact count is worth its cost."""
+    """Refuses a prompt that is far over the limit, without encoding it.
+
+    Nearer the limit, the exact count is worth its cost.
+    """
     is_huge = framing > limit.longest or sum(map(len, texts)) > max(8 * limit.longest, _QUICK_TO_ENCODE)
     if is_huge and (least := framing + _fewest_tokens(texts)) > limit.longest:
         raise PromptTooLong(least, limit.tokens, limit.setting, is_estimate=True)
 
 
 def _fewest_tokens(texts: Sequence[str]) -> int:
-    """One text may stand in the prompt many times, so only its start is examined."""
+    """A lower bound on the tokens of these texts.
+
+    Only the first _CHARACTERS_EXAMINED characters are examined, because one long text may stand in the prompt many
+    times.
+    """
     examined, left = [], _CHARACTERS_EXAMINED
     for text in texts:
         examined.append(text[:left])

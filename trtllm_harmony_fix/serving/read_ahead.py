@@ -15,10 +15,10 @@ from .backend import ReadPrefix
 from .metrics import Metrics
 
 logger = logging.getLogger(__name__)
-SLICE_TOKENS = 2048  # the most that a request can have to wait for
+SLICE_TOKENS = 2048  # a client's request waits for at most one slice
 PAUSE_SECONDS = 0.1  # a program that sends its next request at once should find the engine free
-_FEWEST_TOKENS = 64  # fewer are not worth a request
-_SURELY_CACHED = 256  # tokens; less may not fill a block of the cache
+_FEWEST_TOKENS = 64  # fewer uncached tokens are not worth an engine request
+_SURELY_CACHED = 256  # tokens; a shorter prefix may not fill a block of the cache
 _MOST_WAITING = 8
 
 
@@ -29,8 +29,8 @@ class NextPrompt:
     owner: str
     tokens: "array[int]"
     read: ReadPrefix
-    position: int  # the engine has the tokens before it in its cache
-    requests_ended: int  # when that was so; any later request may have pushed them out
+    position: int  # the tokens before this index are in the engine's cache
+    requests_ended: int  # `Traffic.ended` when `position` was true; any later request may have evicted those tokens
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
@@ -39,7 +39,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 class ReadAhead:
-    """It reads only while no request is running, one slice at a time, and the newest conversation first."""
+    """Reads next prompts into the KV cache while no request is running, a slice at a time, the newest prompt first."""
 
     def __init__(self, metrics: Metrics) -> None:
         self.is_on = True
@@ -49,23 +49,31 @@ class ReadAhead:
         self._is_reading = self._last_slice_missed = False
 
     def offer(self, owner: str, read: ReadPrefix, encode: Callable[[], Awaitable[tuple[list[int], int]]]) -> None:
-        """Called before its request ends. `encode` gives the next prompt's start, and how much of it is cached."""
+        """Queues a conversation's next prompt.
+
+        It must be called before the current request ends. `encode` returns the start of the next prompt, and how many
+        of its tokens are already cached.
+        """
         if not self.is_on:
             return
         work = self._run(owner, read, encode, self._traffic.ended + 1)
-        task = contextvars.Context().run(asyncio.create_task, work)  # it outlives the request
+        # The task outlives the request, so it gets an empty context.
+        task = contextvars.Context().run(asyncio.create_task, work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     def note_prompt(self, owner: str, prompt: list[int]) -> None:
-        """A request that goes on from a waiting prompt reads the rest of it itself."""
+        """Drops any queued prompt that this request's prompt starts with, since the request reads the rest itself."""
         for waiting in list(self._waiting):
             length = len(waiting.tokens)
             if waiting.owner == owner and length <= len(prompt) and waiting.tokens == array("I", prompt[:length]):
                 self._waiting.remove(waiting)
 
     def stop(self) -> None:
-        """A slice that is under way runs on, because on older releases an abort spoils the cache."""
+        """Turns reading ahead off.
+
+        A slice that is under way is not aborted, because on older releases an abort spoils the cache.
+        """
         self.is_on = False
         self._waiting.clear()
         for task in self._tasks:
@@ -98,7 +106,8 @@ class ReadAhead:
 
     async def _read_slice(self, prompt: NextPrompt) -> None:
         if prompt.requests_ended != self._traffic.ended:
-            # Slices that are still cached cost next to nothing, but one that began past a gap could take a minute.
+            # Other requests may have evicted the prefix, so start again. Slices that are still cached cost next to
+            # nothing, but a slice that follows a gap in the cache could take a minute.
             prompt.position, prompt.requests_ended = 0, self._traffic.ended
         start, end = prompt.position, min(prompt.position + SLICE_TOKENS, len(prompt.tokens))
         try:

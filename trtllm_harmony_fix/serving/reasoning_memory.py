@@ -21,7 +21,8 @@ from ..turn.result import Event, joined
 
 MAX_BYTES = 16 << 20  # the text of about thirty full contexts
 _CALL_OVERHEAD, _MESSAGE_OVERHEAD = 700, 100  # bytes, beyond the text
-_MOST_SPACING = 8  # how many times longer than the client's arguments the model's can be, if they are the same
+# The most times longer that the model's arguments can be than the client's copy, and still count as the same.
+_MOST_SPACING = 8
 _ASSISTANT_ROLES = (Role.REASONING, Role.ASSISTANT)
 
 
@@ -46,7 +47,7 @@ class RestoredHistory(NamedTuple):
     """A history with its reasoning put back."""
 
     entries: Sequence[Entry]
-    restored: Sequence[Sequence[int]] = ()  # for each call, where that reasoning is, if the prompt will show it
+    restored: Sequence[Sequence[int]] = ()  # for each call, the indexes of restored reasoning that the prompt shows
 
     def without_oldest(self, calls: int) -> "RestoredHistory":
         gone = {index for indexes in self.restored[:calls] for index in indexes}
@@ -54,28 +55,34 @@ class RestoredHistory(NamedTuple):
         return RestoredHistory(entries, self.restored[calls:])
 
     def within(self, characters: int) -> "RestoredHistory":
-        """With no more than about twice that much put back. The oldest goes in blocks, so that the rest stays put."""
+        """This history with no more than about twice `characters` of restored reasoning.
+
+        The oldest reasoning is dropped in large blocks, so that the prompt's start seldom changes and stays cached.
+        """
         ends = list(itertools.accumulate(sum(len(self.entries[i].text) for i in call) for call in self.restored))
         excess = (ends[-1] // characters - 1) * characters if ends else 0
         return self.without_oldest(bisect.bisect_left(ends, excess) + 1) if excess > 0 else self
 
 
 class ReasoningMemory:
-    """When it is full, the owner who has the most loses their least recently used turn."""
+    """The reasoning of past calls, by owner.
+
+    When the memory is full, the owner who has the most loses their least recently used turn.
+    """
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._max_bytes = max_bytes
         self._sizes: dict[str, collections.OrderedDict[_RememberedTurn, int]] = {}  # by owner
         self._totals: collections.Counter[str] = collections.Counter()
         self._by_start_of_code: dict[str, list[tuple[_RememberedTurn, int]]] = {}
-        self._lock = threading.Lock()  # requests are read on a thread
+        self._lock = threading.Lock()  # `recall` may run on the service's prompt thread
 
     @property
     def size(self) -> int:
         return self._totals.total()
 
     def remember(self, owner: str, events: Sequence[Event], codes: Sequence[str]) -> None:
-        """`codes` are those of the turn's calls, in order."""
+        """Stores a finished turn's calls and reasoning. `codes` are the random parts of its call ids, in order."""
         turn = _RememberedTurn(owner, tuple(_past_calls(events, codes)))
         if not 0 < (size := sum(past.size for past in turn.calls)) <= self._max_bytes:
             return
@@ -90,7 +97,7 @@ class ReasoningMemory:
     def recall(self, owner: str, given: Sequence[Entry]) -> RestoredHistory:
         entries: list[Entry] = []
         restored: list[list[int]] = []
-        shown: dict[_RememberedTurn, int] = {}  # how many calls of each turn need no reasoning from here
+        shown: dict[_RememberedTurn, int] = {}  # for each turn, how many of its calls already have their reasoning
         for entry in given:
             if entry.role in _ASSISTANT_ROLES and not entry.text:
                 continue
@@ -117,7 +124,10 @@ class ReasoningMemory:
         return RestoredHistory(entries, [indexes for indexes in restored if indexes and indexes[0] > last_answer])
 
     def _find(self, owner: str, entry: Entry) -> tuple[_RememberedTurn, int] | None:
-        """Part of a code counts only with the very call that it was given to, and only if nothing else fits."""
+        """The remembered turn that made this call, and the call's position in it.
+
+        If the client cut the id short, the tool and the arguments must match too, and only one call may match.
+        """
         for code in possible_codes(entry.call_id):
             with self._lock:
                 found = [
@@ -168,7 +178,7 @@ def _messages(events: Sequence[Event]) -> Iterator[Entry | Call]:
 
 
 def _pop_assistant_messages(entries: list[Entry]) -> list[Entry]:
-    """Remove the assistant's reasoning and text from the end."""
+    """Removes the assistant's reasoning and text from the end of `entries`, and returns them."""
     start = len(entries)
     while start and entries[start - 1].role in _ASSISTANT_ROLES:
         start -= 1
@@ -185,7 +195,7 @@ def _text(messages: Sequence[Entry]) -> str:
 
 
 def _holds_reasoning(from_client: Sequence[Entry], preceding: Sequence[Entry]) -> bool:
-    """Some clients send it inside the text, between tags."""
+    """Whether the client sent this call's reasoning back. Some clients put it inside the text, between tags."""
     if any(entry.role is Role.REASONING and entry.text.strip() for entry in from_client):
         return True
     first = next((entry.text.strip() for entry in preceding if _is_reasoning(entry)), "")
@@ -193,14 +203,20 @@ def _holds_reasoning(from_client: Sequence[Entry], preceding: Sequence[Entry]) -
 
 
 def _with_reasoning(from_client: Sequence[Entry], preceding: list[Entry]) -> list[Entry]:
-    """The model's own order, unless the client has changed or removed the text."""
+    """The client's messages before a call, with the remembered reasoning put back.
+
+    They keep the model's own order, unless the client changed or removed the text. Then the reasoning comes first.
+    """
     if _text(from_client) == _text(preceding):
         return preceding
     return [*filter(_is_reasoning, preceding), *(entry for entry in from_client if entry.role is Role.ASSISTANT)]
 
 
 def _is_same_call(sent: Entry, written: Call) -> bool:
-    """Clients parse arguments and write them again with other spacing, which the engine's cache would not know."""
+    """Whether the client sent back the call that the model wrote, apart from spacing and the order of keys.
+
+    Clients parse arguments and write them out again, and the changed text would miss the engine's cache.
+    """
     if sent.tool != written.name or len(written.arguments) > _MOST_SPACING * len(sent.text):
         return False
     try:
@@ -210,5 +226,5 @@ def _is_same_call(sent: Entry, written: Call) -> bool:
 
 
 def _canonical(arguments: str) -> str:
-    """Text, because in Python 1 equals true."""
+    """The arguments in a canonical form. It is text, because as Python values 1 and true would be equal."""
     return json.dumps(json.loads(arguments), sort_keys=True)

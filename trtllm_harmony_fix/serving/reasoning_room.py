@@ -8,7 +8,7 @@ and the server needs no record of the conversation.
 import itertools
 from collections.abc import Sequence
 
-_NEWEST = 4  # calls whose reasoning stays while it fits
+_NEWEST = 4  # this many of the newest calls keep their reasoning while it fits
 _SHARE_FOR_THE_REPLY = 16  # older reasoning gives way in the last sixteenth of the context
 _SHORT_REPLY = 1024  # tokens
 
@@ -24,7 +24,7 @@ def calls_to_strip(sizes: Sequence[int], lengths: Sequence[int], longest: int) -
         free_with_all, first_new = longest - length, max(calls - _NEWEST, 0)
         usual_size = (before[calls] - before[first_new]) // (calls - first_new)
         for_next_step = max(min(_SHORT_REPLY, ample), usual_size * 3 // 2)
-        # While the next step fits, a new reading is worth its time only if it doubles the room for the reply.
+        # While the next step fits, reading the prompt again is worth its time only if that doubles the reply's room.
         older = before[first_new] - before[stripped]
         if free_with_all + before[stripped] < max(for_next_step, min(ample, older)):
             stripped = max(stripped, first_new)

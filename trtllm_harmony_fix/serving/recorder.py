@@ -25,7 +25,7 @@ class Recorder:
         self.written = self.lost = 0
         self._folder = folder
         self._waiting: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._bytes_in = self._bytes_out = 0  # each is written by one thread alone
+        self._bytes_in = self._bytes_out = 0  # only one thread writes each counter, so no lock is needed
         self._sizes: dict[Path, int] | None = None  # oldest first
         self._total = 0
         self._last_problem = ""

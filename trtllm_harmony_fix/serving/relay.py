@@ -16,14 +16,14 @@ class Relay:
         self._has_begun = self._is_late_error = False
 
     async def take(self, message: Message) -> None:
-        """In place of `send`. It never waits."""
+        """Upstream calls this in place of `send`. It queues the message, and never waits."""
         self._messages.put_nowait(message)
 
     def close(self) -> None:
         self._messages.put_nowait(None)
 
     async def run(self) -> None:
-        """Until it is closed."""
+        """Sends the queued messages to the client, until the reply ends or `close` is called."""
         keeping_alive = asyncio.ensure_future(self._keep_alive()) if self._is_streamed else None
         try:
             while message := await self._messages.get():

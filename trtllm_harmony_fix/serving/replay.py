@@ -38,7 +38,7 @@ class _CapturedJob:
         return None
 
     async def report(self) -> None:
-        """No engine keeps figures of its own."""
+        """A replay has no engine, so there are no engine metrics to feed."""
 
 
 class _Captures:

@@ -15,12 +15,16 @@ from .asgi import STREAM_HEADERS, error_response, json_response
 from .turn_queue import Place
 
 KEEP_ALIVE_SECONDS = 10.0
-STATUS_SECONDS = 2.0  # for which a stream's status waits for the first token, so that a refusal can be HTTP 400
+# A stream's HTTP status waits this long for the first token, so that the engine's refusal can be HTTP 400.
+STATUS_SECONDS = 2.0
 logger = logging.getLogger(__name__)
 
 
 class Reply:
-    """However it ends, no turn is left running or waiting, and each that began goes to `record`."""
+    """The HTTP reply to one request.
+
+    However the reply ends, no turn is left running or waiting, and each turn that began is passed to `record`.
+    """
 
     def __init__(
         self,
@@ -30,7 +34,7 @@ class Reply:
         before_closing: Callable[[], Awaitable[None]],
         on_step: Callable[[int], None] = lambda choice: None,
         on_results: Callable[[Sequence[TurnResult]], None] = lambda results: None,
-        places: Sequence[Place] = (),  # in the queue, one for each turn
+        places: Sequence[Place] = (),  # each turn's place in the queue
     ) -> None:
         self._turns, self._writer, self._record, self._before_closing = turns, writer, record, before_closing
         self._on_step, self._on_results, self._places = on_step, on_results, places
@@ -58,7 +62,7 @@ class Reply:
             sending.cancel()
 
     async def _ending(self) -> str | Failure:
-        """The closing frames or the body, or the error in their place."""
+        """Runs the turns. Returns a stream's closing frames, a whole reply's body, or the error that replaces them."""
         try:
             try:
                 results = await self._run_turns()
@@ -92,7 +96,7 @@ class Reply:
             otherwise = Outcome.CANCELLED
             raise
         finally:
-            for place in reversed(self._places):  # or a waiting choice would be let in by the one before it
+            for place in reversed(self._places):  # last first, or a freed slot would go to a waiting choice
                 place.leave()
             for task, turn in zip(tasks, self._turns, strict=False):
                 task.cancel()
@@ -126,7 +130,7 @@ class Reply:
         if not self._has_begun:
             self._begin()
         if self._loop.time() >= self._last_sent + KEEP_ALIVE_SECONDS:
-            if self._frames.empty():  # or the client is not reading, and they would pile up
+            if self._frames.empty():  # otherwise the client is not reading, and keep-alives would pile up
                 self._frames.put_nowait(self._writer.keep_alive())
             self._last_sent = self._loop.time()
         self._timer = self._loop.call_at(self._last_sent + KEEP_ALIVE_SECONDS, self._keep_alive)

@@ -28,7 +28,8 @@ def _switch_as_count(given: Any) -> Any:
         return given
 
 
-_Number = Annotated[float, AfterValidator(_within_float32)]  # the engine holds 32 bits, where a larger one is infinite
+# The engine uses 32-bit floats, in which a larger number would become infinite.
+_Number = Annotated[float, AfterValidator(_within_float32)]
 _Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 _Ranks = Annotated[int, Field(le=MAX_LOGPROBS)]
 _Logprobs = Annotated[_Ranks, BeforeValidator(_switch_as_count)]
@@ -40,7 +41,10 @@ class _Handover(BodyPart):
 
 
 class SafeValues(BodyPart):
-    """It coerces as upstream's classes do, so "5" and 5.0 are 5, and "nan" is no number."""
+    """The fields of a request whose values could harm the engine, with their limits.
+
+    Values are coerced as upstream's classes do it, so "5" and 5.0 are both 5, and "nan" is refused.
+    """
 
     n: int = 1
     best_of: int = 0
@@ -61,7 +65,10 @@ class SafeValues(BodyPart):
 
 
 def check_sequences(asked: SafeValues, facts: EngineFacts) -> None:
-    """For choices that make one engine request. If it can never fit in a batch, all behind it wait for ever."""
+    """Refuses an engine request with more sequences than a batch can hold.
+
+    It would never be scheduled, and all requests behind it would wait for ever.
+    """
     field, count = ("best_of", asked.best_of) if asked.best_of > asked.n else ("n", asked.n)
     if asked.use_beam_search and count == facts.beam_width:
         return  # beams share one place in the batch

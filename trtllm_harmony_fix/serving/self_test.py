@@ -1,4 +1,7 @@
-"""A short greedy tool request at start-up, by the same route as a client's. If it is damaged, a few more."""
+"""The self-test sends a short greedy tool request at start-up, by the same route as a client's.
+
+If the reply is damaged and that could stop the server, it sends a few more.
+"""
 
 import asyncio
 import json
@@ -15,7 +18,7 @@ from .service import OBSERVER
 
 logger = logging.getLogger(__name__)
 TIME_LIMIT = 60.0
-# Its own effort and budget, so that the call is reached whatever the server's settings and the model's mood.
+# The self-test sets its own effort and budget, so that the model reaches the call whatever the server's settings.
 _OPTIONS = {"temperature": 0, "reasoning_effort": "low", "thinking_token_budget": 256, "max_tokens": 512}
 # A greedy model repeats its damage, so only other questions can tell a rare fault from a broken engine.
 _QUESTIONS = (
@@ -29,7 +32,7 @@ _MAJORITY = len(_QUESTIONS) // 2 + 1
 
 
 class SelfTest:
-    """Given a result, it does not run."""
+    """The self-test and its outcome. If it is built with a result other than "pending", `run` does nothing."""
 
     def __init__(self, result: str = "pending", detail: str = "it has not run", *, stops_if_damaged: bool = False):
         self.outcome: dict[str, Any] = {"result": result, "detail": detail}

@@ -1,4 +1,4 @@
-"""The one path: a body becomes a Request, a prompt and its turns, and their events become the reply."""
+"""Answers a request on any of our routes: the body becomes a Request, a prompt and turns, and then the reply."""
 
 import asyncio
 import dataclasses
@@ -41,7 +41,9 @@ from .turn_queue import Place, TurnQueue
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 Parse = Callable[[dict[str, Any], str], Parsed]
-OBSERVER = "trtllm_harmony.observer"  # in the scope of a request of our own: it takes the turn in place of the metrics
+# A key in the ASGI scope of the self-test's requests. Its value is a callback that gets each turn instead of the
+# metrics.
+OBSERVER = "trtllm_harmony.observer"
 _SMALL_BODY = 8 << 10  # bytes; even the worst text of this size cannot hold up other streams
 _NAMES_LOGGED = 256
 _ASK_FOR_TRUNCATION = ("truncation", "truncate_prompt_tokens")
@@ -58,7 +60,7 @@ class ServiceSettings:
 
 @runtime_checkable
 class _MayShareRequest(Protocol):
-    shared_sequences: int  # of the one engine request that all its choices are in; 0 if each has its own
+    shared_sequences: int  # sequences in the engine request that all choices share; 0 if each choice has its own
 
 
 class Service:
@@ -75,13 +77,13 @@ class Service:
         self._read_ahead, self._queue, self._checker = read_ahead, queue or TurnQueue(), SchemaChecker()
         self._prompts = PromptWriter(backend.vocabulary, settings.reasoning_effort)
         self._memory = ReasoningMemory() if settings.remembers_reasoning else None
-        # One thread, because each further one would make the event loop wait longer for the interpreter.
+        # One thread, because each further one would make the event loop wait longer for the GIL.
         self._thread = ThreadPoolExecutor(1, "harmony-prompt")
         self._known_fields = {*backend.known_fields, *CONSTRAINTS, *_ASK_FOR_TRUNCATION}
         self._logged: set[str] = set()
 
     async def answer(self, parse: Parse, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
-        """Raises a Failure if nothing has been sent."""
+        """Answers one request. An error that comes before the reply has begun may be raised as a Failure."""
         started, key = time.monotonic(), key_name_of(scope)
         self._queue.refuse_if_full(key)  # before any work on the body
         (request, new_writer), job = await self._compute(size := _reading_size(raw), self._read, parse, raw, scope)
@@ -184,7 +186,7 @@ class Service:
     async def _prompt(
         self, write: Callable[..., Prompt], request: Request, owner: str, body_size: int, limit: PromptLimit | None
     ) -> Prompt:
-        # Some of the text may be from the store, or from the memory.
+        # Text from stored responses or from remembered reasoning adds to the work, so the body's size is not enough.
         history = await self._compute(
             body_size + _size(request.conversation.entries), self._recall, request, owner, limit
         )
@@ -224,7 +226,10 @@ class Service:
 
 
 def _reading_size(raw: bytes) -> int:
-    """A short body can lead to a long conversation in the store."""
+    """The size that decides whether a body is parsed on the prompt thread.
+
+    A short body with `previous_response_id` counts as large, since it can lead to a long stored conversation.
+    """
     return len(raw) + _SMALL_BODY if len(raw) <= _SMALL_BODY and b"previous_response_id" in raw else len(raw)
 
 

@@ -1,4 +1,4 @@
-"""The field `speculation` on the routes that upstream answers, which would refuse it as unknown."""
+"""Handles the request field `speculation` on the routes that upstream answers, which would refuse it as unknown."""
 
 import asyncio
 import re
@@ -16,7 +16,11 @@ _ESCAPED_LETTER = re.compile(rb"\\u00[67]")
 
 
 class SpeculationField:
-    """ASGI middleware. `needs_salt` is asked for each `false`, and may refuse it. `is_draftless` holds its answer."""
+    """ASGI middleware that takes the field `speculation` out of a request's body.
+
+    For `"speculation": false` it calls `needs_salt`, which may refuse the request, and stores the result in
+    `is_draftless`.
+    """
 
     def __init__(self, app: ASGIApp, needs_salt: Callable[[], bool], is_draftless: ContextVar[bool]) -> None:
         self._app, self._needs_salt, self._is_draftless = app, needs_salt, is_draftless
@@ -30,9 +34,9 @@ class SpeculationField:
                 speculation, raw = taken
                 is_draftless = not speculation and self._needs_salt()
                 MutableHeaders(scope=scope)["content-length"] = str(len(raw))
-                await receive()  # the body as it came
+                await receive()  # discard the original body
                 receive = asgi.replaying(raw, receive)
-        # Always, since a request can inherit the context of its connection's last one.
+        # Set for every request, since one can inherit the context of the previous request on its connection.
         self._is_draftless.set(is_draftless)
         await self._app(scope, receive, send)
 
@@ -44,14 +48,14 @@ def _may_have_field(scope: Scope) -> bool:
 
 
 def _split_off_field(raw: bytes) -> tuple[bool, bytes] | None:
-    """The field's value, and the body without it."""
+    """Whether the request allows speculation, and the body without that field. None if the field is not found."""
     try:
         body = load_json(raw)
         if not isinstance(body, dict) or "speculation" not in body:
             return None
         value, rest = body.pop("speculation"), compact(body).encode()
     except (ValueError, RecursionError, BadRequest):
-        return None  # the route judges it, and refuses the field if it is there
+        return None  # upstream's route will report the bad body
     if not isinstance(value, bool | None):
         raise BadRequest("speculation", "must be true or false.")
     return value is not False, rest

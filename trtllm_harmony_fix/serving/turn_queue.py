@@ -13,7 +13,7 @@ MAX_WAITING = 1024  # turns of one key; a benchmark client sends 1,000 at once b
 
 
 class Place:
-    """In the queue, and then in the engine, until it is left."""
+    """A turn's place: first in the queue, and then in the engine, until `leave` is called."""
 
     def __init__(self, queue: "TurnQueue", key: str, slots: int) -> None:
         self.key, self.slots, self.is_let_in = key, slots, asyncio.Event()
@@ -23,7 +23,7 @@ class Place:
         await self.is_let_in.wait()
 
     def leave(self) -> None:
-        """A second time does nothing."""
+        """Gives the place up. Calling it again does nothing."""
         self._queue.remove(self)
 
 
@@ -51,7 +51,7 @@ class TurnQueue:
             raise too_many_waiting(MAX_WAITING)
 
     def join(self, key: str, sequences: int = 1) -> Place:
-        """A request for more sequences than there are slots takes them all."""
+        """Queues a turn that needs one slot for each sequence. If it needs more slots than exist, it takes them all."""
         place = Place(self, key, min(sequences, self.slots or sequences))
         self._waiting.setdefault(key, collections.OrderedDict())[place] = None
         self._let_in()
@@ -75,7 +75,7 @@ class TurnQueue:
         self._let_in()
 
     def let_all_in(self) -> None:
-        """For when the engine has ended: each turn then gets that error at once."""
+        """Lets every turn in. It is called when the engine has ended, so that each turn gets that error at once."""
         self._free = math.inf
         self._let_in()
 
@@ -83,7 +83,7 @@ class TurnQueue:
         while self._waiting:
             key = min(self._waiting, key=lambda key: self._last_let_in.get(key, 0))
             if (place := next(iter(self._waiting[key]))).slots > self._free:
-                return  # smaller turns must not pass it for ever
+                return  # the others wait too, or smaller turns could overtake this one for ever
             self._stop_waiting(place)
             self._running.add(place)
             self._free -= place.slots

@@ -23,12 +23,16 @@ from .turn_queue import TurnQueue
 
 HEALTH_GENERATE = "/health_generate"
 _ABORT_SECONDS = 1.0  # upstream looks this often for a client that has gone, and only then frees its slot
-_USAGE = re.compile(rb'"(prompt|input|cached|completion|output)_tokens": ?(\d+)')  # in a text, the quotes are escaped
+# Finds the counts in a reply's `usage`. The model's text cannot match, because its quotes are escaped.
+_USAGE = re.compile(rb'"(prompt|input|cached|completion|output)_tokens": ?(\d+)')
 _KINDS = {b"prompt": "prompt", b"input": "prompt", b"cached": "cached"}
 
 
 def may_generate(path: str) -> bool:
-    """A route of a later release waits too, unless its name shows that it has no need to."""
+    """Whether a route may use the engine, and so must wait in the queue.
+
+    Unknown routes under /v1/ count too, unless their name shows that they generate nothing.
+    """
     return path == HEALTH_GENERATE or (path.startswith("/v1/") and not path.endswith(("tokens", "tokenize", "cancel")))
 
 
@@ -40,7 +44,7 @@ class UpstreamTurns:
     metrics: Metrics
 
     async def answer(self, raw: bytes, scope: Scope, receive: Receive, send: Send) -> None:
-        """The guard has judged the body. Raises a Failure if nothing has been sent."""
+        """Has upstream answer a body that the guard has passed. Raises a Failure only if nothing has been sent."""
         body = await asyncio.to_thread(_fields, raw)
         self.queue.refuse_if_full(key_name_of(scope))
         await asgi.while_connected(_Request(self, scope, body).run(raw, send), receive)
@@ -82,7 +86,8 @@ class _Request:
 
     async def _write_reply(self, raw: bytes, send: Send) -> None:
         try:
-            if self._key and len(self._prompts) > 1:  # together, they would all stand before other keys' turns
+            # Sent together, the prompts would all get ahead of other keys' turns.
+            if self._key and len(self._prompts) > 1:
                 await self._prompt_by_prompt(send)
             else:
                 await self._turn(raw, self._sequences * len(self._prompts), send)
@@ -112,7 +117,7 @@ class _Request:
         return await Response(whole, media_type="application/json")(self._scope, self._disconnect, send)
 
     async def _one_prompt(self, number: int, send: Send) -> bytes:
-        """Its reply, unless upstream streams that, in which case it is sent."""
+        """Runs one prompt and returns its reply. A streamed reply is sent on instead, and empty bytes are returned."""
         status, is_stream, kept = 0, False, bytearray()
 
         async def take(message: Message) -> None:
@@ -159,7 +164,7 @@ class _Request:
                 self._shared.metrics.record_upstream_turn(self._key, self._path, tokens)
 
     async def _disconnect(self) -> Message:
-        """Upstream aborts whatever still runs when it hears this."""
+        """A `receive` that reports a disconnect once the request is over. Upstream then aborts what still runs."""
         await self._is_over.wait()
         return {"type": "http.disconnect"}
 
@@ -168,5 +173,5 @@ def _fields(raw: bytes) -> dict[str, Any]:
     try:
         body = load_json(raw)
     except (ValueError, RecursionError):
-        return {}  # the route judges it
+        return {}  # upstream's route will report the bad body
     return body if isinstance(body, dict) else {}

@@ -26,7 +26,10 @@ _FINAL = 17196  # the word "final"
 
 @dataclass
 class Tally:
-    """What the engine has done for one request, or for the first of its choices."""
+    """What the engine has done for one engine request.
+
+    If the request has several choices, `tokens` counts the first.
+    """
 
     cached_tokens: int = 0
     steps: int = 0
@@ -35,7 +38,7 @@ class Tally:
 
 @dataclass
 class EngineCall:
-    """What all of a request's engine requests share."""
+    """The state that is shared by all the engine requests made for one client request."""
 
     generate: Callable[..., Any]
     prompt: list[int]
@@ -43,23 +46,24 @@ class EngineCall:
     arguments: dict[str, Any] = field(default_factory=dict)
     health: EngineHealth = field(default_factory=EngineHealth)
     shares_request: bool = False  # its choices are sequences of one engine request
-    has_own_grammar: bool = False  # the client's, which nothing but the engine checks
-    call_grammar: Callable[[Mapping[str, Any]], Any] | None = None  # from a tool's schema, if there is xgrammar
+    has_own_grammar: bool = False  # the client sent a grammar, which nothing but the engine checks
+    # Makes a grammar from a tool's schema. None without xgrammar.
+    call_grammar: Callable[[Mapping[str, Any]], Any] | None = None
     prompt_limit: PromptLimit | None = None
     max_seq_len: int | None = None
     speculates: bool = False
-    draft_length: int | None = None  # if every step drafts that many tokens
+    draft_length: int | None = None  # None unless every step drafts the same number of tokens
     salts_after_damage: bool = False
     postproc: Callable[[], Any] | None = None  # makes the PostprocParams, if there are postprocess workers
     on_first_step: Callable[[], None] = lambda: None
     latest: dict[int, "EngineRequest"] = field(default_factory=dict)  # by choice
-    tallies: list[Tally] = field(default_factory=list)  # of every request that was submitted
+    tallies: list[Tally] = field(default_factory=list)  # one for each engine request that was submitted
 
     def submit(self, choice: int, submission: Submission, params: Any, **changes: Any) -> "EngineRequest":
         self.health.raise_if_ended()
         prompt = [*self.prompt, *submission.prefix]
         params.stop_token_ids = copy.copy(params.stop_token_ids)  # upstream extends it in place
-        # Left to itself, the worker would let it run into the room that drafts need.
+        # With no `max_tokens`, the worker would let the reply run into the room that drafts need.
         room = self.max_seq_len - len(prompt) if self.max_seq_len else None
         params.max_tokens = room if submission.max_tokens is None else min(submission.max_tokens, room or _MOST_TOKENS)
         if self.call_grammar and submission.arguments_schema is not None:
@@ -126,7 +130,7 @@ class EngineRequest:
         return self._last is not None
 
     def abort(self) -> None:
-        if self.promise.finished or self._aborted or self._health.is_dead:  # telling a dead engine can block
+        if self.promise.finished or self._aborted or self._health.is_dead:  # an abort sent to a dead engine can block
             return
         self._aborted = True
         try:
@@ -142,11 +146,15 @@ def _step(tokens: list[int], finish: Any) -> Step:
 
 
 class OwnRequests:
-    """Each attempt at one choice is a streamed request of its own, since an abort ends all choices of a request."""
+    """The Engine for one choice.
+
+    Each attempt is a streamed engine request of its own, since an abort ends all choices of a request.
+    """
 
     def __init__(self, call: EngineCall, choice: int) -> None:
         self.speculates = call.speculates
-        self.can_resubmit = "disaggregated_params" not in call.arguments  # such a server cannot prefill
+        # A disaggregated generation server cannot prefill, so it cannot resume a turn.
+        self.can_resubmit = "disaggregated_params" not in call.arguments
         self._call, self._choice = call, choice
         self._changes: dict[str, Any] = {"streaming": True}
 
@@ -169,7 +177,11 @@ class OwnRequests:
 
 
 class _UnderGrammar:
-    """The grammar begins at the header of the final answer. An answer anywhere else has escaped it."""
+    """An attempt under the client's grammar.
+
+    It fails if the model stops with neither a call nor a final channel. The grammar begins at the header of the final
+    answer, so an answer anywhere else has escaped it.
+    """
 
     def __init__(self, request: EngineRequest) -> None:
         self._request = request
@@ -178,7 +190,7 @@ class _UnderGrammar:
         self._request.abort()
 
     async def __aiter__(self) -> AsyncIterator[Step]:
-        has_begun, last = False, CHANNEL  # the prompt may end in that token
+        has_begun, last = False, CHANNEL  # the prompt may end in <|channel|>
         async for step in self._request:
             for token in step.tokens:
                 has_begun, last = has_begun or (last, token) == (CHANNEL, _FINAL), token
@@ -189,7 +201,10 @@ class _UnderGrammar:
 
 
 class SharedRequest:
-    """Choices that the engine ranks against each other, or prefilled elsewhere, must stay in one request."""
+    """One engine request for all choices.
+
+    Choices that the engine ranks against each other, or that another server prefilled, cannot be submitted separately.
+    """
 
     def __init__(self, call: EngineCall) -> None:
         self.call = call

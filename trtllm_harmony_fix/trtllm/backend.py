@@ -33,7 +33,7 @@ from .refusals import refusal_of
 from .steps import take_step
 from .vocabulary import upstream_vocabulary
 
-# Upstream's request class has these too, but here they come from the Request or not at all.
+# Fields of upstream's request class that are never copied from the client's body. We handle them ourselves.
 _NEVER_PASSED_ON = frozenset(
     {"messages", "n", "response_format", "stop", "stream_options", "tools", "tool_choice", "reasoning_effort"}
     | {"max_completion_tokens", "thinking_token_budget", "logprobs", "top_logprobs", "prompt_logprobs"}
@@ -103,7 +103,8 @@ class EngineBackend:
             request.options, has_grammar=self._call_grammar is not None, ignore_eos=upstream_request.ignore_eos
         )
         if options.answer_format and self._facts.grammar_backend:
-            # A backend promises the whole schema, but the engine holds the answer to an outline at most.
+            # With a grammar backend, clients expect the whole schema to hold. The engine enforces at most an outline of
+            # it, so we check the finished answer strictly.
             whole = dataclasses.replace(options.answer_format, strict=True)
             options = dataclasses.replace(options, answer_format=whole)
         request = dataclasses.replace(request, options=options)
@@ -115,7 +116,10 @@ class EngineBackend:
         return self._upstream.llm.generate_async(**arguments)
 
     def _upstream_request(self, request: Request, ignored: Iterable[str]) -> Any:
-        """It gets the sampling fields alone, so those that a later release adds keep working."""
+        """Builds upstream's own request object, with the sampling fields but not the conversation.
+
+        Going through upstream's class keeps the fields that a later release adds working.
+        """
         fields = {name: value for name, value in request.other_fields.items() if name in self.known_fields}
         fields = {name: value for name, value in fields.items() if name not in CONSTRAINTS or not is_neutral(value)}
         if not self._upstream.trusts_kv_hints:
@@ -136,7 +140,10 @@ class EngineBackend:
         return upstream_request.model_copy(update=neutral) if neutral else upstream_request
 
     def _problem_with(self, name: str, value: Any) -> str | None:
-        """What upstream's class lets through. With postprocess workers, a refusal by the worker can hang others."""
+        """What is wrong with a value that upstream's request class accepted, or None.
+
+        The check is made here because, with postprocess workers, a refusal by the worker can hang other requests.
+        """
         numbers = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
         if any(isinstance(number, float) and not math.isfinite(number) for number in numbers):
             return "must be finite."

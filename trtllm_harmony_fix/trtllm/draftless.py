@@ -11,14 +11,18 @@ from typing import Any
 
 from .lookup import Upstream
 
-IS_DRAFTLESS = ContextVar("is_draftless", default=False)  # of what is being submitted to the engine
+IS_DRAFTLESS = ContextVar("is_draftless", default=False)  # true while a draftless request is being submitted
 _RESERVED = "no-speculation"
 _PREFIX = f"{_RESERVED}:"
 _TAG, _HASH_BITS = 0x4E53, 48  # where the engine gets only a 64-bit hash of the salt, its top bits are the tag
 
 
 def salt_for(given: str | None, *, is_draftless: bool) -> str | None:
-    """The same for the same client's salt, so that a conversation keeps its cache. No client's salt passes for ours."""
+    """The cache salt to give the engine, from the client's salt if it sent one.
+
+    The result is stable, so that a conversation keeps its cache. A client's salt that looks like ours is hashed, so
+    that it cannot mark a request as draftless.
+    """
     if given is None:
         return _PREFIX if is_draftless else None
     if not (is_draftless or given.startswith(_RESERVED)):
@@ -34,7 +38,7 @@ def tagged_hash(salt: str, number: int) -> int:
 
 
 def recogniser() -> Callable[[Any], bool]:
-    """Tells whether a worker's LlmRequest is draftless."""
+    """Returns a function that tells whether a worker's LlmRequest is draftless."""
     if Upstream().hash_cache_salt:
         return lambda request: _has_tag(request.cache_salt_id or 0)
     return lambda request: (request.cache_salt or "").startswith(_PREFIX)

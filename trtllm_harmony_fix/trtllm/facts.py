@@ -16,7 +16,10 @@ _BLOCK_TOKENS = 32  # upstream's default
 
 
 class EngineFigures(TypedDict, total=False):
-    """A figure is None where a release keeps it under another name. With no report, there are none."""
+    """What a worker reports about its engine.
+
+    A figure is None if this release keeps it under another name. If no worker has reported, the dict is empty.
+    """
 
     max_seq_len: int | None
     cache_tokens: int | None
@@ -29,20 +32,21 @@ class EngineFigures(TypedDict, total=False):
 
 
 def engine_settings_of(server: Upstream) -> Any:
-    """With nothing to read, assume the worst."""
+    """The LLM's arguments. If they cannot be read, assume the worst case, which is that Eagle speculation is on."""
     return getattr(server.llm, "args", None) or {"speculative_config": {"decoding_type": "Eagle"}}
 
 
 def tokenizer_size(server: Upstream) -> int:
-    """How long upstream makes a `logit_bias`."""
+    """The vocabulary size that upstream uses for the tensor of a `logit_bias`."""
     size = server.vocabulary_size or VOCABULARY_SIZE
     return int(size() if callable(size) else size)
 
 
 def worker_figures(worker: Any) -> EngineFigures:
-    """What only the worker knows, once its engine is set up. It is read from another thread, and changes nothing.
+    """The figures that only the worker knows, once its engine is set up. This runs on another thread, and only reads.
 
-    After an error of its own, a worker drops its engine and is collected (it is then None), while its process lives on.
+    `worker` is None once it has been garbage-collected. That happens after an error in the worker, while its process
+    lives on.
     """
     engine = getattr(worker, "engine", None)
     has_work = bool(getattr(engine, "active_requests", None) or getattr(engine, "waiting_queue", None))
@@ -54,14 +58,17 @@ def worker_figures(worker: Any) -> EngineFigures:
         "reuses_blocks": getattr(engine, "enable_kv_cache_reuse", None),
         "steps": getattr(engine, "iter_counter", None),
         "has_work": has_work,
-        # Its loop goes on counting while no request can be scheduled.
+        # The engine's loop goes on counting steps even while no request can be scheduled.
         "is_blocked": has_work and getattr(engine, "num_scheduled_requests", None) == 0,
         "has_stopped": worker is None or has_shut_down is True or getattr(engine, "is_shutdown", None) is True,
     }
 
 
 def _cache_tokens(manager: Any) -> int | None:
-    """Cache manager V2 counts the pages of all its layers together, which says nothing exact about tokens."""
+    """The tokens that the KV cache holds, or None if that is unknown.
+
+    Cache manager V2 counts the pages of all its layers together, which says nothing exact about tokens.
+    """
     if any(kind.__name__.endswith("ManagerV2") for kind in type(manager).__mro__):
         return None
     return getattr(manager, "blocks_in_primary_pool", 0) * getattr(manager, "tokens_per_block", 0) or None
@@ -102,7 +109,11 @@ def _context(server: Upstream, args: Any, figures: EngineFigures) -> PromptLimit
 
 
 def _cache_for_one(figures: EngineFigures, configured: int | None) -> int | None:
-    """The tokens that it holds of one request. Releases pad the worker's figure differently, unless it is lowered."""
+    """How many tokens of one request the KV cache can hold, or None if that is unknown.
+
+    The worker's `max_seq_len` tells this only if it is below the configured one. Otherwise each release pads that
+    figure differently, so the pool's size is used.
+    """
     of_worker: int | None = figures.get("max_seq_len")
     if not (of_worker and configured) or of_worker < configured:
         return of_worker
@@ -122,7 +133,10 @@ def _padding(args: Any) -> int:
 
 
 def _held_by_graphs(args: Any) -> int:
-    """Padded CUDA graphs keep a block of the cache for each draft length. A request that needs those waits for ever."""
+    """The tokens of the KV cache that padded CUDA graphs reserve: a block for each draft length.
+
+    A request that needs those blocks waits for ever.
+    """
     if not setting(setting(args, "cuda_graph_config"), "enable_padding"):
         return 0
     speculation = Speculation.of(args)
@@ -139,7 +153,7 @@ def _prefill(args: Any) -> PromptLimit | None:
 
 
 def _asks_for_logprobs(server: Upstream) -> bool:
-    """Whether upstream's own /v1/responses does, for a request that wants none."""
+    """Whether upstream's own /v1/responses asks the engine for log probabilities when the request wants none."""
     try:
         return server.responses_request_class(model="", input="Hi").to_sampling_params().logprobs is not None
     except Exception as error:

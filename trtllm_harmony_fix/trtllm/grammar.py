@@ -1,4 +1,4 @@
-"""The grammar of an engine request: upstream's for `response_format`, corrected, or ours for a call written again."""
+"""Builds an engine request's grammar: upstream's for `response_format`, corrected, or ours for a retried tool call."""
 
 import copy
 import json
@@ -13,9 +13,12 @@ _UPSTREAMS_TRIGGER = "<|start|>assistant<|channel|>final<|message|>"
 
 
 def fitted(guided: Any, submission: Submission) -> Any:
-    """A grammar starts afresh with each engine request, at the end of its prompt."""
+    """Adjusts upstream's grammar to the point where this engine request begins.
+
+    The engine starts a grammar afresh with each request, at the end of its prompt.
+    """
     if guided is None or submission.answer == "begun":
-        return None  # it cannot start in the middle; the answer is still checked at its end
+        return None  # a grammar cannot start in mid-answer; the answer is still checked at its end
     if (content := _constraint_on_answer(guided)) is None:
         return guided
     guided = copy.copy(guided)
@@ -38,7 +41,10 @@ def starts_at_the_answer(guided: Any) -> bool:
 
 
 def _constraint_on_answer(guided: Any) -> Any:
-    """What upstream wrapped to start at the final channel. None for any other grammar, which is left as it is."""
+    """The constraint inside a grammar that upstream wrapped to start at the final channel.
+
+    None for any other grammar.
+    """
     tag = json.loads(getattr(guided, "structural_tag", None) or "{}").get("format") or {}
     tags = tag.get("tags") or []
     is_upstreams = tag.get("triggers") == [_UPSTREAMS_TRIGGER] and len(tags) == 1

@@ -64,7 +64,11 @@ class EngineJob:
         return [OwnRequests(call, index) for index in range(count)]
 
     async def prefill_only(self, prompt: list[int]) -> dict[str, Any] | None:
-        """It is answered here too, because the generation server must get the cache of the very same prompt."""
+        """Runs a disaggregated `context_only` request and returns its reply.
+
+        None for any other request. We answer these too, because the generation server must get the cache of the very
+        prompt that we would render.
+        """
         if getattr(self._call.arguments.get("disaggregated_params"), "request_type", None) != "context_only":
             return None
         call = self._call
@@ -97,7 +101,10 @@ class EngineJob:
         }
 
     def prefix_reader(self) -> ReadPrefix:
-        """It asks for one token, with this request's cache but not its grammar or sampling. It keeps no prompt."""
+        """A function that reads a prompt into the KV cache, by asking the engine for one token.
+
+        It uses this request's cache, but not its grammar or sampling. It holds no reference to this request's prompt.
+        """
         call = self._call
         generate, health, postproc, sampling_params = call.generate, call.health, call.postproc, type(call.params)
         arguments = {name: value for name, value in call.arguments.items() if name in _CACHE_ARGUMENTS}
@@ -112,7 +119,7 @@ class EngineJob:
         return read
 
     async def report(self) -> None:
-        """Upstream's handler would feed its per-request metrics."""
+        """Feeds upstream's per-request metrics, as its own handler would have done."""
         extract, is_wanted = self._upstream.extract_metrics, self._upstream.llm.args.return_perf_metrics
         if not (extract and is_wanted) or OBSERVER in self._http.scope or self._call.health.has_ended:
             return
@@ -131,7 +138,7 @@ class EngineJob:
 
 
 def _sequences(params: Any) -> int:
-    """Beams share one place in the batch."""
+    """How many places in the batch an engine request takes. All its beams share one."""
     return 1 if getattr(params, "use_beam_search", False) else int(max(params.n, params.best_of or 0))
 
 

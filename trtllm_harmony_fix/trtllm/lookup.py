@@ -34,7 +34,7 @@ class _Place(NamedTuple):
 
 
 def locate(name: str, server: object = None) -> tuple[Any, str]:
-    """The object that holds it, and the attribute."""
+    """The object that holds the entry `name` of PLACES, and the attribute's name there. Raises DoesNotFit."""
     problems = []
     for place in PLACES[name]:
         try:
@@ -49,7 +49,7 @@ def find(name: str, server: object = None) -> Any:
 
 
 def incompatibility(names: Iterable[str], server: object = None) -> str | None:
-    """What is wrong with the first that does not fit."""
+    """Why the first of `names` that does not fit this TensorRT-LLM cannot be used. None if all of them fit."""
     try:
         for name in names:
             locate(name, server)

@@ -50,7 +50,8 @@ PLACES = {
     "responses_request_class": ("serve.openai_protocol:ResponsesRequest",),
     "command": ("commands.serve:main",),
     "options_class": ("llmapi.llm_args:TorchLlmArgs",),
-    # Never called. It came with the fix of PR 12673, which is otherwise all C++.
+    # Never called, only looked for. This function shows that a release has the fix of PR 12673, which is otherwise all
+    # C++.
     "stores_only_computed_blocks": ("bindings.internal.testing:simulate_prefill_completion_only_use_for_testing",),
     "rpc_main_task": ("executor.rpc_proxy:RpcWorker.main_task",),
     "request_error": ("executor.utils:RequestError",),

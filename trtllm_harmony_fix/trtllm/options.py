@@ -19,12 +19,15 @@ def known_options() -> KnownOptions:
 
 
 def option_names() -> frozenset[str]:
-    """Each with its section, as in `kv_cache_config.max_tokens`."""
+    """The names of all of TensorRT-LLM's options, each with its section, as in `kv_cache_config.max_tokens`."""
     return frozenset(map(".".join, _paths(Upstream().options_class, ())))
 
 
 def raised_after_validation(error: BaseException) -> bool:
-    """An LLM has `args` once its options have passed, which is before anything loads."""
+    """Whether the error was raised after TensorRT-LLM had accepted its options.
+
+    The sign is an LLM in the traceback that has `args`, which is set after validation and before anything loads.
+    """
     llm_class, _ = locate("build_llm")
     values = (value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values())
     return any(issubclass(type(value), llm_class) and "args" in vars(value) for value in values)
@@ -35,7 +38,7 @@ def _paths(kind: Any, above: OptionPath) -> Iterator[OptionPath]:
         yield from _paths(alternative, above)
     if not (isinstance(kind, type(pydantic.BaseModel)) and len(above) < MAX_DEPTH):
         return
-    if "decoding_type" in kind.__class_vars__:  # in older releases it picks the class, and is no field of it
+    if "decoding_type" in kind.__class_vars__:  # in older releases this key picks the class, and is not a field
         yield (*above, "decoding_type")
     for name, field in kind.model_fields.items():
         aliases = field.validation_alias.choices if isinstance(field.validation_alias, pydantic.AliasChoices) else []

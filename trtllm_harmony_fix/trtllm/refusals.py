@@ -1,4 +1,4 @@
-"""Tells the engine's refusal of a request from its own failure. One exception class serves it for both."""
+"""Tells the engine's refusal of a bad request from a failure of the engine. Upstream raises one class for both."""
 
 import re
 
@@ -21,7 +21,10 @@ _OF_THE_MACHINE = re.compile(
 
 
 def as_refusal(error: Exception, *, on_submitting: bool = False) -> Refusal | PromptTooLong | None:
-    """In doubt it is the engine's failure, which is logged and invites a retry."""
+    """The error as a refusal of the request, or None if the engine itself failed.
+
+    A doubtful error counts as the engine's failure, which is logged and invites a retry.
+    """
     text = str(error)
     if found := next(filter(None, (pattern.search(text) for pattern in _TOO_LONG)), None):
         return PromptTooLong(int(found["tokens"]), int(found["limit"]), found.groupdict().get("setting", "max_seq_len"))
