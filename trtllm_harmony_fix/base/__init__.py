@@ -1,1 +1,1 @@
-"""Small things that several packages need. It imports none of them."""
+"""Small utilities that several packages need. This package imports none of those packages."""

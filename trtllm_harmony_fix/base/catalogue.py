@@ -14,14 +14,17 @@ _LOST_CALLS = f"{_UPSTREAM}/issues/16377"
 
 @dataclass(frozen=True)
 class Conditions:
-    """What decides whether a start needs a hook. The first three are known before the LLM's arguments are."""
+    """The facts that decide which hooks a start needs.
+
+    The first three are known from the start. The others are filled in once the LLM's arguments are known.
+    """
 
     has_command: bool = False  # trtllm-serve runs, and not a program that builds the server itself
-    has_front_ends: bool = False  # this release has that option
+    has_front_ends: bool = False  # this release has the flag --num_serve_frontends
     names_a_download: bool = False
     release: Release = Release(None)  # noqa: RUF009 (it is frozen)
     is_gpt_oss: bool = False
-    repairs_engine: bool = False  # it is gpt-oss, and --harmony-engine is not `stock`
+    repairs_engine: bool = False  # the model is gpt-oss, and --harmony-engine is not `stock`
     speculation: Speculation | None = None
     edits_kernel: bool = False
     uses_chunked_prefill: bool = False
@@ -57,25 +60,25 @@ class Feature:
     needs: tuple[str, ...] = ()  # keys of the table in trtllm/names.py
     is_needed: Callable[[Conditions], object] = lambda start: True
     if_unfit: IfUnfit = IfUnfit.WARN
-    remedy: str = ""  # for a start that it stops
+    remedy: str = ""  # what the user can do if the start stops because this feature does not fit
     can_be_skipped: bool = True
-    is_early: bool = False  # it is applied before the plan is made, and has fitted or not by then
+    is_early: bool = False  # the hook is applied before the plan is made, so the plan knows whether it fits
 
 
 class Switch(Feature):
-    """A setting that turns a part of this package off. It patches nothing."""
+    """A part of this package that --harmony-skip can turn off. Unlike a hook, it patches nothing."""
 
     kind = "switch"
 
 
 class ServerHook(Feature):
-    """A patch, which the module of its name in `hooks/in_server/` installs."""
+    """A patch in the server's process. The module of the same name in `hooks/in_server/` installs it."""
 
     kind = "server"
 
 
 class WorkerHook(Feature):
-    """A patch, which the module of its name in `hooks/in_worker/` installs."""
+    """A patch in the engine's workers. The module of the same name in `hooks/in_worker/` installs it."""
 
     kind = "worker"
 
@@ -152,7 +155,7 @@ SERVER_HOOKS = (
         removal="No other hook is needed.",
         needs=("run_command",),
         can_be_skipped=False,
-        is_needed=lambda start: False,  # no part of a plan: it is a way in
+        is_needed=lambda start: False,  # no plan lists this hook: it is how trtllm-serve starts this package
         is_early=True,
     ),
     ServerHook(
@@ -163,7 +166,7 @@ SERVER_HOOKS = (
         removal="trtllm-serve can check them and exit.",
         needs=("build_llm", "load_model"),
         can_be_skipped=False,
-        is_needed=lambda start: False,  # no part of a plan: it ends a start that was never meant
+        is_needed=lambda start: False,  # no plan lists this hook: it is only for checking a start's options
         is_early=True,
     ),
     ServerHook(
@@ -395,7 +398,10 @@ FEATURES: dict[str, Feature] = {switch.name: switch for switch in SWITCHES} | HO
 
 
 def fits_of(conditions: Conditions, skipped: Collection[str], incompatibilities: Mapping[str, str]) -> dict[str, Fit]:
-    """Whether each hook and switch that a start needs fits. `incompatibilities` has why, for those that do not."""
+    """The state of each hook and switch that a start needs: applied, skipped or unfit.
+
+    `incompatibilities` gives the reason for each one that does not fit the installed release.
+    """
     fits = {name: Fit("unfit", problem) for name, problem in incompatibilities.items()}
     fits |= dict.fromkeys(skipped, Fit("skipped", "--harmony-skip"))
     return {name: fits.get(name, Fit("applied")) for name, feature in FEATURES.items() if feature.is_needed(conditions)}

@@ -31,12 +31,18 @@ def local_folder(model: object, revision: str | None = None) -> Path | None:
 
 
 def at_revision(model: object, revision: object) -> str:
-    """A name alone stands for `main`, so another revision goes by its folder, once it has one."""
+    """The cached folder of the model at this revision, or else the model as it was given.
+
+    A model's name alone would stand for the branch `main`.
+    """
     return str((revision and local_folder(model, str(revision))) or model)
 
 
 def missing_weights(folder: Path) -> list[str]:
-    """What a download that broke off has left out. Shards are named in their index, and count themselves."""
+    """The weight files that an interrupted download has left out, each as words that can follow "lacks".
+
+    Shards are listed in an index. Without the index, their names give their number, as in `-of-00014`.
+    """
     here = {file.name for file in folder.iterdir() if file.exists()}
     if _INDEX in here:
         try:
@@ -51,7 +57,10 @@ def missing_weights(folder: Path) -> list[str]:
 
 
 def is_gpt_oss(model: object) -> bool:
-    """By its config.json. Where that is not here yet, or unreadable (upstream will say so), by its name."""
+    """Whether the model is gpt-oss, according to its config.json.
+
+    If that file is not downloaded yet, or is unreadable (which upstream will report), the model's name decides.
+    """
     try:
         if folder := local_folder(model):
             return bool(json.loads((folder / "config.json").read_bytes())["model_type"] == "gpt_oss")
@@ -61,5 +70,5 @@ def is_gpt_oss(model: object) -> bool:
 
 
 def uses_harmony(model_is_gpt_oss: bool, environment: Mapping[str, str]) -> bool:
-    """Upstream can be told to serve gpt-oss as it does any other model."""
+    """Whether the server uses Harmony. With DISABLE_HARMONY_ADAPTER=1, upstream serves gpt-oss like any other model."""
     return model_is_gpt_oss and environment.get("DISABLE_HARMONY_ADAPTER") != "1"

@@ -14,12 +14,12 @@ from typing import Any, TypeVar
 from .terminal import clipped
 
 T = TypeVar("T")
-# Unlike a start, `python -c` would import from the working folder.
+# `python -c` puts the working folder on sys.path. The program removes it, to import what a real start would.
 _PROGRAM = f"import sys; sys.path[:] = filter(None, sys.path); import {__name__} as it; it.answer(sys.argv.pop())"
 
 
 class NoAnswer(Exception):
-    """Its text can follow a name for the child, as in "the check ended with status 1"."""
+    """The child crashed or timed out. The message completes a sentence, as in "the check ended with status 1"."""
 
 
 def call_in_child(function: Callable[..., T], *arguments: Any, seconds: float) -> T:
@@ -39,8 +39,9 @@ def call_in_child(function: Callable[..., T], *arguments: Any, seconds: float) -
 
 
 def answer(folder: str) -> None:
-    """The child's side."""
-    copyreg.pickle(MappingProxyType, lambda mapping: (_read_only, (dict(mapping),)))  # pickle has no way of its own
+    """Runs in the child: calls the function that is pickled in `folder`, and pickles its result there."""
+    # pickle cannot handle a MappingProxyType by itself
+    copyreg.pickle(MappingProxyType, lambda mapping: (_read_only, (dict(mapping),)))
     function, arguments = pickle.loads(Path(folder, "call").read_bytes())
     Path(folder, "result").write_bytes(pickle.dumps(function(*arguments)))
 

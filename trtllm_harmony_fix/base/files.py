@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-READABLE_BY_ALL = 0o644  # for what root writes in a container, and its owner reads outside
+READABLE_BY_ALL = 0o644  # for files that root writes in a container, and that the user reads outside it
 _JSON_VALUE_START = re.compile(r"[^ \t\n\ufeff]")  # files joined with `cat` each bring their byte-order mark
 
 
@@ -24,7 +24,7 @@ class BadInput(click.ClickException):
 
 
 def data_folder(name: str) -> Path:
-    """`patches/` or `recipes/`: inside the package in a wheel, beside it in a checkout."""
+    """The folder `patches/` or `recipes/`. It is inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parent.parent
     return package / name if (package / name).is_dir() else package.parent / name
 
@@ -98,8 +98,11 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 
 def _give_to_owner_of(folder: Path, descriptor: int) -> None:
-    """In a container we are root, and whoever mounted the folder could not read a private file of root's."""
+    """When run as root, gives the file to the owner of its folder.
+
+    In a container we are root, and the user who mounted the folder could not read a private file of root's.
+    """
     if os.geteuid() == 0:
         owner = folder.stat()
-        with contextlib.suppress(OSError):  # a file system with no owners, or none but us
+        with contextlib.suppress(OSError):  # some file systems do not allow a change of owner
             os.fchown(descriptor, owner.st_uid, owner.st_gid)

@@ -1,4 +1,4 @@
-"""The API keys, from the flag and from the file. No complaint quotes a key."""
+"""Reads the API keys from the flag and from the key file. No error message quotes a key."""
 
 import hashlib
 import logging
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 REREAD_SECONDS = 1.0
 _COMMENT = re.compile(r"(^|\s)#.*")
 _NAME = re.compile(r"[\w.@+-]{1,64}")
-# As a shell, Compose, systemd, Windows or a template leaves one that it did not fill in.
+# Matches a variable that a shell, Compose, systemd, Windows or a template has left unexpanded.
 _VARIABLE = re.compile(r"""\$\{.*\}|\$\(.*\)|\{\{.*\}\}|\$[A-Z_]{3,}\d*$|^["']?(\$[{(].*|\$\w+|%\w+%|`.*`)["']?$""")
 _NOT_EXPANDED = "holds the name of a variable where its value should be. Anyone could guess that key."
 
@@ -28,19 +28,19 @@ class Key:
 
 
 def digest_of(secret: str) -> bytes:
-    """Digests are of one length, so the time of a comparison says nothing of a key's."""
+    """Keys are compared by digest. All digests have one length, so timing does not reveal a key's length."""
     return hashlib.sha256(secret.encode()).digest()
 
 
 def problem_with(secret: str) -> str | None:
-    """Words that can follow the name of a setting, or of a line."""
+    """Why this text cannot be a key, or None. The words complete a sentence that starts with a setting or a line."""
     if _VARIABLE.search(secret):
         return _NOT_EXPANDED
     return None if re.fullmatch(r"[!-~]+", secret) else "must hold keys of ASCII letters, digits and punctuation."
 
 
 def read_keys(given: Sequence[str], file: str | None, old_names: Collection[str] = ()) -> list[Key]:
-    """The flag's, and then the file's. Raises BadInput."""
+    """The keys given by the flag, followed by those in the key file. Raises BadInput."""
     names = dict.fromkeys(given, "") | (_names_by_secret(Path(file).absolute(), old_names) if file else {})
     return [Key(name or f"key-{at}", secret, digest_of(secret)) for at, (secret, name) in enumerate(names.items(), 1)]
 
@@ -75,7 +75,7 @@ class KeyRing:
     """The keys in force. If the file stops being readable, the last good ones stay."""
 
     def __init__(self, given: Sequence[str], file: str | None = None) -> None:
-        """Raises BadInput."""
+        """Raises BadInput if the key file cannot be used."""
         self._given, self._file = given, file and os.path.abspath(file)
         self._keys, self._read_at = read_keys(given, self._file), time.monotonic()
         self.problem: str | None = None

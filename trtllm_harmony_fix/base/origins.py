@@ -8,13 +8,13 @@ _ORIGIN = re.compile(
     r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<host>\[[0-9a-f:.]+\]|[a-z0-9_.*+-]*)(?::(?P<port>[0-9]{1,5}|\*))?/?"
 )
 _DEFAULT_PORTS = {"http": "80", "https": "443"}
-# Pages under these come from a network. Any other scheme belongs to a program that the user installed.
+# Pages with these schemes come from a network. Any other scheme belongs to a program that the user installed.
 _WEB_SCHEMES = ("http", "https", "ws", "wss", "ftp", "ipfs", "ipns")
-_PRIVATE_SUFFIXES = (".local", ".internal", ".home.arpa", ".lan", ".home")  # nobody can register these
+_PRIVATE_SUFFIXES = (".local", ".internal", ".home.arpa", ".lan", ".home")  # nobody can register these domains
 
 
 def normal_origin(text: str) -> str:
-    """An origin that a user named, as a browser would write it. Raises ValueError."""
+    """Rewrites an origin that the user gave as a browser would send it. Raises ValueError if it is no origin."""
     if (origin := text.lower()) in ("*", "null"):
         return origin
     if not (parts := _ORIGIN.fullmatch(origin)) or not (parts["host"] or parts["scheme"] not in _WEB_SCHEMES):
@@ -26,7 +26,10 @@ def normal_origin(text: str) -> str:
 
 
 def is_allowed(origin: str, host_header: str, named: Iterable[str]) -> bool:
-    """`null` must be named. A file that is opened in a browser sends it, but any site's sandboxed frame can too."""
+    """Whether a page from this origin may call the server. `named` has the origins that the user has allowed.
+
+    The origin `null` is refused unless it is named. A local file sends it, but so can any site's sandboxed frame.
+    """
     origin = origin.lower()
     if any(pattern == "*" or _matches(origin, pattern) for pattern in named):
         return True
@@ -39,7 +42,7 @@ def is_allowed(origin: str, host_header: str, named: Iterable[str]) -> bool:
 
 
 def _matches(origin: str, pattern: str) -> bool:
-    """A star stands for a port, or for the leading labels of a host."""
+    """Whether the origin matches the pattern, in which `*` stands for a port or for the leading labels of a host."""
     expression = re.escape(pattern).replace(r":\*", "(:[0-9]+)?").replace(r"\*", "[^/:]+")
     return bool(re.fullmatch(expression, origin))
 
@@ -51,7 +54,10 @@ def is_loopback(host: str) -> bool:
 
 
 def _is_public_name(host: str) -> bool:
-    """A name's owner can point it at this machine once their page has loaded, which is called DNS rebinding."""
+    """Whether the host is a domain name that anyone could register.
+
+    The owner of such a name can point it at this machine once their page has loaded, which is called DNS rebinding.
+    """
     return not _address(host) and "." in host and not host.endswith(_PRIVATE_SUFFIXES)
 
 

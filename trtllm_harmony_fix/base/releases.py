@@ -1,7 +1,8 @@
-"""What each release of TensorRT-LLM does, through 1.4. Its Python is never searched for that.
+"""Which release of TensorRT-LLM brought each change, through 1.4.
 
-Only 1.3.0rc3 could be run. The other numbers come from the dates of upstream's merges, and where a date could mean
-several releases, the table has the last of them.
+The version number decides, and upstream's Python source is never searched. Only 1.3.0rc3 could be run. The other
+numbers come from the dates of upstream's merges, and where a date could mean several releases, the table has the last
+of them.
 """
 
 import enum
@@ -13,7 +14,7 @@ _PULL = "https://github.com/NVIDIA/TensorRT-LLM/pull"
 
 
 class Change(enum.Enum):
-    """Each has the first release that is taken to have it, what it is, and the source for that."""
+    """A change in TensorRT-LLM: the first release that is taken to have it, its meaning, and the evidence."""
 
     MAY_RUN_TRTLLM_MOE = "1.3.0rc4", "The MoE backend TRTLLM may run on a Spark.", "1.3.0rc3 refuses it"
     SOUND_SAMPLING_WITH_DRAFTS = "1.3.0rc13", "Speculation samples soundly, if told to.", "Source of spring 2026"

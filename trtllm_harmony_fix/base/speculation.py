@@ -27,8 +27,13 @@ class Speculation:
 
 
 def _is_one_model(config: Any, kind: str) -> bool:
-    """Upstream's own word where it can be had. A kind that is new to us is likely to be one."""
-    mode = setting(copy.copy(config), "spec_dec_mode")  # upstream caches it, and must not do so this early
+    """Whether the draft head runs inside the target model.
+
+    Upstream's config object can say so itself. For a plain dictionary the options decide, and an unknown kind of
+    speculation is assumed to be one-model.
+    """
+    # Upstream caches spec_dec_mode, which must not happen this early, so it is read from a copy.
+    mode = setting(copy.copy(config), "spec_dec_mode")
     if hasattr(mode, "use_one_engine"):
         return bool(mode.use_one_engine())
     option = "mtp_eagle_one_model" if kind == "MTP" else "eagle3_one_model"

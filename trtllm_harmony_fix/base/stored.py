@@ -1,4 +1,7 @@
-"""What captures, check results and recipes share: each names its format and version, and pydantic checks the rest."""
+"""The base class of captures, check results and recipes.
+
+Each names its format and version, and pydantic checks the rest.
+"""
 
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +16,7 @@ from .terminal import clipped
 class BadStoredFile(ValueError):
     def __init__(self, keys: tuple[int | str, ...], problem: str) -> None:
         super().__init__(problem)
-        self.keys = keys  # the way from the top of the file to the mistake
+        self.keys = keys  # the path of keys from the top of the file to the mistake
 
 
 class StoredFile(pydantic.BaseModel):
@@ -40,7 +43,7 @@ class StoredFile(pydantic.BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """From a JSON file. Raises BadInput."""
+        """Loads and checks a JSON file. Raises BadInput."""
         line, data = read_json(path)
         try:
             return cls.from_json(data)

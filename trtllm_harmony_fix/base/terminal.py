@@ -1,4 +1,4 @@
-"""Text on its way to a terminal."""
+"""Escapes, clips and wraps text for a terminal."""
 
 import textwrap
 

@@ -9,29 +9,32 @@ from typing import NamedTuple
 from ..check.client import KEY_VARIABLE
 from ..serving.codex import CODEX_MODELS
 
-_NO_KEY = "none"  # for a server that needs none, since clients insist
+_NO_KEY = "none"  # clients insist on a key, even if the server needs none
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _SHELL = "Paste this into the shell (bash or zsh) where you start"
-# In tokens. The first three are Claude Code's own limits.
+# These sizes are in tokens. The first three are Claude Code's own limits.
 _CLAUDE_MARGIN, _CLAUDE_REPLY, _CLAUDE_FILE = 13_000, 20_000, 25_000
 _CLAUDE_FIRST_PROMPT, _CLAUDE_SUMMARY = 17_000, 6_000
-_OPENCODE_REPLY = 20_000  # the most that it keeps free below its limit on input
+_OPENCODE_REPLY = 20_000  # the most tokens that opencode keeps free below its limit on input
 
 
 class Served(NamedTuple):
     url: str
-    model: str  # printable
+    model: str  # with control characters escaped
     context: int
     needs_key: bool = False
 
     @property
     def longest_reply(self) -> int:
-        """Agents keep this much of the context free."""
+        """The limit on a reply, in tokens. Agents keep this much of the context free."""
         return min(self.context // 4, 32_000)
 
     @property
     def compacts_at(self) -> int:
-        """What is left must hold one more step, its result, and the summary."""
+        """The size at which an agent should compact.
+
+        The rest of the context must hold a step, its result and the summary.
+        """
         return self.context - min(self.context * 3 // 8, 32_768)
 
 
@@ -39,11 +42,11 @@ class ClientSettings(NamedTuple):
     format: str
     text: str
     variables: Mapping[str, str] = {}
-    key_variable: str | None = None  # one more to set, to the user's key
+    key_variable: str | None = None  # a further variable, which must be set to the user's API key
 
 
 class ClientKind(NamedTuple):
-    switch: str  # of the route that it uses
+    switch: str  # the switch for the route that this client uses
     settings: Callable[[Served], ClientSettings]
     advice: str
     has_long_prompt: bool = False
@@ -57,10 +60,11 @@ def _exports(served: Served, key_variable: str, **variables: str) -> ClientSetti
 
 
 def _claude_window(served: Served) -> int:
-    """Claude Code compacts a fixed margin below its window, less the reply, and has no setting to compact later.
+    """The context window to declare to Claude Code.
 
-    In a small context that is below its own first prompt, so it would compact at every step and then give up. There it
-    is given the window that makes it compact in time for the summary to fit.
+    Claude Code compacts at its window less the reply and a fixed margin, and has no setting to compact later. In a
+    small context that point is below its own first prompt, so it would compact at every step and then give up. It is
+    then given a larger window, with which it still compacts in time for the summary to fit.
     """
     compacts_at = min(served.context - _CLAUDE_SUMMARY, 2 * _CLAUDE_FIRST_PROMPT)
     if compacts_at <= _CLAUDE_FIRST_PROMPT:
@@ -86,7 +90,11 @@ def _claude(served: Served) -> ClientSettings:
 
 
 def _codex(served: Served) -> ClientSettings:
-    """Printable text is quoted in TOML as in JSON. With dotted keys, no table takes in the lines that follow."""
+    """Codex's settings, as TOML.
+
+    Printable text is quoted in TOML as it is in JSON. The keys are dotted, because a `[table]` header would take in the
+    lines that follow in the user's file.
+    """
     values = {
         "model": served.model,
         "model_provider": "trtllm",
@@ -103,7 +111,11 @@ def _codex(served: Served) -> ClientSettings:
 
 
 def _opencode(served: Served) -> ClientSettings:
-    """It compacts a reply short of `input`. It does not count the newest tool result, so that must fit beyond."""
+    """opencode's settings, as JSON.
+
+    opencode compacts when the conversation is within one reply of `limit.input`. It does not count the newest tool
+    result, so the context must have room for that result beyond the limit.
+    """
     longest_input = served.compacts_at + min(served.longest_reply, _OPENCODE_REPLY)
     model = {
         "reasoning": True,
@@ -161,7 +173,7 @@ def _openai_agents(served: Served) -> ClientSettings:
 
 
 def _langchain(served: Served) -> ClientSettings:
-    # Its async streams give up after two minutes without a chunk, and the server's empty lines are none.
+    # LangChain's async streams give up after two minutes without a chunk, and a keep-alive line is not a chunk.
     return _openai(served, LANGCHAIN_OPENAI_STREAM_CHUNK_TIMEOUT_S="0")
 
 

@@ -11,7 +11,7 @@ from ..check.client import KEY_VARIABLE, Client, server_url
 from .client_settings import CLIENTS, Served
 from .server_pages import SECONDS, StatusPage, get_page, read_page
 
-_ROOM_FOR_AN_AGENT = 65_536  # tokens; its instructions and tools alone can take a third of that
+_ROOM_FOR_AN_AGENT = 65_536  # tokens; an agent's instructions and tools alone can take a third of that
 
 
 class _Model(BaseModel):

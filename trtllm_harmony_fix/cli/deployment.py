@@ -12,23 +12,24 @@ NO_USAGE_STATS = {"TRTLLM_NO_USAGE_STATS": "1"}  # later releases report to NVID
 KEYS = "TRTLLM_HARMONY_API_KEY"
 _KEY_FOLDER = "/run/trtllm-harmony-keys"
 _IMAGE = "trtllm-harmony-fix"
-_THIS_BUILD = "TRTLLM_HARMONY_IMAGE"  # scripts/build-image writes the image's lasting name into it
+_THIS_BUILD = "TRTLLM_HARMONY_IMAGE"  # the Dockerfile sets this variable to the name of that one build
 _PASSED_ON = ("HF_TOKEN", KEYS, "TRTLLM_HARMONY_ALLOW_ORIGIN")
 
-# What follows for several machines is from NVIDIA's playbook for two Sparks.
+# The settings below, for several machines, are from NVIDIA's playbook for two Sparks.
 _CABLE_PORTS = "enp1s0f0np0,enp1s0f1np1"
 _INTERFACES = dict.fromkeys(("NCCL_SOCKET_IFNAME", "UCX_NET_DEVICES", "OMPI_MCA_btl_tcp_if_include"), _CABLE_PORTS)
 _CUDA = {"CPATH": "/usr/local/cuda/include", "TRITON_PTXAS_PATH": "/usr/local/cuda/bin/ptxas"}
-_ONE_RANK_EACH = {"OMPI_MCA_rmaps_ppr_n_pernode": "1"}  # or both ranks start on the first machine
+_ONE_RANK_EACH = {"OMPI_MCA_rmaps_ppr_n_pernode": "1"}  # without this, both ranks start on the first machine
 _SSH_KEY, _HOSTFILE = "/etc/openmpi-ssh-key", "/etc/openmpi-hostfile"
-# Port 22 is the host's. The container's server has a new host key at every start, which nothing can vouch for.
+# Port 22 belongs to the host. The container's SSH server has a new host key at every start, so the key is not checked.
 _SSH = (
     f"-p 2233 -i {_SSH_KEY} -o IdentitiesOnly=yes -o BatchMode=yes "
     "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
 )
-_SENT_TO_OTHER_MACHINES = ("TRTLLM_HARMONY", *NO_USAGE_STATS, *_INTERFACES, *_CUDA)  # so no secret may be among these
-# On a signal mpirun kills every rank within seconds. So the server alone gets it, and the ranks end when it has.
-# The ranks of a dead engine never end by themselves, so mpirun is stopped a few seconds after the server ends.
+# mpirun forwards these variables, so none of them may hold a secret.
+_SENT_TO_OTHER_MACHINES = ("TRTLLM_HARMONY", *NO_USAGE_STATS, *_INTERFACES, *_CUDA)
+# On a signal, mpirun kills every rank within seconds. So this script sends the signal only to the server, and the ranks
+# end after it. The ranks of a dead engine never end by themselves, so mpirun is stopped a few seconds after the server.
 _AROUND_MPIRUN = (
     "rm -f ~/server.pid ~/server.status; trap 'kill $(cat ~/server.pid) || kill $!' TERM INT; \"$@\" & "
     "while kill -0 $! 2>/dev/null && [ ! -s ~/server.status ]; do sleep 0.5; done; "
@@ -43,14 +44,14 @@ class Deployment:
     recipe: Recipe
     host: str
     port: int
-    arguments: list[str]  # the further ones of trtllm-harmony-serve
+    arguments: list[str]  # the user's extra arguments for trtllm-harmony-serve
     paths: list[str]  # the files and folders that the start reads
     captures: str | None
     given_image: str | None
     hf_cache: str | None
     ssh_key: str | None
     key_file: str | None
-    is_shared: bool  # it must not start without keys
+    is_shared: bool  # the server must not start without keys
 
     @property
     def name(self) -> str:
@@ -58,7 +59,10 @@ class Deployment:
 
     @property
     def image(self) -> str:
-        """Where it can, it names one build, so that an export goes on starting that one after the next."""
+        """The image to run.
+
+        Where possible it names one build, so that a later build does not change what an export starts.
+        """
         if self.given_image:
             return self.given_image
         this_build = os.environ.get(_THIS_BUILD, "")
@@ -73,7 +77,10 @@ class Deployment:
 
     @property
     def needs_key_variable(self) -> bool:
-        """The server refuses to start as well, but a script can say so before there is a container to restart."""
+        """Whether the export should check that the variable for the API keys is set.
+
+        The server would refuse to start too, but a script can say so before there is a container that keeps restarting.
+        """
         return self.is_shared and not self.key_file
 
     @property
@@ -100,13 +107,13 @@ class Deployment:
 
     @property
     def variables(self) -> list[str]:
-        """As docker's -e takes them: a bare name is passed on from outside."""
+        """The container's variables, in the form of docker's -e. A name with no value is passed on from the host."""
         fixed = _CUDA | _ONE_RANK_EACH if self.is_cluster else {}
         return [*_PASSED_ON, *self.defaults, *(f"{name}={value}" for name, value in fixed.items())]
 
     @property
     def working_folder(self) -> str | None:
-        """What a relative path starts from, inside as outside."""
+        """The container's working folder: the current folder if any path is relative, and otherwise None."""
         return None if all(map(os.path.isabs, self.paths)) else os.getcwd()
 
     @property
@@ -142,5 +149,5 @@ class Deployment:
 
 
 def _shell(script: str) -> list[str]:
-    """The words that follow are the script's arguments."""
+    """The words that run a shell script. Any words added after them become the script's arguments."""
     return ["sh", "-c", script, "sh"]

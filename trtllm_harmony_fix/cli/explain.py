@@ -79,7 +79,8 @@ class Explanation:
 
 
 def explain(capture: Capture) -> Explanation:
-    logging.getLogger(__name__.partition(".")[0]).addHandler(logging.NullHandler())  # the explanation says it all
+    # The explanation shows every fault, so the log need not print them too.
+    logging.getLogger(__name__.partition(".")[0]).addHandler(logging.NullHandler())
 
     engine, events = RecordedEngine(capture.attempts), list[Event]()
     with contextlib.closing(SchemaChecker()) as checker:

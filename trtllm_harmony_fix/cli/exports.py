@@ -16,13 +16,13 @@ _ULIMITS = {"memlock": -1, "stack": 67108864}
 _HEALTH = {"interval": "30s", "timeout": "10s", "retries": 3, "start_period": "1800s"}  # 120b loads for about 8 minutes
 _LOG_LIMITS = {"max-size": "10m", "max-file": "3"}
 _STOP_SECONDS = 120  # from SIGTERM to the kill, well over what the server gives its open turns
-_RESTARTS = 5  # each loads the weights again, and a start may be one that can never succeed
+_RESTARTS = 5  # limited, because each restart loads the weights again, and may never succeed
 _RESTART_POLICY = f"on-failure:{_RESTARTS}"
 _KEYS_OR_FAIL = f"${{{KEYS}:?this server is shared, so it does not start without its keys}}"
 
 
 def _docker_run(deployment: Deployment, *lifetime: str) -> list[list[str]]:
-    """The command, in the groups of words that share a line."""
+    """The `docker run` command, as one list of words for each line of output."""
     folder, devices = deployment.working_folder, ["--device", "/dev/infiniband"] if deployment.is_cluster else []
     return [
         # Without --init the server is process 1, which ignores SIGTERM until the model has loaded.
@@ -125,7 +125,7 @@ WantedBy=multi-user.target
 
 
 def sparkrun(deployment: Deployment) -> str:
-    """sparkrun supplies the docker flags, mpirun and the health check, and stops the server, in its own way."""
+    """A recipe for sparkrun. sparkrun supplies the docker flags, mpirun and the health check, and stops the server."""
     recipe = deployment.recipe
     if not recipe.is_bundled:
         raise BadInput(
@@ -142,7 +142,7 @@ def sparkrun(deployment: Deployment) -> str:
         "recipe_version": "2",
         "description": recipe.summary,
         "model": recipe.model,
-        "runtime": "trtllm",  # it would guess this from the command's first word
+        "runtime": "trtllm",  # sparkrun would otherwise guess the runtime from the command's first word
         "container": deployment.image,
         "min_nodes": recipe.nodes,
         "max_nodes": recipe.nodes,

@@ -26,9 +26,9 @@ class Mount(NamedTuple):
 
 
 def named_paths(recipe: Recipe, arguments: Sequence[str]) -> list[str]:
-    """Each value that may be a path, as it is written. Some are names on Hugging Face instead."""
+    """Each value in the recipe and the arguments that may be a path, as written. Some may be Hugging Face names."""
     line = CommandLine.read(arguments) or CommandLine()
-    # One by one, since a flag may be given several times.
+    # Each flag is read by itself, since a flag may be given several times.
     each_flag = [CommandLine.read(arguments[at : at + 2]) for at, word in enumerate(arguments) if word.startswith("--")]
     settings = [{"model": line.model or recipe.model}, recipe.flags, recipe.option_values]
     settings += [one.flags for one in each_flag if one]
@@ -48,9 +48,9 @@ def _paths_in(value: Any, name: str, depth: int) -> Iterator[str]:
 
 
 def mount_at_same_path(path: str) -> Mount:
-    """At the same path as outside, so that no flag or file has to be rewritten."""
+    """Mounts a file or folder at the path that it has on the host, so that no flag or file has to be rewritten."""
     whole = Path(os.path.abspath(path))
-    if whole.parent.name == "snapshots":  # its files are links into the rest of the model's folder in the cache
+    if whole.parent.name == "snapshots":  # a snapshot's files are links into the rest of the model's cache folder
         whole = whole.parent.parent
     return Mount(str(whole), str(whole))
 

@@ -121,7 +121,10 @@ def export(
 
 
 def _refuse_misspelt_flags(name: str, arguments: Sequence[str]) -> None:
-    """A flag that is not this command's goes to the server, which would be the first to refuse a misspelt one."""
+    """Refuses a flag that looks like a misspelling of one of this command's own, or that comes before the recipe.
+
+    Unknown flags are passed on to the server, so a misspelt one would otherwise fail only when the export is run.
+    """
     own = [flag for parameter in export.params for flag in parameter.opts if flag.startswith("--")]
     for flag in (word.partition("=")[0] for word in (name, *arguments) if word.startswith("--")):
         if meant := difflib.get_close_matches(flag, own, n=1, cutoff=0.82):
@@ -131,7 +134,7 @@ def _refuse_misspelt_flags(name: str, arguments: Sequence[str]) -> None:
 
 
 def _key_file(settings: Settings) -> str | None:
-    """Where the file really is, since a link's target would not be mounted."""
+    """The key file's real path, if there is a key file. Links are resolved, as a link's target would not be mounted."""
     if not (given := settings.api_key_file or os.environ.get(f"{KEYS}_FILE", "").strip()):
         return None
     path = os.path.realpath(os.path.expanduser(given))
@@ -139,7 +142,7 @@ def _key_file(settings: Settings) -> str | None:
         raise BadInput(f"{printable(path)} is a folder. Give the key file in it.")
     try:
         read_keys((), path)
-    except BadInput as error:  # this command may run in a container that does not see it
+    except BadInput as error:  # this command may run in a container that cannot see the file
         note = "The server starts only if it can use that file."
         click.echo(printable(f"The key file could not be checked from here: {error.message}. {note}"), err=True)
     return path

@@ -51,7 +51,7 @@ def report(
     started = running or RunningServer(list(arguments), dict(os.environ))
     redactor, invocation = Redactor(started.environment), invocation_of(started.arguments, started.environment)
     keys = readable_keys(invocation.settings)
-    redactor.value(",".join(keys), "key")  # from here on, it knows them
+    redactor.value(",".join(keys), "key")  # teaches the redactor the keys, so that it removes them everywhere
     facts = machine_facts() | redactor.value(_start(invocation, started, redactor))
     facts |= examine(invocation, is_running=bool(running)).to_json()
     if running:
@@ -59,7 +59,7 @@ def report(
     facts["kernel_check"] = installed_kernel_check()
     facts["status"] = _status(url or (running and running.url), keys if running else ())
     if isinstance(facts["status"], dict):
-        facts["status"].pop("keys", None)  # their names are those of people
+        facts["status"].pop("keys", None)  # the keys' names are people's names
     if running and isinstance(facts["status"], dict):
         facts["plan"] = facts["status"].get("plan")
     content = {"format": REPORT_FORMAT, "version": VERSION, **redactor.ours(facts)}
@@ -78,7 +78,8 @@ def _start(invocation: Invocation, started: RunningServer, redactor: Redactor) -
     return {
         "command": redactor.command(started.arguments),
         "options": invocation.options,
-        "model_folders": {name: str(local_folder(name)) for name in names},  # a cached one ends in its revision
+        # A cached model's path ends in its revision.
+        "model_folders": {name: str(local_folder(name)) for name in names},
         "environment": _relevant(started.environment),
     }
 

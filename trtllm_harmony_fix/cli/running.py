@@ -21,7 +21,7 @@ class RunningServer(NamedTuple):
 
 
 def running_server(url: str | None) -> RunningServer | None:
-    """The first, or the one that listens on this URL's port."""
+    """The server on this machine that listens on the URL's port or, with no URL, the first server found."""
     wanted = urllib.parse.urlsplit(url) if url else None
     if wanted and wanted.hostname not in ("localhost", "127.0.0.1", "::1"):
         return None
@@ -29,7 +29,7 @@ def running_server(url: str | None) -> RunningServer | None:
         try:
             found = _server_in(process)
         except (psutil.Error, BadInput, SettingError):
-            continue  # it has ended, is another user's, or is about to refuse its own arguments
+            continue  # the process has ended, is another user's, or is about to refuse its own arguments
         if found and (not wanted or urllib.parse.urlsplit(found.url or "").port == wanted.port):
             return found
     return None
@@ -41,7 +41,7 @@ def _server_in(process: psutil.Process) -> RunningServer | None:
     if start is None or not (given := CommandLine.read(arguments := words[start:])):
         return None
     environment, folder = process.environ(), process.cwd()
-    # Its files are read again from here, and its relative paths start at its own folder.
+    # The server's files are read again by this process, so its relative paths are resolved from its working folder.
     if isinstance(options := given.flags.get(OPTIONS_FILE), str) and not os.path.isabs(options):
         arguments += [f"--{OPTIONS_FILE}", os.path.join(folder, options)]
     variables = environment | split_arguments(arguments)[1]

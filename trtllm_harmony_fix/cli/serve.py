@@ -1,6 +1,6 @@
-"""`trtllm-harmony-serve`: our flags become variables, and everything else goes to `trtllm-serve` in this process.
+"""`trtllm-harmony-serve`: our flags become variables, and everything else goes to `trtllm-serve`.
 
-So its signals and its exit status are upstream's own.
+Upstream's command runs in this process, so the handling of signals and the exit status are upstream's own.
 """
 
 import importlib.util
@@ -17,7 +17,7 @@ from .serve_arguments import SERVE, split_arguments
 def main() -> None:
     try:
         arguments, variables = split_arguments(sys.argv[1:])
-        # Before MPI starts, so that every child process inherits them. Ray's workers need TRTLLM_HARMONY.
+        # The variables are set before MPI starts, so that every child inherits them. Ray's workers need TRTLLM_HARMONY.
         os.environ.update(variables, TRTLLM_HARMONY="1")
         _show_help_if_wanted(arguments)
         _run(arguments)
@@ -47,7 +47,7 @@ def _run(arguments: list[str]) -> None:
         _fail(str(error))
     except DoesNotFit as error:
         _fail(f"TensorRT-LLM's own command cannot be loaded: {error}.")
-    # sys.argv stays ours, because later releases start further front ends from it.
+    # sys.argv is left unchanged, because later releases start further front ends from it.
     command(args=arguments_for_upstream(process))
 
 

@@ -22,7 +22,7 @@ SERVE = click.Command(
     Every argument and subcommand of trtllm-serve works here; `trtllm-harmony-serve serve --help` lists them too.
     Each flag below is also a variable, such as TRTLLM_HARMONY_UNFIXED. The flag wins.""",
 )
-_LISTS = ("api_key", "allow_origin")  # their flags add up when repeated
+_LISTS = ("api_key", "allow_origin")  # these flags add up when they are repeated
 _BY_FLAG = {option.flag: option for option in OPTIONS}
 
 
@@ -44,18 +44,21 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
 
 
 def _normalised_flag(word: str) -> str:
-    """Our flags may have underscores, as upstream's do, and one that takes no value means `=1`."""
+    """Rewrites one of our flags in its standard form: underscores become hyphens, and an on/off flag gets `=1`."""
     if not word.startswith("--harmony"):
         return word
     flag, equals, value = word.partition("=")
     if not (option := _BY_FLAG.get(flag.replace("_", "-"))):
-        flag = re.split(r"[^\w-]", flag)[0]  # what follows may be a key
+        flag = re.split(r"[^\w-]", flag)[0]  # the rest of the word may be an API key, so it is not shown
         raise SettingError(f"No such option: {flag}. {nearest(flag, _BY_FLAG)}")
     return f"{option.flag}{equals}{value}" if equals or option.metavar else f"{option.flag}=1"
 
 
 def _with_lists_joined(words: list[str]) -> list[str]:
-    """A second item after a space is refused here, since upstream's complaint about it would print a key."""
+    """Joins the repeats of each list flag into one flag, with commas between its items.
+
+    A second item after a space is refused here, because upstream's error about it would print an API key.
+    """
     kept: list[str] = []
     lists: dict[str, list[str]] = {}
     while words:

@@ -1,4 +1,4 @@
-"""Reads a page of a running server. Whatever goes wrong is told as bad input, with what to do."""
+"""Reads a page of a running server. Any failure is raised as BadInput, with advice on what to do."""
 
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ SECONDS = 10.0
 
 
 class StatusPart(BaseModel, extra="allow"):
-    """Keys that it does not name are kept, for `status --json`."""
+    """A part of the status page. Keys that the class does not declare are kept, for `status --json`."""
 
 
 class StatusContext(StatusPart):

@@ -92,7 +92,10 @@ def status(url: str, watch: bool, as_json: bool) -> None:
 
 
 def _watch(server: Client, as_json: bool) -> NoReturn:
-    """It goes on through a restart of the server."""
+    """Shows the status again and again.
+
+    An error is shown in its place, so the watch survives a restart of the server.
+    """
     while True:
         try:
             text = _status_and_health(server, as_json)[0]
@@ -144,7 +147,7 @@ def _rows(page: _FullStatus) -> Iterator[tuple[str, str]]:
 
 
 def _keys(page: _FullStatus) -> Iterator[tuple[str, str]]:
-    """The busiest now come first."""
+    """The rows about API keys. The keys with the most running and waiting requests come first."""
     if page.key_file_problem:
         yield "Key file", "NOT USABLE, so the last good keys stay. The log says why."
     by_use = sorted(page.keys.items(), key=lambda item: (-item[1].running - item[1].waiting, -item[1].turns))

@@ -56,7 +56,7 @@ def encode_harmony(text: str, vocabulary: Vocabulary) -> list[int]:
 
 
 def _captures_in(path: Path, line: int, value: Any) -> list[Capture]:
-    """A capture, or those in a report."""
+    """The captures in a JSON value, which is either one capture or a report."""
     is_report = isinstance(value, dict) and value.get("format") == REPORT_FORMAT
     if is_report and not (isinstance(value.get("captures"), list) and value["captures"]):
         raise BadInput.at(path, line, "the report holds no capture")
@@ -71,7 +71,10 @@ def read_captures(path: Path) -> list[Capture]:
 
 
 def read_turns(path: Path, offer: ToolSet) -> list[FileTurn]:
-    """`offer` applies to token ids and text, which say nothing of the request."""
+    """Reads every turn in a file.
+
+    `offer` gives the tools for token ids and Harmony text, which do not list their own.
+    """
     text = read_text(path)
     looks_like_json = text.lstrip()[0] in "{[" and not re.search(rf"(?:{_MARKER})\s*$", text)
     if not (looks_like_json or _CASE_LINE.search(text)) and path.suffix not in (".json", ".jsonl"):
@@ -111,7 +114,7 @@ def _case(case: dict[str, Any]) -> Capture:
     if (finish := case.get("engine_finish", "stop")) not in ("stop", "length"):
         raise BadRequest("engine_finish", 'must be "stop" or "length".')
     request = {key: case.get(key) for key in ("tools", "tool_choice", "response_format")}
-    if isinstance(tools := request["tools"], list):  # a case gives a tool's fields alone
+    if isinstance(tools := request["tools"], list):  # a case may leave out the `function` wrapper
         request["tools"] = [{"function": t} if isinstance(t, dict) and "function" not in t else t for t in tools]
     options = parse_chat(request | {"messages": [{"role": "user"}]}, "").request.options
     return _one_attempt(options, encode_harmony(output, load_vocabulary()), finish)

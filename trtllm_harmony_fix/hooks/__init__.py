@@ -1,1 +1,4 @@
-"""Patches, one to a module, each with an `install`. Those in the engine's workers never fail a request."""
+"""Patches of TensorRT-LLM, one to a module, each with an `install` function.
+
+An error in a hook that runs in the engine's workers must never fail a request.
+"""

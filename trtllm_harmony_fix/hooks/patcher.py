@@ -20,7 +20,7 @@ class Patcher:
 
     def __init__(self, hook: str = "") -> None:
         self._hook = hook
-        self.failure: str | None = None  # the first in guarded work
+        self.failure: str | None = None  # the first exception that `guarded` caught
         self._undo: list[Callable[[], None]] = []
 
     def replace(self, holder: Any, name: str, replacement: Any) -> None:
@@ -29,7 +29,7 @@ class Patcher:
         self._undo.append(lambda: delattr(holder, name) if original is _INHERITED else setattr(holder, name, original))
 
     def wrap(self, holder: Any, name: str) -> Callable[[Function], None]:
-        """A decorator. Its function takes the original, and then the original's arguments."""
+        """A decorator that replaces `holder.name`. The decorated function gets the original, and then its arguments."""
 
         def put_in_place(function: Function) -> None:
             @functools.wraps(original := getattr(holder, name))
@@ -41,7 +41,10 @@ class Patcher:
         return put_in_place
 
     def guarded(self, work: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result | None:
-        """For our own work inside the engine, where an exception would fail every request. None if it fails."""
+        """Calls `work`, and returns None if it raises. The first exception is logged, and kept in `failure`.
+
+        Hooks use this inside the engine, where an exception would fail every request.
+        """
         try:
             return work(*args, **kwargs)
         except Exception as error:
@@ -66,13 +69,13 @@ class Installation:
         self._patchers: dict[str, Patcher] = {}
 
     def apply(self, name: str, *arguments: Any) -> Fit:
-        """The hook's `install` gets a Patcher, and then the arguments. A second time does nothing."""
+        """Installs a hook, unless it is applied already. Its `install` gets a Patcher, and then `arguments`."""
         if not self.is_applied(name):
             self.fits[name] = self._install(name, *arguments)
         return self.fits[name]
 
     def present_fit(self, name: str) -> Fit | None:
-        """An applied hook counts as failed once its guarded work has raised."""
+        """The hook's state now. An applied hook counts as failed once `Patcher.guarded` has caught an exception."""
         failure = patcher.failure if (patcher := self._patchers.get(name)) else None
         return Fit("failed", failure) if failure else self.fits.get(name)
 

@@ -1,4 +1,4 @@
-"""The checks of who will get in. A start with keys is guarded or refused, and never silently open."""
+"""Checks the API keys before a start. A start with keys either enforces them or is refused."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -33,7 +33,7 @@ def check_access(invocation: Invocation) -> Iterator[Finding]:
 
 
 def key_ring(settings: Settings) -> KeyRing:
-    """Raises CannotStart."""
+    """Loads the API keys. Raises CannotStart if required keys are missing, or the key file cannot be used."""
     if settings.require_keys and not settings.has_keys:
         message = "This server is shared, so it does not start without its keys (--harmony-require-keys)."
         raise CannotStart("keys", message, f"To start it, {_GIVE_KEYS}.")
@@ -45,7 +45,10 @@ def key_ring(settings: Settings) -> KeyRing:
 
 
 def readable_keys(settings: Settings) -> list[str]:
-    """For a command that calls the server. `check_access` reports a file that cannot be used."""
+    """The server's keys, for a command that calls the server.
+
+    A key file that cannot be used is left out here, and `check_access` reports it.
+    """
     try:
         return [key.secret for key in key_ring(settings).current()]
     except CannotStart:
@@ -53,7 +56,10 @@ def readable_keys(settings: Settings) -> list[str]:
 
 
 def unenforceable_keys(invocation: Invocation, subcommands: Collection[str] = ()) -> Finding | None:
-    """`subcommands` are this release's, once it is loaded. Until then, one that we do not know looks like a model."""
+    """An error if keys are set, but the command starts a kind of server on which they cannot be enforced.
+
+    `subcommands` are those of the installed release. Before it is imported, an unknown subcommand looks like a model.
+    """
     if not (invocation.settings.has_keys and invocation.arguments) or "--help" in invocation.arguments:
         return None
     first = invocation.arguments[0]

@@ -1,4 +1,4 @@
-"""As much of `trtllm-serve`'s command line as the checks and recipes need. Upstream still parses all of it."""
+"""Parses as much of `trtllm-serve`'s command line as the checks and recipes need. Upstream still parses all of it."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,8 @@ def canonical(flag: str) -> str:
 class CommandLine:
     model: str | None = None
     flags: dict[str, str | bool] = field(default_factory=dict)  # by canonical name
-    without_options_file: list[str] = field(default_factory=list)  # the arguments, less that flag and `serve`
+    # the arguments, without `serve` and the flag for the options file
+    without_options_file: list[str] = field(default_factory=list)
 
     @property
     def host(self) -> str:
@@ -34,13 +35,13 @@ class CommandLine:
 
     @property
     def port(self) -> int | None:
-        """None for a value that only upstream can judge."""
+        """The port, or None if --port is not a plain number from 1 to 65535. Upstream then judges the value."""
         text = str(self.flags.get("port", 8000))
         return int(text) if text.isascii() and text.isdigit() and 0 < int(text) < 65536 else None
 
     @classmethod
     def read(cls, arguments: Sequence[str]) -> "CommandLine | None":
-        """None unless the command is to serve a model."""
+        """Parses the arguments. Returns None for --help, and for any subcommand other than `serve`."""
         if "--help" in arguments or (arguments and _OTHER_SUBCOMMANDS.fullmatch(arguments[0])):
             return None
         line, remaining = cls(), list(arguments[1:] if arguments and arguments[0] == "serve" else arguments)

@@ -1,4 +1,4 @@
-"""The one function that decides a start. It is pure: whatever it needs to know is in its `Circumstances`."""
+"""Makes the plan for a start. `decide` is a pure function: all that it needs to know is in `Circumstances`."""
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
@@ -30,14 +30,14 @@ class Circumstances:
     settings: Settings
     engine_settings: Any  # the arguments of upstream's LLM
     environment: Mapping[str, str]
-    early_conditions: Conditions  # those that were known before the LLM's arguments
+    early_conditions: Conditions  # the conditions that were known before the LLM's arguments
     release: Release
     gpu: Gpu | None
     kernel: Diagnosis | None  # None for a model that is not gpt-oss
     incompatibilities: Mapping[str, str]  # for each hook, switch or optional name that does not fit, the reason
-    known_options: Collection[str]  # of this release, named as an OptionChange names them
-    is_too_late: bool = False  # to change the LLM's arguments, or to give its workers orders
-    repair_obstacle: str | None = None  # what stopped a rehearsal of the kernel's edit
+    known_options: Collection[str]  # the options of this release, each as `name` or `section.name`
+    is_too_late: bool = False  # it is too late to change the LLM's arguments, or to give its workers hooks
+    repair_obstacle: str | None = None  # why a trial of the kernel's repair failed in this process
     kernel_check: Mapping[str, Any] | None = None
 
 
@@ -96,7 +96,7 @@ def _repairs_engine(given: Circumstances) -> bool:
 
 
 def _fit_if_workers_unreachable(given: Circumstances) -> Fit | None:
-    """What becomes of every worker hook, if our orders cannot reach the workers."""
+    """The state of every worker hook if the server cannot reach the workers. None if it can reach them."""
     unreached = "the hook worker-entry is not in place, so nothing reaches the engine's worker"
     if "worker-entry" in given.settings.skip:
         return Fit("skipped", unreached)
@@ -148,7 +148,7 @@ def _hooks(given: Circumstances, speculation: Speculation | None, kernel: Kernel
 
 
 def _hooks_missing_for_speculation(hooks: Mapping[str, Fit], settings: Settings) -> dict[str, Fit]:
-    """A hook that the owner has skipped by name is left to the owner."""
+    """The hooks that speculation needs and that are not applied. One that the user skipped by name does not count."""
     vital = (name for name in hooks if FEATURES[name].if_unfit is IfUnfit.NO_SPECULATION)
     return {name: hooks[name] for name in vital if not is_on(hooks, name) and name not in settings.skip}
 
@@ -205,7 +205,7 @@ def keys_would_share(cause: str, remedy: str) -> Finding:
 
 
 def _ignores_salts(given: Circumstances) -> str | None:
-    """The option, if there is one, under which the engine can reuse blocks whatever their salt."""
+    """The option, if any, with which the engine can reuse cache blocks regardless of their salt."""
     engine = given.engine_settings
     if setting(engine, "kv_connector_config"):
         return "kv_connector_config"

@@ -29,7 +29,7 @@ def download(model: str, revision: str | None = None) -> Path:
         listing = hub.model_info(model, revision=revision, timeout=_LISTING_TIMEOUT)
         names = _loaded_files([file.rfilename for file in listing.siblings or ()])
         absent = [name for name in names if not hub.try_to_load_from_cache(model, name, revision=listing.sha)]
-        # Asked file by file, because a mirror's listing may have no sizes.
+        # Sizes are asked for file by file, because a mirror's listing may have none.
         wanted = [hub.get_hf_file_metadata(hub.hf_hub_url(model, name, revision=listing.sha)) for name in absent]
     except Exception as error:  # its HTTP library, and so its errors, differ by version
         return _from_the_cache(model, revision, error)
@@ -45,7 +45,8 @@ def download(model: str, revision: str | None = None) -> Path:
         raise CannotStart("disk", message, f"Make room in {cache}, or mount a larger disk there.")
     if needed:
         logger.info("Downloading %s of %s. %s is free.", _size(needed), model, _size(free))
-    # Given a branch, snapshot_download points it at the new files before it has them. An update goes by its commit.
+    # Given a branch, snapshot_download moves the branch's ref before it has the new files. So an update is fetched by
+    # its commit, and the old snapshot stays usable if the download breaks off.
     commit = listing.sha if _complete_snapshot(model, revision) else revision
     try:
         with _progress_in_the_log(lambda: logger.info("%s: %s", model, _bar(fetched(), total))):
@@ -59,7 +60,10 @@ def download(model: str, revision: str | None = None) -> Path:
 
 
 def fetch_config(model: object, revision: str | None = None) -> None:
-    """Only its config.json says whether a fine-tune is gpt-oss, and that must be known before its weights load."""
+    """Downloads the model's config.json, if that is needed to tell whether the model is gpt-oss.
+
+    The name of a fine-tune may not say so, and it must be known before the weights load.
+    """
     if local_folder(model, revision) or os.path.exists(str(model)) or is_gpt_oss(model):
         return
     import huggingface_hub as hub
@@ -97,7 +101,11 @@ def _repository(model: str) -> Path:
 
 
 def _complete_snapshot(model: str, revision: str | None) -> Path | None:
-    """Other programs move `main` before they have the files. Then take the newest whole one of no branch."""
+    """The cached snapshot of this revision, if it has all its weights.
+
+    Other programs move `main` before they have its files. In that case this returns the newest complete snapshot that
+    no ref points at.
+    """
     if (folder := local_folder(model, revision)) and not missing_weights(folder):
         return folder
     refs = _repository(model) / "refs"
@@ -110,7 +118,7 @@ def _complete_snapshot(model: str, revision: str | None) -> Path | None:
 
 
 def _update_ref(snapshot: Path, revision: str | None) -> None:
-    """TensorRT-LLM also finds the tokenizer by the model's name, and so by this reference."""
+    """Points the cache's ref for this revision at the snapshot. TensorRT-LLM finds the tokenizer through that ref."""
     ref = snapshot.parent.parent / "refs" / (revision or "main")
     if ref.is_file() and ref.read_text() != snapshot.name:
         try:
@@ -120,24 +128,30 @@ def _update_ref(snapshot: Path, revision: str | None) -> None:
 
 
 def _loaded_files(names: list[str]) -> list[str]:
-    """TensorRT-LLM looks in no subfolder, and prefers safetensors to any other form of the weights."""
+    """The files that TensorRT-LLM may load. It looks in no subfolder, and prefers safetensors to other weights."""
     top = [name for name in names if "/" not in name]
     has_safetensors = any(name.endswith(".safetensors") for name in top)
     return [name for name in top if not (has_safetensors and name.endswith(_OTHER_WEIGHTS))]
 
 
 def _cached_bytes(blobs: Path, digest: str, size: int) -> int:
-    """The cache names a file by its hash, so an older revision's copy counts, and so does a part."""
+    """How many bytes of a file are in the cache already.
+
+    The cache names a file by its hash, so an older revision's copy counts. So does a partial download.
+    """
     here = 0
     for blob in blobs.glob(f"{glob.escape(digest)}*"):
-        with contextlib.suppress(FileNotFoundError):  # a part is renamed when it is whole
+        with contextlib.suppress(FileNotFoundError):  # a partial file is renamed when it is complete
             here = max(here, size if blob.name == digest else blob.stat().st_blocks * 512)
     return min(here, size)
 
 
 @contextlib.contextmanager
 def _progress_in_the_log(show: Callable[[], None]) -> Iterator[None]:
-    """huggingface_hub draws bars of bytes only on a terminal, which Docker, systemd and mpirun do not give it."""
+    """Calls `show` at intervals while the block runs, unless standard error is a terminal.
+
+    huggingface_hub draws its progress bars only on a terminal, which Docker, systemd and mpirun do not give it.
+    """
 
     def keep_showing() -> None:
         while not done.wait(_PROGRESS_EVERY):

@@ -1,4 +1,4 @@
-"""Settings that TensorRT-LLM accepts, and that then fail or run badly."""
+"""Checks for settings that TensorRT-LLM accepts, but that then fail or run badly."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from .merge import scalar
 
 
 def check_moe_backend(invocation: Invocation, model: str) -> Iterator[Finding]:
-    """Upstream finds this out only after the download, as it builds the model."""
+    """Reports the MoE backend TRTLLM on a GPU that may not run it. Upstream finds that out only after the download."""
     if setting(invocation.options.get("moe_config"), "backend") != "TRTLLM" or not invocation.is_gpt_oss:
         return
     if (gpu := first_gpu()) and gpu.sm >= 120:

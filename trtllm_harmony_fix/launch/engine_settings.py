@@ -1,4 +1,7 @@
-"""Reads and changes the arguments of upstream's LLM. A section of them is an object, or still a dictionary."""
+"""Reads and changes the arguments of upstream's LLM.
+
+A section, such as kv_cache_config, is an object or a dictionary.
+"""
 
 import copy
 import math
@@ -21,7 +24,10 @@ class OptionChange(NamedTuple):
 
 
 def number(holder: Any, name: str, default: float) -> float:
-    """YAML may have quoted it. What is no number becomes NaN, which fails every comparison: upstream will refuse it."""
+    """Reads a numeric setting, which the YAML may have quoted.
+
+    A value that is not a number becomes NaN, which fails every comparison. Upstream will refuse that value later.
+    """
     try:
         return default if (value := setting(holder, name)) is None else float(value)
     except (TypeError, ValueError):
@@ -34,7 +40,7 @@ def count_ranks(engine_settings: Any) -> int:
 
 
 def may_reuse_blocks(engine_settings: Any) -> bool:
-    """Upstream does unless it is told not to."""
+    """Whether the engine may reuse KV cache blocks. Upstream reuses them unless enable_block_reuse is false."""
     return setting(setting(engine_settings, KV_CACHE), "enable_block_reuse") is not False
 
 
@@ -43,7 +49,10 @@ def is_given(section: Any, name: str) -> bool:
 
 
 def make_change(engine_settings: dict[str, Any], change: OptionChange) -> None:
-    """A section is copied first, since it may be the caller's own object."""
+    """Applies the change to `engine_settings`.
+
+    A section is copied before it is changed, as it may be the caller's own.
+    """
     name, _, key = change.option.partition(".")
     if not key:
         del engine_settings[name]

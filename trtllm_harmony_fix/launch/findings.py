@@ -9,7 +9,7 @@ _LOG_LEVELS = {"ok": logging.INFO, "warning": logging.WARNING, "error": logging.
 
 
 class Finding(NamedTuple):
-    check: str  # which one found it, such as `port`
+    check: str  # the name of the check, such as `port`
     level: Literal["ok", "warning", "error"]  # only what is certain to fail is an error
     message: str
     advice: str = ""

@@ -21,12 +21,12 @@ from .yaml_file import YamlFile, check_options, read_yaml
 @dataclass
 class Invocation:
     settings: Settings
-    arguments: list[str]  # for trtllm-serve; with a recipe, less the file of options
+    arguments: list[str]  # for trtllm-serve; with a recipe, the options file is left out
     line: CommandLine | None  # None if the command is not to serve a model
     options: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     recipe: Recipe | None = None
-    option_files: list[YamlFile] = field(default_factory=list)  # the one that wins comes first
+    option_files: list[YamlFile] = field(default_factory=list)  # the file that takes precedence comes first
 
     @property
     def model(self) -> str | None:
@@ -39,16 +39,22 @@ class Invocation:
 
     @property
     def checkpoint(self) -> str | None:
-        """The model, for whatever reads its files."""
+        """The model's name or path, or the cached folder of the revision that was asked for.
+
+        Use it to read its files.
+        """
         return self.model and at_revision(self.model, self.revision)
 
     def place_of(self, option: tuple[str, ...]) -> str:
-        """A key that came by way of an anchor, or was renamed to fit the release, has its section's line."""
+        """The file and line where an option is set, for a message.
+
+        A key that came from a YAML anchor, or was renamed to fit the release, gets the line of its section.
+        """
         paths = (option[:length] for length in range(len(option), 0, -1))
         return next((file.place(*path) for path in paths for file in self.option_files if file.line(*path)), "options")
 
     def place_of_flag(self, flag: str) -> str | None:
-        """None unless the recipe has it."""
+        """The file and line where the recipe sets this flag, or None if the recipe does not set it."""
         file, spellings = self.recipe and self.recipe.file, (flag, flag.lstrip("-"))
         return next((file.place("flags", key) for key in spellings if file and file.line("flags", key)), None)
 
@@ -61,16 +67,23 @@ class Invocation:
 
     @property
     def is_gpt_oss(self) -> bool:
-        """For the checks that run before TensorRT-LLM is imported. The plan judges the LLM's own arguments."""
+        """Whether the model is gpt-oss, for the checks that run before TensorRT-LLM is imported.
+
+        The plan decides this again, from the arguments that the LLM is really given.
+        """
         return bool(self.checkpoint) and is_gpt_oss(self.checkpoint)
 
     @property
     def names_a_download(self) -> bool:
-        """Whether the model, or its draft head, is given by name."""
+        """Whether the model or its draft head is given by a Hugging Face name, and not as a folder."""
         return not all(map(os.path.isdir, filter(None, [self.model, draft_of(self.options)])))
 
     def upstream_arguments(self, known_options: Collection[str] = ()) -> list[str]:
-        """With a recipe, the merged options go in a file with no name, so that no way of ending leaves it behind."""
+        """The arguments to run trtllm-serve with.
+
+        With a recipe, the merged options go in an unnamed temporary file, so that not even a crash leaves a file
+        behind.
+        """
         if not (self.recipe and self.options):
             return self.arguments
         with tempfile.TemporaryFile("w") as file:
@@ -80,7 +93,10 @@ class Invocation:
 
 
 def read_invocation(arguments: Sequence[str] | None, environment: Mapping[str, str] = os.environ) -> Invocation:
-    """Without `arguments`, only the settings are read. A mistake in a file becomes a finding."""
+    """Reads the settings, the command line, the recipe and the options file.
+
+    If `arguments` is None, only the settings are read. A mistake in a file becomes a finding.
+    """
     line = None if arguments is None else CommandLine.read(arguments)
     recipe, findings = None, []
     if line and (recipe_name := environment.get("TRTLLM_HARMONY_RECIPE", "").strip()):

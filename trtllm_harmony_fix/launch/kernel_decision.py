@@ -1,4 +1,4 @@
-"""The plan's part on the attention kernel, for gpt-oss."""
+"""Decides what to do about gpt-oss's attention kernel: leave it, repair it, or turn speculation off."""
 
 import dataclasses
 import enum
@@ -30,7 +30,7 @@ class KernelDecision:
 
     @property
     def is_right(self) -> bool:
-        """Once the action has been taken."""
+        """Whether the kernel will do no harm once the action has been taken."""
         return self.action is KernelAction.REPAIR or self.diagnosis.is_harmless
 
     @property
@@ -50,7 +50,7 @@ class KernelDecision:
 
 
 def decide_kernel(diagnosis: Diagnosis, settings: Settings, obstacle: str | None = None) -> KernelDecision:
-    """`obstacle` is what would stop a repair, beyond what the diagnosis has found."""
+    """Chooses the action. `obstacle` is any reason why a repair is impossible, beyond those in the diagnosis."""
     if settings.engine == "no-speculation":
         return without_speculation(diagnosis, "Starting without speculation, as --harmony-engine asks.", False)
     if diagnosis.in_use is False:
@@ -76,7 +76,7 @@ def without_speculation(diagnosis: Diagnosis, reason: str, is_warning: bool) -> 
 
 
 def verdict_of(check: Mapping[str, Any]) -> bool | None:
-    """Whether the edited kernel is right, by what kernel-check gave. None if that shows nothing either way."""
+    """Whether the edited kernel is right, according to a result of kernel-check. None if the check was inconclusive."""
     return check["edited"]["agrees"] if check["checked"] and check["controls_agree"] else None
 
 

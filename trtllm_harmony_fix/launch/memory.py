@@ -19,17 +19,20 @@ _UPSTREAMS_FRACTION, _LARGEST_FRACTION = 0.9, 0.7  # of the free memory, for the
 
 
 def published_size(model: str) -> int:
-    """In bytes, or 0 if it is not known."""
+    """The size in bytes of a known model's weights, or 0 for any other model."""
     return _PUBLISHED_SIZES.get(model.rstrip("/").rpartition("/")[2], 0)
 
 
 def shares_memory(gpu: Gpu | None) -> bool:
-    """With the host. Any GPU but a Spark's has memory of its own."""
+    """Whether the GPU shares its memory with the host, as only a Spark's does. An unknown GPU is assumed to."""
     return gpu is None or gpu.sm == _SPARK
 
 
 def memory_for_the_host(engine_settings: Any, known_options: Collection[str]) -> Iterator[OptionChange]:
-    """Once the weights' files have left the page cache, most of a Spark's memory is free for the engine to take."""
+    """The changes to the KV cache's options that leave the host enough memory.
+
+    Once the weights' files have left the page cache, most of a Spark's memory is free, and the engine would take it.
+    """
     cache = setting(engine_settings, KV_CACHE)
     if _LARGEST_FRACTION < (fraction := number(cache, "free_gpu_memory_fraction", _UPSTREAMS_FRACTION)) <= 1:
         reason = f"the GPU shares its memory with the host, which {fraction:g} would leave so little that it can freeze"

@@ -19,7 +19,10 @@ _KV_CACHE_FLAGS = {"free_gpu_memory_fraction": "free_gpu_memory_fraction", "kv_c
 
 
 def recipe_flags(recipe: Recipe, user_flags: Mapping[str, Any], user_options: Mapping[str, Any]) -> list[str]:
-    """Releases disagree on whether a flag or the YAML wins, so nothing that the user set is given twice."""
+    """The recipe's flags as command-line words, without those that the user set as a flag or in the YAML.
+
+    Releases disagree on whether a flag or the YAML wins, so no setting may be given twice.
+    """
     words = []
     for flag, value in recipe.flags.items():
         if value is not False and canonical(flag) not in user_flags and canonical(flag) not in user_options:
@@ -45,7 +48,7 @@ def merged_options(
             ours.pop(key, None)
     options = _overlaid(options, user_options)
     if not options.get(SPECULATION):
-        options.pop(SPECULATION, None)  # `null` turns the recipe's off, and upstream refuses that value
+        options.pop(SPECULATION, None)  # `null` turns the recipe's speculation off, but upstream refuses it
     return options
 
 
@@ -53,11 +56,14 @@ def scalar(flag_value: Any) -> Any:
     try:
         return yaml.safe_load(flag_value) if isinstance(flag_value, str) else flag_value
     except (yaml.YAMLError, ValueError):
-        return flag_value  # upstream judges it
+        return flag_value  # upstream will judge the value
 
 
 def _fit_cuda_graphs(options: dict[str, Any], recipe: Recipe, batch: Any, user_options: Mapping[str, Any]) -> None:
-    """A batch that no graph covers runs far slower, so graphs that covered the recipe's batch cover the user's."""
+    """Adapts the recipe's CUDA graphs to the user's batch size, or drops their sizes if the user gives others.
+
+    A batch that no graph covers runs far slower.
+    """
     graphs, theirs = options.get(_GRAPHS), user_options.get(_GRAPHS)
     if not isinstance(graphs, dict):
         return
@@ -69,7 +75,10 @@ def _fit_cuda_graphs(options: dict[str, Any], recipe: Recipe, batch: Any, user_o
 
 
 def fitted(options: Mapping[str, Any], recipe: Recipe, known_options: Collection[str]) -> dict[str, Any]:
-    """The recipe's options for speculation, under the names that this release takes. The user's are left as given."""
+    """The options, with the recipe's speculation keys renamed or dropped to suit this release.
+
+    Keys that only the user gave are left as they are.
+    """
     options, ours = copy.deepcopy(dict(options)), recipe.option_values.get(SPECULATION)
     if not (known_options and isinstance(ours, dict) and isinstance(section := options.get(SPECULATION), dict)):
         return options
@@ -85,7 +94,10 @@ def fitted(options: Mapping[str, Any], recipe: Recipe, known_options: Collection
 
 
 def _use_cached_draft(speculation: dict[str, Any]) -> None:
-    """Older releases take only a folder. Given its name, newer ones complete it, on every machine."""
+    """Replaces the draft model's name with its cached folder, if that is complete.
+
+    Older releases take only a folder. An incomplete draft keeps its name, so that newer releases download the rest.
+    """
     for key in speculation.keys() & DRAFT_KEYS:
         if (folder := local_folder(speculation[key])) and not missing_weights(folder):
             speculation[key] = str(folder)

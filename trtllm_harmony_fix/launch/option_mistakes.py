@@ -27,7 +27,7 @@ class KnownOptions(NamedTuple):
 
 
 def option_mistakes(error: Exception, invocation: Invocation, known: KnownOptions) -> list[Finding]:
-    """Empty if the refusal cannot be traced to a key."""
+    """A finding for each option that upstream's error can be traced to. The list is empty if there is none."""
     given = dict(_flattened(invocation.options, ()))
     mistakes = dict(_unknown_keys(given, known, _words(str(error))))
     # An error that names a misplaced key is not about the same key in its right place.
@@ -45,11 +45,14 @@ def option_mistakes(error: Exception, invocation: Invocation, known: KnownOption
 
 
 def cause_of(error: BaseException) -> str:
-    """In one line, and without the values that pydantic would quote, which may be secrets."""
+    """The error's message in one line.
+
+    The input values that pydantic would quote are left out, as they may be secrets.
+    """
     if isinstance(error, pydantic.ValidationError):
         first = error.errors()[0]
         return ": ".join([*map(str, first["loc"][-1:]), _problem(first)])
-    # A bare `assert` says nothing but its own line.
+    # A bare `assert` has no message, so its line of source is shown instead.
     return clipped(" ".join(str(error).split()).rstrip(".") or _failing_line(error) or type(error).__name__, 400)
 
 
@@ -61,7 +64,11 @@ def _flattened(options: Mapping[Any, Any], above: OptionPath) -> Iterator[tuple[
 
 
 def _unknown_keys(given: Given, known: KnownOptions, named: set[str]) -> Iterator[tuple[OptionPath, tuple[str, str]]]:
-    """Upstream stops at the first, so the others are named too, unless they may be keys of the command's own."""
+    """Each given key that this release does not know, with the problem and the advice.
+
+    Upstream's error names only the first, and `named` has that error's words. Any other unknown key is reported only if
+    it looks misplaced or misspelt, because trtllm-serve may read it itself.
+    """
     for path in given:
         section, key = path[:-1], path[-1]
         if path in known.paths or not known.under(section):
@@ -100,12 +107,17 @@ def _refused_keys(error: Exception, given: Given) -> Iterator[tuple[OptionPath, 
 
 
 def _keys_blamed_by(error: Exception, given: Given) -> list[OptionPath]:
-    """The deepest key that the message names, or whose value it does. Failing that, the one that the code was at."""
+    """Guesses which option caused an error that gives no location. Returns a list of one path, or an empty list.
+
+    It looks in turn for a key that the message names, a key whose value ends the message, a key on the failing line of
+    source, and a key held by a local variable of the last two frames. Of several matches, the most deeply nested wins.
+    """
     message = _words(str(error))
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-2:]
     at_work = {value for frame in frames for value in frame.f_locals.values() if isinstance(value, str)}
     for paths in (
-        [path for path in given if path[-1] in message and "_" in path[-1]],  # others are plain words, such as backend
+        # A key with no underscore, such as `backend`, could be an ordinary word of the message.
+        [path for path in given if path[-1] in message and "_" in path[-1]],
         [path for path, value in given.items() if isinstance(value, str) and str(error).endswith(f": {value}")],
         [path for path in given if path[-1] in _words(_failing_line(error))],
         [path for path in given if path[-1] in at_work],

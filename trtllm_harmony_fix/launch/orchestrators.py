@@ -1,4 +1,4 @@
-"""Whether our orders can reach every rank of the engine, and their reports come back. It is known before loading."""
+"""Checks, before loading, that the server can give hooks to every rank of the engine and get their reports back."""
 
 from collections.abc import Mapping
 from typing import Any

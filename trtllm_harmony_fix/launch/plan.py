@@ -24,14 +24,14 @@ class Plan:
     speculation: Speculation | None
     sampling: SamplingFacts
     kernel: KernelDecision | None  # None for another model
-    kernel_check: Mapping[str, Any] | None  # what kernel-check gave, if the kernel was to be edited
+    kernel_check: Mapping[str, Any] | None  # kernel-check's result, if the kernel was to be edited
     hooks: Mapping[str, Fit]  # the hooks and switches that this start has a use for
     option_changes: tuple[OptionChange, ...]
     expects_worker_reports: bool
-    needs_right_kernel: bool  # every rank must report one, or the start stops
-    stops_if_damaged: bool  # in most of the self-test's probes
+    needs_right_kernel: bool  # every rank must report a correct kernel, or the start stops
+    stops_if_damaged: bool  # the server stops if most of the self-test's replies are damaged
     per_request_obstacle: str | None  # why `"speculation": false` cannot be honoured
-    findings: tuple[Finding, ...]  # what the owner is told of all this; an error stops the start
+    findings: tuple[Finding, ...]  # what the user is told about the plan; an error stops the start
 
     @property
     def edits_kernel(self) -> bool:
@@ -56,7 +56,7 @@ class Plan:
         }
 
     def kernel_status(self) -> dict[str, Any]:
-        """Once the plan has been carried out."""
+        """The kernel's part of the status page. It describes the kernel after the plan has been carried out."""
         status: dict[str, Any] = self.to_json()["kernel"]
         if check := self.kernel_check:
             status["check"] = check
@@ -72,5 +72,5 @@ def is_on(hooks: Mapping[str, Fit], name: str) -> bool:
 
 
 def unfixed_routes(hooks: Mapping[str, Fit]) -> list[str]:
-    """Those that upstream's own handlers would answer. It has none for Messages."""
+    """The routes that upstream's own handlers would answer in place of ours. Upstream has no handler for Messages."""
     return [route for switch, route in (("chat", CHAT), ("responses", RESPONSES)) if not is_on(hooks, switch)]

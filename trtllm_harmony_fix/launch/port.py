@@ -29,7 +29,7 @@ def check_port(host: str, port: int) -> Finding:
 
 
 def wait_for_old_connections(host: str, port: int) -> Finding:
-    """What `check_port` finds once they have gone."""
+    """Like `check_port`, but first waits for the connections of a stopped server to close."""
     deadline = time.monotonic() + _LONGEST_WAIT
     if (finding := check_port(host, port)).advice == _WAITS:
         log_findings([finding])
@@ -39,14 +39,18 @@ def wait_for_old_connections(host: str, port: int) -> Finding:
             return Finding("port", "error", message, "Try again later, or give another --port.")
         time.sleep(_EVERY)
         if (finding := check_port(host, port)).level == "error":
-            finding = check_port(host, port)  # the last of them may have closed between the bind and the look
+            # The last old connection may have closed between the failed bind and the listing, so check again.
+            finding = check_port(host, port)
     return finding
 
 
 def loading_marker(port: int) -> socket.socket:
-    """Linux does not list a socket that is bound and not yet listening, so a start holds this one beside it."""
+    """A Unix socket whose name tells other starts that a server holds this port and is still loading.
+
+    Linux does not list a TCP socket that is bound but not yet listening.
+    """
     marker = socket.socket(socket.AF_UNIX)
-    with contextlib.suppress(OSError):  # a start on another address has the same sign up
+    with contextlib.suppress(OSError):  # a start on another address may hold this port's marker already
         marker.bind(f"\0{_marker_name(port)}")
     return marker
 

@@ -21,7 +21,7 @@ AGENT_PROMPT_TOKENS = 32768
 
 
 def check_start(invocation: Invocation, judge_port: Callable[[str, int], Finding] = check_port) -> list[Finding]:
-    """Those that need no import of TensorRT-LLM, and so take seconds. The plan has the rest."""
+    """Runs the checks that need no import of TensorRT-LLM, and so take only seconds. The plan has the other checks."""
 
     def _port(invocation: Invocation, model: str) -> Iterator[Finding]:
         if invocation.line and invocation.line.port:
@@ -68,7 +68,7 @@ def _files(invocation: Invocation, model: str) -> Iterator[Finding]:
 
 def _given_folder(check: str, folder: Path) -> Finding:
     missing = missing_weights(folder) if (folder / "config.json").exists() else ["config.json"]
-    # A config alone is enough for dummy weights or a built engine, but no download ends like that.
+    # A config with no weights is enough for dummy weights or a built engine, but a download like that is incomplete.
     was_downloaded = (folder / ".cache" / "huggingface").is_dir() or folder.parent.name == "snapshots"
     if missing and (missing != [NO_WEIGHTS] or was_downloaded):
         return Finding(check, "warning", f"{folder} lacks {missing[0]}.", "Download it again, in full.")

@@ -88,7 +88,7 @@ class Recipe:
 
     @property
     def names_image(self) -> bool:
-        """If not, it runs on whichever is built."""
+        """Whether the recipe asks for a particular image. If it does not, it runs on whichever image was built."""
         return bool(self.file.values.get("image"))
 
     @property
@@ -96,7 +96,7 @@ class Recipe:
         return draft_of(self.option_values)
 
     def as_one_file(self) -> str:
-        """With the options in place of their file's name, and with the comments wherever the layout allows."""
+        """The recipe as one YAML text, with its options file inlined. Comments are kept where the layout allows."""
         if not (self.options and isinstance(self.file.values["options"], str)):
             return self.file.text.rstrip()
         whole = self.file.values | {"options": self.options.values}

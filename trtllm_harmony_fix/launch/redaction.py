@@ -24,7 +24,7 @@ def _is_secret(name: str) -> bool:
 
 
 class Redactor:
-    """Goes by a value's name, by its look, and by whether it has been seen under a secret name."""
+    """Finds secrets in three ways: by a value's name, by its form, and by having seen it before under a secret name."""
 
     def __init__(self, *environments: Mapping[str, str]) -> None:
         self._seen: set[str] = set()
@@ -55,7 +55,7 @@ class Redactor:
         return value if isinstance(value, int | float | None) else self.text(str(value))
 
     def ours(self, value: Any) -> Any:
-        """For what this package wrote. Its names and counts are no secrets, but its text may quote one."""
+        """Redacts data that this package wrote. Its keys and numbers are no secrets, but its text may quote one."""
         if isinstance(value, Mapping):
             return {str(key): self.ours(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -63,7 +63,7 @@ class Redactor:
         return value if isinstance(value, int | float | None) else self.without_known_secrets(str(value))
 
     def options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """In two passes, since one value may quote a secret that a later one names."""
+        """Redacts the options in two passes, because one value may quote a secret that only a later key names."""
         return dict(self.ours(self.value(options)))
 
     def command(self, words: Sequence[str]) -> list[str]:
@@ -77,5 +77,5 @@ class Redactor:
         return f"{flag}={self.value(value, flag)}" if equals else word
 
     def _remember(self, secret: object) -> None:
-        if isinstance(secret, str):  # it may be a list of keys
+        if isinstance(secret, str):  # the text may be a list of keys
             self._seen |= {part for part in (secret, *re.split(r"[,\s]+", secret)) if len(part) >= _MIN_SECRET_LENGTH}

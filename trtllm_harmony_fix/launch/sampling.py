@@ -1,4 +1,4 @@
-"""Which sampling fields have an effect. The API takes them all in every release, and the samplers added them later."""
+"""Which sampling fields have an effect. Every release accepts them all, but older samplers ignore some."""
 
 from typing import Any
 
@@ -27,7 +27,10 @@ _FIELDS_ADDED_WITHOUT_DRAFTS = {
 
 
 def should_allow_sampling(engine_settings: Any, speculation: Speculation | None, release: Release) -> bool:
-    """Whether this release samples soundly under speculation, but only if told to, and the user has not spoken."""
+    """Whether to turn allow_advanced_sampling on.
+
+    Some releases sample correctly under one-model speculation, but only with that option. A user's own value is kept.
+    """
     must_be_told = release.has(Change.SOUND_SAMPLING_WITH_DRAFTS) and not release.has(Change.ALWAYS_SAMPLES_WITH_DRAFTS)
     is_one_model = bool(speculation and speculation.is_one_model)
     return must_be_told and is_one_model and not is_given(setting(engine_settings, SPECULATION), _ALLOW)

@@ -19,7 +19,7 @@ class SettingError(ValueError):
 
 
 def nearest(word: str, known: Collection[str]) -> str:
-    """A sentence to follow the complaint about an unknown word."""
+    """A sentence that suggests the closest known word, or lists them all. It follows an error about an unknown word."""
     close = difflib.get_close_matches(word, known, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
 
@@ -31,7 +31,7 @@ class Settings:
     engine: str = "repair"
     resumes: int = 2
     reasoning_effort: str | None = None
-    hold_arguments: int | None = 64  # None holds them all
+    hold_arguments: int | None = 64  # None holds back a call's arguments until the call is complete
     keep_loops: bool = False
     per_request: bool = False
     api_key: tuple[str, ...] = field(default=(), repr=False)
@@ -49,7 +49,7 @@ class Settings:
 
     @property
     def has_several_keys(self) -> bool:
-        """A file can gain keys at any time."""
+        """Whether there can be more than one key. A key file always counts, since it can gain keys at any time."""
         return len(self.api_key) > 1 or bool(self.api_key_file)
 
     @classmethod
@@ -79,7 +79,7 @@ class Option(click.Option):
         self.expects, self.in_recipes = "1 or 0" if kind is bool else expects, in_recipes
 
     def parse(self, text: str) -> Any:
-        """Raises ValueError, with words that can follow the setting's name."""
+        """Converts the text to the setting's value. Raises ValueError, whose message can follow the setting's name."""
         try:
             return self.type.convert(text, self, None)
         except click.BadParameter as error:
@@ -109,7 +109,7 @@ def _items(text: str) -> tuple[str, ...]:
 
 
 def _keys(text: str) -> tuple[str, ...]:
-    """No complaint quotes the text."""
+    """Parses a list of API keys. No error message quotes the text, because it is secret."""
     for key in (keys := _items(text)):
         if problem := problem_with(key):
             raise ValueError(f"{problem} Put a comma between two keys." if " " in key else problem)

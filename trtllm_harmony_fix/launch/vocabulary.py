@@ -18,13 +18,16 @@ SET_IT = f"Set {VARIABLE} to a folder that holds {FILE_NAME}."
 
 
 def provide_vocabulary(model: object | None) -> Finding:
-    """Check the variable if it is set. Otherwise set it, to a file that is cached or rebuilt from the checkpoint."""
+    """Points openai-harmony at a local copy of the vocabulary, through TIKTOKEN_ENCODINGS_BASE.
+
+    If the variable is set, its file is only checked. Otherwise the file is cached, or is rebuilt from the checkpoint.
+    """
     if (given := os.environ.get(VARIABLE)) is not None and given.strip():
         if problem := _problem_with(Path(given, FILE_NAME)):
             return Finding("vocabulary", "error", problem, f"Unset {VARIABLE}, and it is rebuilt from the checkpoint.")
         return Finding("vocabulary", "ok", f"{Path(given, FILE_NAME)} has the right hash.")
     os.environ.pop(VARIABLE, None)  # openai-harmony would take an empty value for the current folder
-    # Beside the models, so that the mount which keeps those between restarts keeps this too.
+    # The file is stored beside the models, so that the mount which keeps them between restarts keeps it too.
     folder = huggingface_home() / "trtllm-harmony"
     if _problem_with(folder / FILE_NAME):
         try:
@@ -75,7 +78,8 @@ def _store(content: bytes, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / FILE_NAME, content, READABLE_BY_ALL)
     except OSError:  # the cache is mounted read-only
-        folder = Path(tempfile.gettempdir(), f"trtllm-harmony-{os.getuid()}")  # one for all starts, as none removes it
+        # All of a user's starts share this folder, because nothing removes it.
+        folder = Path(tempfile.gettempdir(), f"trtllm-harmony-{os.getuid()}")
         folder.mkdir(mode=0o700, exist_ok=True)
         if folder.lstat().st_uid != os.getuid():
             raise PermissionError(f"{folder} belongs to another user") from None

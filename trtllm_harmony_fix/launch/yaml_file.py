@@ -11,7 +11,7 @@ from ..base.files import line_of
 from ..base.terminal import printable
 from .findings import CannotStart, Finding
 
-MAX_DEPTH = 4  # deeper than any option, and an end to YAML that refers to itself
+MAX_DEPTH = 4  # deeper than any option; the limit ends the walk of YAML that refers to itself
 
 
 @dataclass
@@ -45,7 +45,7 @@ class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             return super().construct_object(node, deep)
-        except (ValueError, KeyError, AttributeError, IndexError) as error:  # PyYAML gives these no line
+        except (ValueError, KeyError, AttributeError, IndexError) as error:  # PyYAML gives these errors no line
             problem = f"{str(node.value)[:40]} looks like a YAML {node.tag.rpartition(':')[2]}, but is not a valid one"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from error
 
@@ -82,7 +82,7 @@ def _keys(node: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, .
 
 
 def check_options(file: YamlFile) -> Iterator[Finding]:
-    """Mistakes that YAML lets through. What the keys and values mean is for TensorRT-LLM to judge."""
+    """Reports mistakes that are valid YAML, such as a repeated key. TensorRT-LLM judges what keys and values mean."""
     repeats = set(file.repeats())
     if not file.values:
         yield Finding(
@@ -90,7 +90,7 @@ def check_options(file: YamlFile) -> Iterator[Finding]:
         )
     for path, line in file.keys:
         place, key = f"{file.path}, line {line}", path[-1]
-        if "\xa0" in key:  # PyYAML takes it for a part of the key, and says nothing
+        if "\xa0" in key:  # PyYAML silently takes a no-break space as part of the key
             yield Finding("yaml", "error", f"{place}: a no-break space, as from a web page.", "Use plain spaces.")
         elif (path, line) in repeats:
             yield Finding("yaml", "warning", f"{place}: {key} is given twice, and the last wins.", "Keep one.")

@@ -1,1 +1,1 @@
-"""Finds out whether speculation pays on this machine, and at which draft length. It begins in tuner.py."""
+"""Finds out whether speculation pays on this machine, and at which draft length. Start reading at tuner.py."""

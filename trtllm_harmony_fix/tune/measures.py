@@ -34,13 +34,13 @@ def estimate(values: Iterable[float | None]) -> Estimate | None:
 class Figures:
     trial: Trial
     first_token_seconds: Estimate | None
-    tokens_per_second: Estimate | None  # after the first
+    tokens_per_second: Estimate | None  # after the first token
     round_seconds: Estimate | None
     reply_seconds: Estimate | None  # for a reply of a given length, so that saying less is not taken for speed
-    acceptance: dict[int, Estimate | None]  # by position
+    acceptance: dict[int, Estimate | None]  # the share of steps that accepted each draft position
     judged: int
     damaged: int  # replies with a fault, and turns that the server recovered or resumed
-    refused: frozenset[str]  # the names of such requests
+    refused: frozenset[str]  # the names of the requests that the server refused as unsupported
 
     @classmethod
     def of(cls, trial: Trial, reply_tokens: float) -> "Figures":
@@ -67,7 +67,10 @@ class Figures:
 
 
 def figures_of(trials: Iterable[Trial]) -> list[Figures]:
-    """For those that were measured. Reply length is that of the first, which is no speculation if that started."""
+    """The figures of each trial that was measured.
+
+    All are compared at the mean reply length of the first, which is the trial without speculation unless that failed.
+    """
     measured = [trial for trial in trials if trial.rounds and not trial.failure]
     timings = timed(measured[0].results().replies) if measured else []
     reply_tokens = statistics.fmean(timing.tokens_written for timing in timings) if timings else 0

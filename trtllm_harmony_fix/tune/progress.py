@@ -34,7 +34,8 @@ class TuningProgress:
         to_do = [max(0, self._rounds - len(one.rounds)) for one in self._trials[index:]]
         later_starts = sum(map(bool, to_do[1:]))
         seconds = seconds_before_its_rounds + sum(to_do) * self._round_seconds()
-        seconds += later_starts * (self._start_seconds() + self._round_seconds())  # each has its warm-up
+        # Each later start also has a warm-up round.
+        seconds += later_starts * (self._start_seconds() + self._round_seconds())
         hours, minutes = divmod(max(1, round(seconds / 60)), 60)
         left = f"{hours} h {minutes} min" if hours else f"{minutes} min"
         click.echo(f"[{index + 1}/{len(self._trials)}] {trial.label}: {doing}. About {left} left.", err=True)

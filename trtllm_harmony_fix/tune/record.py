@@ -1,4 +1,4 @@
-"""All that a tuning has measured so far, as it is saved. See docs/tuning.md."""
+"""The saved record of all that a tuning has measured so far. See docs/checking.md."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from ..check.results import CheckResults, Seconds
 
 
 class Round(BaseModel):
-    """The work, sent once."""
+    """The measurements from sending the workload once."""
 
     seconds: Seconds
     results: CheckResults
@@ -18,11 +18,11 @@ class Round(BaseModel):
 
 
 class Trial(BaseModel):
-    """One way of serving, and its rounds."""
+    """One configuration of the server, and the rounds measured on it."""
 
     draft_length: NonNegativeInt
     unrepaired: bool = False
-    failure: str | None = None  # why it could not be measured
+    failure: str | None = None  # why the trial could not be measured
     start_seconds: Seconds | None = None
     rounds: list[Round] = []
 
@@ -37,7 +37,7 @@ class Trial(BaseModel):
         return f"length-{self.draft_length}-unrepaired" if self.unrepaired else f"length-{self.draft_length}"
 
     def results(self) -> CheckResults:
-        """All its rounds as one check, which `compare` can show."""
+        """The trial's rounds merged into one check result, which `compare` can show."""
         parts = [one.results for one in self.rounds]
         counted = [part.repairs for part in parts if part.repairs]
         repairs = {name: sum(counts[name] for counts in counted) for name in ("recovered", "resumed")}
@@ -56,7 +56,7 @@ class Tuning(StoredFile):
     trials: list[Trial] = Field(default=[])
 
     def trial(self, draft_length: int, *, unrepaired: bool = False) -> Trial:
-        """The saved one, or a new one."""
+        """The saved trial with these settings. If there is none, a new one is added."""
         for trial in self.trials:
             if (trial.draft_length, trial.unrepaired) == (draft_length, unrepaired):
                 return trial

@@ -30,7 +30,7 @@ def terminal(tuning: Tuning) -> Iterator[str]:
 
 
 def as_json(tuning: Tuning) -> dict[str, object]:
-    """An estimate is its mean and the two ends of its interval."""
+    """The verdict and each trial's figures. An estimate is written as its mean, low end and high end."""
     trials = [
         {"draft_length": one.trial.draft_length, "unrepaired": one.trial.unrepaired, "refused": sorted(one.refused)}
         | _without(vars(one), "trial", "refused")

@@ -29,7 +29,10 @@ class DidNotStart(Exception):
 def serving(
     arguments: Sequence[str], environment: Mapping[str, str], log: Path, timeout: float, waited: Callable[[float], None]
 ) -> Iterator[str]:
-    """Yields its URL once it is healthy. Until then, `waited` is told the seconds so far."""
+    """Starts a server, yields its URL once it is healthy, and stops it afterwards.
+
+    While the server starts, `waited` is called repeatedly with the seconds so far.
+    """
     # A port of its own keeps other clients out of the measurements, and upstream cannot bind one that was just in use.
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
@@ -69,7 +72,10 @@ def _wait_until_healthy(
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """The next start needs the GPU's memory, so this waits for the workers too. Another Ctrl-C only hurries it."""
+    """Stops the server, and waits for its workers too, because the next start needs the GPU's memory.
+
+    A second Ctrl-C skips the graceful stop, and kills them at once.
+    """
     processes = _server_processes(process.pid)
     try:
         process.terminate()
@@ -87,7 +93,10 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
 
 
 def _server_processes(leader: int) -> set[psutil.Process]:
-    """A worker that outlives the server stays in its session. One that leaves the session is found as a descendant."""
+    """Every process in the server's session, with its descendants.
+
+    A worker that outlives the server stays in the session. One that leaves the session is found as a descendant.
+    """
     processes = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):

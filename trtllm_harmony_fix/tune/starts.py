@@ -1,4 +1,7 @@
-"""The user's start, written as a recipe for any draft length. So the winner's recipe starts what was measured."""
+"""Writes the user's arguments as a recipe for any draft length.
+
+The trials and the winner's recipe are written the same way, so that recipe starts what was measured.
+"""
 
 import collections
 import copy
@@ -44,7 +47,7 @@ class Start:
         self.draft_length = speculation.draft_length if speculation else None
         self._options = copy.deepcopy(invocation.options)
         if recipe and recipe.draft and draft == str(local_folder(recipe.draft)):
-            draft = recipe.draft  # its name, and not where this machine's cache has it today
+            draft = recipe.draft  # keep the draft's name, and not its present folder in this machine's cache
         for key in self._options[SPECULATION].keys() & DRAFT_KEYS:
             self._options[SPECULATION][key] = _absolute_if_path(draft)
 
@@ -59,13 +62,13 @@ class Start:
             for name, value in environment.items()
             if not any(option.variable == name and option.in_recipes for option in OPTIONS)
         }
-        # Nobody reads between our requests, so reading ahead would only make some of them wait.
+        # The tuner sends requests with no pause between them, so reading ahead would only make some of them wait.
         self._skipped = sorted(invocation.settings.skip)
         self.environment["TRTLLM_HARMONY_SKIP"] = ",".join([*self._skipped, "read-ahead"])
         self.redactor = Redactor(environment)
 
     def described(self) -> dict[str, Any]:
-        """What bears on the measurements, without secrets."""
+        """The model, flags and options that affect the measurements, without secrets."""
         options = self._options_at(1)
         del options[SPECULATION]["max_draft_len"]
         flags = {flag: value for flag, value in self._keys["flags"].items() if flag not in ("host", "port")}
@@ -76,11 +79,17 @@ class Start:
         return self.redactor.options(self._keys["flags"] | self._options_at(draft_length))
 
     def write_recipe(self, folder: Path, draft_length: int) -> None:
-        """For a start of our own, from a private folder: it holds whatever secrets the user's options do."""
+        """Writes the recipe for one trial.
+
+        `folder` must be private, as the recipe keeps any secrets in the user's options.
+        """
         _write(folder, self._keys, self._options_at(draft_length))
 
     def write_winner(self, folder: Path, draft_length: int, *, ran_on_gpu: bool) -> list[str]:
-        """Returns the keys that are left out, because they hold a secret."""
+        """Writes the winner's recipe without secrets.
+
+        Returns the names of the keys that were left out for holding one.
+        """
         left_out: list[str] = []
 
         def public(mapping: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,7 +115,10 @@ class Start:
 
 
 def _flags(line: CommandLine) -> dict[str, Any]:
-    """Under the user's own spellings, since releases differ in which they take."""
+    """The command line's flags for a recipe.
+
+    They keep the user's spellings, since releases differ in which they take.
+    """
     spellings = [word[2:].partition("=")[0] for word in line.without_options_file if word.startswith("--")]
     for flag, count in collections.Counter(map(canonical, spellings)).items():
         if count > 1:

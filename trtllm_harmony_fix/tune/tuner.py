@@ -47,7 +47,7 @@ class Workload:
     start_timeout: float
 
     def described(self) -> dict[str, Any]:
-        """With no prompt in it."""
+        """A description of the workload for the record. It holds no prompt, only a hash of the user's own requests."""
         digest = hashlib.sha256(json.dumps([request.body for request in self.own_requests]).encode()).hexdigest()
         own = f"{len(self.own_requests)} of the user's own (SHA-256 {digest[:12]})"
         return {"requests": own if self.own_requests else "the built-in tool loops", "concurrency": self.concurrency}
@@ -59,10 +59,10 @@ class Tuner:
         self.tuning = self._saved_or_new()
 
     def run(self, trials: Sequence[Trial]) -> None:
-        """Ctrl-C stops the server, and loses only the round under way."""
+        """Measures each trial that still lacks rounds. Ctrl-C stops the server, and loses only the round under way."""
         progress = TuningProgress(trials, self._workload.rounds)
         for trial in trials:
-            if trial.failure:  # its cause may have been mended since
+            if trial.failure:  # try a failed trial again, as the cause may have been fixed
                 trial.failure, trial.rounds = None, []
             if len(trial.rounds) >= self._workload.rounds:
                 click.echo(f"{trial.label.capitalize()} has been measured already.", err=True)
@@ -128,7 +128,7 @@ class Tuner:
         return results
 
     def _draft_counts(self, trial: Trial, url: str) -> tuple[int, collections.Counter[int]]:
-        """Steps, and drafts accepted by position, since the start."""
+        """The number of steps that verified drafts, and the drafts accepted by position, since the server started."""
         if trial.draft_length:
             time.sleep(_REPORT_SECONDS)
         drafts = field_at(self._checker(url).status(), "drafts") or {"steps": 0, "accepted": {}}

@@ -11,7 +11,7 @@ MIN_DIFFERENCE = 0.03
 
 
 class TuningVerdict(NamedTuple):
-    winner: int | None  # a draft length, or None if there is nothing to hold the others against
+    winner: int | None  # a draft length, or None if the baseline without speculation could not be timed
     headline: str
     reasons: list[str]  # one for each other trial
 
@@ -52,7 +52,10 @@ def _is_faster(one: Estimate, other: Estimate) -> bool:
 
 
 def _objection(one: Figures, baseline: Figures) -> str | None:
-    """Damage gets no allowance for noise: a few replies are all that a short test can show of it."""
+    """Why this trial cannot win however fast it is, or None.
+
+    Any extra damage counts, with no allowance for noise, because a short test can show only a few damaged replies.
+    """
     if one.damage_rate > baseline.damage_rate:
         return f"it is more damaged, {one.damaged} of {one.judged} against {baseline.damaged} of {baseline.judged}"
     if one.refused != baseline.refused:

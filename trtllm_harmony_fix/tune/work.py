@@ -30,7 +30,7 @@ _EXPLAIN = "Stop there. With no tool and no code, explain in about 300 words how
 
 
 def jobs_of_round(number: int, own_requests: Sequence[Scenario], concurrency: int) -> list[CheckJob]:
-    """Every start gets the same prompts in its round of this number, and no two rounds share a cached prefix."""
+    """The requests of one round. Every trial gets the same prompts in this round, and no two rounds share a prefix."""
     if own_requests:
         return [
             CheckJob([_tagged(request, f"Session {number}.{copy}.")], stream=True)
@@ -45,7 +45,10 @@ def jobs_of_round(number: int, own_requests: Sequence[Scenario], concurrency: in
 
 
 def _tool_loop(size: str) -> Iterator[Scenario]:
-    """Each request extends the last. The history is written out, so that no start's replies can change its work."""
+    """Three requests of one tool loop, each with a longer history than the last.
+
+    The history is fixed in advance, so that a server's replies cannot change the work that it is given.
+    """
     files = _FILES_READ[size]
     history = [{"role": "user", "content": _WRITE_TESTS.format(files=" and ".join(files))}]
     for name, characters in files.items():
@@ -78,7 +81,7 @@ def _request(name: str, history: list[Body]) -> Scenario:
 
 
 def _tagged(request: Scenario, tag: str) -> Scenario:
-    """The tag goes before all else that the request puts in the prompt, so the engine's cache ends there."""
+    """Puts `tag` first in the request's prompt, so that requests with other tags cannot reuse its cached prefix."""
     key = {"chat": "messages", "responses": "instructions", "messages": "system"}[request.api]
     given = request.body.get(key)
     tagged: object = f"{tag}\n{given or ''}"

@@ -1,4 +1,4 @@
-"""What the two hooks on upstream's adapter share."""
+"""Code shared by `stream-adapter` and `output-adapter`, the two hooks on upstream's Harmony adapter."""
 
 import inspect
 import logging
@@ -12,7 +12,10 @@ logger = logging.getLogger(__name__)
 
 
 class UnreadableOutput(Exception):
-    """Neither a ValueError nor a RuntimeError (HarmonyError), which upstream's callers swallow."""
+    """The model's output could not be read.
+
+    It is neither a ValueError nor a RuntimeError (HarmonyError), because upstream's callers swallow those.
+    """
 
     def __init__(self, fault: Fault) -> None:
         super().__init__(f"{fault.code}: {fault.meaning}")
@@ -20,7 +23,7 @@ class UnreadableOutput(Exception):
 
 
 def tools_of(available_tools: Sequence[Any] | None, tool_choice: Any) -> ToolSet:
-    """As in upstream, no list of tools means that any function may be called."""
+    """Converts the adapter's tools to a ToolSet. As in upstream, None means that any function may be called."""
     if tool_choice == "none":
         return ToolSet()
     described = [tool if isinstance(tool, dict) else tool.model_dump() for tool in available_tools or ()]
@@ -30,7 +33,10 @@ def tools_of(available_tools: Sequence[Any] | None, tool_choice: Any) -> ToolSet
 
 
 def fail(fault: Fault) -> None:
-    """Raise, except in a postprocess worker: there an exception would end the worker, and every request with it."""
+    """Raises UnreadableOutput for the fault.
+
+    In a postprocess worker the fault is only logged, because an exception would end the worker and all its requests.
+    """
     frame = inspect.currentframe()
     while frame and not frame.f_globals.get("__name__", "").endswith(".postproc_worker"):
         frame = frame.f_back

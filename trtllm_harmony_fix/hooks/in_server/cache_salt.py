@@ -1,4 +1,7 @@
-"""Hook `cache-salt`: whoever submits a request, its salt says whose it is, and whether it is draftless."""
+"""Hook `cache-salt`: sets the cache salt of each request to the engine, whichever route submits it.
+
+The salt keeps apart the cached prompts of different API keys, and marks a request that must accept no drafted token.
+"""
 
 import hashlib
 from typing import Any
@@ -25,5 +28,5 @@ def install(patcher: Patcher) -> None:
 
 
 def _owners_salt(owner: str, given: str | None) -> str | None:
-    """No salt that a client gives can lead to another owner's."""
+    """Hashes the client's salt with the request's owner, so that no client can choose another owner's salt."""
     return hashlib.sha256(f"{owner}:{given or ''}".encode(errors="surrogatepass")).hexdigest() if owner else given

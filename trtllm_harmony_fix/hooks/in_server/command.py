@@ -1,4 +1,4 @@
-"""Hook `command`: `trtllm-serve` shows us its arguments first, and runs with those that we give back."""
+"""Hook `command`: passes the arguments of `trtllm-serve` through `revise` before the command runs."""
 
 import sys
 from collections.abc import Callable, Sequence

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def install(patcher: Patcher) -> None:
-    """For this process, and for each machine that it asks to download."""
+    """Replaces the download in this process, and on each machine that this process asks to download the model."""
     patcher.replace(*locate("download_hf_model"), _download_or_stop)
     if Upstream().submit_to_all_workers:
 
@@ -28,5 +28,5 @@ def _download_or_stop(model: str, revision: str | None = None) -> Path:
     try:
         return download(model, revision)
     except CannotStart as error:
-        logger.error("%s", error)  # here, because upstream drops an error from another machine
+        logger.error("%s", error)  # logged here, because upstream drops an error from another machine
         raise SystemExit("trtllm-harmony: not starting, because of the error above. Nothing has been loaded.") from None

@@ -25,7 +25,10 @@ def _options() -> list[Any]:
 
 
 def _count(upstreams: int) -> int:
-    """click reads what was given, and so the model, before it asks for a default."""
+    """The default number of front ends: 1 for gpt-oss, and upstream's default for other models.
+
+    The model is known here, because click reads the given arguments before it asks for any default.
+    """
     context = click.get_current_context(silent=True)
     given = context.params if context else {}
     return 1 if is_gpt_oss(at_revision(given.get("model"), given.get("revision"))) else upstreams

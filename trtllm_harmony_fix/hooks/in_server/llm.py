@@ -1,4 +1,4 @@
-"""Hook `llm`: the weights load inside a context of ours, which may change the engine's settings first."""
+"""Hook `llm`: wraps the LLM's constructor in `around_loading`, which may change its arguments before weights load."""
 
 import inspect
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Hook `option-errors`: we see an error of `trtllm-serve` that comes before it has accepted its options."""
+"""Hook `option-errors`: calls `on_refusal` if `trtllm-serve` raises an error before it has accepted its options."""
 
 from collections.abc import Callable
 from typing import Any

@@ -9,20 +9,21 @@ from ...launch.port import loading_marker
 from ...trtllm.lookup import locate
 from ..patcher import Patcher
 
-_markers: "weakref.WeakKeyDictionary[socket.socket, socket.socket]" = weakref.WeakKeyDictionary()  # by listener
+_markers: "weakref.WeakKeyDictionary[socket.socket, socket.socket]" = weakref.WeakKeyDictionary()  # by listening socket
 
 
 class _Listener(socket.socket):
     def bind(self, address: Any) -> None:
         if self.family == socket.AF_UNIX or self.type != socket.SOCK_STREAM or not address[1]:
-            return super().bind(address)  # no restart comes back to such an address
+            return super().bind(address)  # only a fixed TCP port is bound again by a restart
         self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         super().bind(address)
-        # Upstream listens only once the weights have loaded. Until then a second start must find the port taken, and
-        # Linux lets any number of sockets with that option bind it, unless one of them has listened.
+        # Upstream listens only once the weights have loaded, and a second start must find the port taken before that.
+        # Linux lets any number of sockets with SO_REUSEADDR bind a port unless one has listened, so this one listens
+        # for a moment.
         self.listen()
         self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
-        self.shutdown(socket.SHUT_RD)  # it stays bound, and clients are refused
+        self.shutdown(socket.SHUT_RD)  # the socket stays bound, and clients are refused
         _markers[self] = loading_marker(address[1])
         return None
 
@@ -37,7 +38,7 @@ def install(patcher: Patcher) -> None:
 
 
 def before_listening() -> None:
-    """Connections inherit the option, and the next run can bind only if they have it."""
+    """Turns SO_REUSEADDR back on. Connections inherit it, and the next run can bind the port only if they have it."""
     for listener in _markers:
         if listener.fileno() != -1:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -1,7 +1,7 @@
-"""A task for the engine's ranks that takes this file's source along, so that it also runs where we are not installed.
+"""A task for the engine's ranks that carries this file's source, so it also runs where this package is not installed.
 
-It is pickled more than once: trtllm-llmapi-launch unpickles a task on its first rank, and sends it on from there.
-So this file may import only the standard library at its top.
+The task is pickled more than once: trtllm-llmapi-launch unpickles it on the first rank, and sends it on from there.
+This file may import only the standard library at its top.
 """
 
 import importlib
@@ -14,7 +14,7 @@ _RANK = "trtllm_harmony_fix.app.rank"
 
 
 class PortableTask:
-    """Calls the function of this file named `first`, and then `task`."""
+    """A picklable task that calls this file's function whose name is in `first`, and then calls `task`."""
 
     def __init__(self, source: str, task: Callable[..., Any], first: str, *arguments: Any) -> None:
         self._fields: tuple[Any, ...] = (source, task, first, *arguments)
@@ -41,7 +41,8 @@ def follow_orders(orders: dict[str, Any]) -> None:
     except Exception as error:
         print(f"trtllm-harmony: {socket.gethostname()} starts without the worker's hooks: {error}", file=sys.stderr)
         unsent = {"rank": upstream.mpi_rank(), "host": socket.gethostname(), "missing": str(error)}
-    # Every rank gets here, and the task itself begins with a barrier on the same communicator.
+    # An allgather is safe here: every rank runs this, and upstream's task begins with a barrier on the same
+    # communicator.
     gather = upstream.mpi_comm().allgather if orders["ranks"] > 1 else lambda own: [own]
     is_on_every_rank = all(gather(rank is not None))
     if rank:

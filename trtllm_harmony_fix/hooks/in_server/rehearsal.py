@@ -7,14 +7,14 @@ from ..patcher import Patcher
 
 
 class Accepted(BaseException):
-    """Not an Exception, which upstream would log as its own failure."""
+    """Ends the command once its options are accepted. It is no Exception, which upstream would log as a failure."""
 
 
 def install(patcher: Patcher) -> None:
     llm_class, _ = locate("build_llm")
-    patcher.replace(llm_class, "args", property(fset=_stop))  # it is set before any worker starts
-    patcher.replace(*locate("load_model"), _stop)  # should a release keep them under another name
-    if Upstream().serve_images:  # which has no LLM
+    patcher.replace(llm_class, "args", property(fset=_stop))  # `args` is set before any worker starts
+    patcher.replace(*locate("load_model"), _stop)  # in case a release has another name for `args`
+    if Upstream().serve_images:  # the server for images builds no LLM
         patcher.replace(*locate("serve_images"), _stop)
 
 

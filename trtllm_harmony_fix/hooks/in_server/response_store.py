@@ -1,4 +1,4 @@
-"""Hook `response-store`: upstream's store of responses becomes one for each owner, and overwrites nothing."""
+"""Hook `response-store`: gives each API key its own copy of upstream's response store, and refuses an id in use."""
 
 import collections
 import inspect
@@ -30,7 +30,10 @@ def install(patcher: Patcher) -> None:
         return await original(owners_store(self), *args, **kwargs)
 
     async def if_new(original: Function, self: Any, resp_id: str, *args: Any, **kwargs: Any) -> Any:
-        """It is the first write for a response, before the engine is asked. Upstream makes a 400 of the error."""
+        """Refuses a response id that is in use, with an error that upstream turns into HTTP 400.
+
+        This wraps `store_messages`, which is the first write for a response and comes before the engine is asked.
+        """
         if await load_response(owners_store(self), resp_id):
             raise id_in_use()
         return await on_owners_store(original, self, resp_id, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Hook `server`: tells us of each OpenAIServer, once it is built and before it serves."""
+"""Hook `server`: calls `once_built` for each OpenAIServer, after it is built and before it serves."""
 
 from collections.abc import Callable
 from typing import Any

@@ -27,12 +27,12 @@ def install(patcher: Patcher, metrics: Metrics) -> None:
 
     @patcher.wrap(*locate("process_token_batch"))
     def process_token_batch(original: Function, self: Any, tokens: list[int]) -> Any:
-        if not hasattr(self, "_harmony_stream"):  # it began before the hook was applied
+        if not hasattr(self, "_harmony_stream"):  # this stream began before the hook was applied
             return original(self, tokens)
         deltas = self._harmony_stream.deltas(tokens)
         self.tokens_processed = getattr(self, "tokens_processed", 0) + len(tokens)
         for call in (call for delta in deltas for call in delta.get("tool_calls", ())):
-            # Later releases read this to choose the finish reason.
+            # Later releases read `tool_calls` to choose the finish reason.
             getattr(self, "tool_calls", {})[call["id"]] = {"id": call["id"], "index": call["index"], **call["function"]}
         return deltas
 

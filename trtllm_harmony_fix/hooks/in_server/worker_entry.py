@@ -1,4 +1,4 @@
-"""Hook `worker-entry`: carries the server's orders into each process that runs the engine."""
+"""Hook `worker-entry`: tells each process that runs the engine which hooks to apply, and where to report."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -12,7 +12,10 @@ CurrentOrders = Callable[[], Mapping[str, Any] | None]
 
 
 class _FirstTask:
-    """Stands for a worker's first task. The orders travel with it, since a sibling process shares no environment."""
+    """Replaces a worker's entry function with one that first follows the server's orders.
+
+    The orders are pickled with the task, because a worker that the server did not spawn does not inherit its variables.
+    """
 
     def __init__(self, original: Function, current_orders: CurrentOrders) -> None:
         self._original, self._current_orders = original, current_orders
@@ -29,7 +32,10 @@ class _FirstTask:
 
 
 class _RpcWorker:
-    """Stands for that class in the RPC proxy. The class itself must keep `main_task`, which is pickled by its name."""
+    """Replaces upstream's RpcWorker class in the RPC proxy's module, to wrap its `main_task`.
+
+    The real class cannot be patched, because its `main_task` is pickled by name.
+    """
 
     def __init__(self, original: Any, current_orders: CurrentOrders) -> None:
         self._original, self.main_task = original, _FirstTask(original.main_task, current_orders)

@@ -1,4 +1,4 @@
-"""Hook `worker-setup`: a worker sets its engine up inside a context of ours."""
+"""Hook `worker-setup`: wraps each worker's `setup_engine` in the context manager `around_setup`."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

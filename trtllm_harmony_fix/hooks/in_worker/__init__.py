@@ -1,1 +1,1 @@
-"""Hooks that run in the engine's workers, on the server's orders."""
+"""Hooks that run in the engine's workers. The server tells each worker which of them to apply."""

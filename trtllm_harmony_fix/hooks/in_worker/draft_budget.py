@@ -1,7 +1,8 @@
 """Hook `draft-budget`: under one-model speculation, the scheduler counts the drafts of every running request.
 
-With the overlap scheduler, a request that has just been read has no drafts yet. So the next prompt gets their room,
-the step exceeds max_num_tokens, and every request fails. Later releases fill them in themselves.
+With the overlap scheduler, a request that has just finished prefill has no draft tokens yet. So the next prompt is
+given their share of the step, the step exceeds max_num_tokens, and every request fails. This hook adds placeholder
+drafts, as later releases do themselves.
 """
 
 from typing import Any

@@ -1,7 +1,7 @@
-"""Hook `finish-prefill`: a request that is cancelled between two chunks of its prompt is first read to the end.
+"""Hook `finish-prefill`: a request that is cancelled between two chunks of its prompt first finishes its prefill.
 
-The blocks of its whole prompt are offered for reuse from its first chunk on. Cancelled at once, it would leave some
-that were never computed, and a retry would read them as its history.
+The cache blocks of the whole prompt are offered for reuse from the first chunk on. If the request were cancelled at
+once, some of them would never be computed, and a retry would reuse them all the same.
 """
 
 from typing import Any
@@ -22,5 +22,5 @@ def install(patcher: Patcher) -> None:
 
 
 def _must_finish_prefill(executor: Any, request: Any, *_: Any, **__: Any) -> bool:
-    """After a shutdown no retry can come."""
+    """Whether the request is part-way through its prefill. After a shutdown that does not matter: no retry can come."""
     return request.state.name == "CONTEXT_INIT" and request.context_current_position > 0 and not executor.is_shutdown

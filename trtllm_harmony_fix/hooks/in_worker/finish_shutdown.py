@@ -1,6 +1,6 @@
 """Hook `finish-shutdown`: once the engine's loop has been told to stop, it never waits for a new request.
 
-If a request is still active then, the loop finishes it, takes itself for idle, and waits on its empty queue for ever.
+Without this hook, if a request is active at shutdown, the loop finishes it and then waits on its empty queue for ever.
 """
 
 from typing import Any
@@ -20,7 +20,10 @@ def install(patcher: Patcher) -> None:
 def _busy_after_shutdown(
     executor: Any, waiting_queue: Any, total_num_active_requests: int, *args: Any, **kwargs: Any
 ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-    """The arguments with at least one active request. Upstream uses that count only to decide whether to wait."""
+    """After a shutdown, the same arguments with a count of at least one active request. Before a shutdown, None.
+
+    Upstream uses that count only to decide whether to wait for a new request.
+    """
     if not executor.is_shutdown:
         return None
     return (executor, waiting_queue, max(total_num_active_requests, 1), *args), kwargs

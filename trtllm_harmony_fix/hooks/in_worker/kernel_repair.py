@@ -10,7 +10,7 @@ from ...trtllm.lookup import DoesNotFit
 from ..patcher import Patcher
 
 _LIBRARY = re.compile(r"tensorrt_llm.*\.so(\.\d+)*( \(deleted\))?$")
-edited: set[str] = set()  # in this process
+edited: set[str] = set()  # the names of the edits made in this process
 
 
 def install(patcher: Patcher) -> None:
@@ -31,10 +31,13 @@ def install(patcher: Patcher) -> None:
 
 
 def obstacle_here() -> str | None:
-    """Rehearse the repair on this process's own copy, which changes nothing: what stops it here stops a worker too."""
+    """Why the kernel cannot be repaired in this process, or None. What stops the repair here stops it in a worker too.
+
+    The test writes the same bytes back over this process's copy of the source, so it changes nothing.
+    """
     try:
         memory.overwrite([change._replace(new=change.old) for _, change in _changes_needed()[1]])
-    except Exception as error:  # whatever it is, the kernel stays as it was
+    except Exception as error:  # whatever the error, the kernel stays as it was
         return str(error) or repr(error)
     return None
 

@@ -1,4 +1,7 @@
-"""Hook `per-request`: each step of a draftless request keeps only its first token, which is the model's own."""
+"""Hook `per-request`: a request with `"speculation": false`, called draftless, accepts no drafted token.
+
+Each step of such a request keeps only its first token, which the target model chose itself.
+"""
 
 import itertools
 import logging
@@ -20,20 +23,23 @@ class MaskState(TypedDict):
 
 
 class DraftMask:
-    """One flag on the device for each row of the batch."""
+    """Marks the draftless requests of a batch, with one flag on the GPU for each row."""
 
     def __init__(self, is_draftless: Callable[[Any], bool]) -> None:
         self.stopped_by: str | None = None
         self._is_draftless = is_draftless
         self._flags: Any = None
-        self._rows: list[int] = []  # whose flags are set
+        self._rows: list[int] = []  # the rows whose flags are set
         self._has_clamped = False
 
     def to_json(self) -> MaskState:
         return {"stopped_by": self.stopped_by, "has_filled": self._flags is not None, "has_clamped": self._has_clamped}
 
     def fill(self, metadata: Any, requests: Iterable[Any]) -> None:
-        """Before each step, outside any graph. The first is at warm-up, when this rank has chosen its GPU."""
+        """Flags the rows of the draftless requests. This runs before each step, outside any CUDA graph.
+
+        The first call allocates the flags. It comes at warm-up, when this rank has chosen its GPU.
+        """
         if self._flags is None:
             self._flags = metadata.draft_tokens.new_zeros(MAX_ROWS, dtype=bool)
         ids = {request.py_request_id for request in requests if self._is_draftless(request)}
@@ -41,14 +47,20 @@ class DraftMask:
         self._set([row for row, request_id in enumerate(metadata.request_ids) if request_id in ids])
 
     def clamp(self, counts: Any) -> None:
-        """In a graph this runs only at capture, so it must not depend on which rows are draftless now."""
+        """Sets the count of accepted tokens to 1 in each flagged row.
+
+        In a CUDA graph this code runs only at capture, so it must not branch on which rows are draftless now.
+        """
         if self._flags is None:
             raise RuntimeError("the engine accepted tokens before it showed a batch")
         counts.masked_fill_(self._flags[: len(counts)], 1)
         self._has_clamped = True
 
     def guarded(self, work: Callable[..., None], *arguments: Any) -> None:
-        """An exception in a step would fail every active request, so our first one is also our last."""
+        """Calls `work`, and turns the hook off for good if it raises.
+
+        An exception in a step would fail every request.
+        """
         if self.stopped_by:
             return
         try:
@@ -59,14 +71,21 @@ class DraftMask:
             self._clear()
 
     def _clear(self) -> None:
-        """Captured graphs would otherwise go on slowing whichever requests get the flagged rows."""
+        """Clears every flag.
+
+        Captured CUDA graphs still read the flags, and would slow whichever requests get those rows.
+        """
         try:
             self._set([])
         except Exception:
             logger.exception("The hook per-request could not clear its mask, so some requests may accept no drafts.")
 
     def _set(self, rows: list[int]) -> None:
-        """With no buffer on the host, which the overlap scheduler could refill before the device had read it."""
+        """Sets the flags of these rows, and clears the others.
+
+        The flags are written on the device. The overlap scheduler could refill a host buffer before the device had read
+        it.
+        """
         if rows == self._rows:
             return
         self._rows = rows
@@ -76,7 +95,7 @@ class DraftMask:
             self._flags[adjacent[0] : adjacent[-1] + 1].fill_(True)
 
 
-masks: list[DraftMask] = []  # the one that is installed in this process
+masks: list[DraftMask] = []  # holds this process's mask while the hook is installed
 
 
 def install(patcher: Patcher) -> None:
@@ -90,6 +109,6 @@ def install(patcher: Patcher) -> None:
 
     @patcher.wrap(*locate("force_acceptance"))
     def clamp_counts(original: Function, *args: Any, **kwargs: Any) -> Any:
-        counts = original(*args, **kwargs)  # upstream's own last word on acceptance: all later bookkeeping follows it
+        counts = original(*args, **kwargs)  # upstream's final counts, which all later bookkeeping follows
         mask.guarded(mask.clamp, counts)
         return counts

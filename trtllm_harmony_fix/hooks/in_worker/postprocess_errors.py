@@ -1,7 +1,7 @@
 """Hook `postprocess-errors`: in a postprocess worker, a request's error fails that request alone.
 
-Upstream's loop there ends at the first exception, and no request is answered again. So that loop is given one response
-at a time. The postprocess workers are forked from the first rank, and inherit this patch.
+Upstream's loop in that worker ends at the first exception, and no request is answered again. So this hook runs the loop
+afresh for each response. The postprocess workers are forked from the first rank, and inherit this patch.
 """
 
 import contextlib
@@ -25,20 +25,23 @@ def install(patcher: Patcher) -> None:
 
 
 class _Isolation:
-    """Stands between upstream's loop and the pipe that it reads."""
+    """Takes the place of the worker's input pipe, and feeds upstream's loop one response at a time."""
 
     def __init__(self, loop: Function, worker: Any, error_response: type) -> None:
         self._loop, self._worker, self._error_response = loop, worker, error_response
         self._records, self._pipe = worker._records, worker._pull_pipe
         self._input: Any = None
-        self._failed: set[int] = set()  # requests that the server has forgotten, and the engine still answers
+        self._failed: set[int] = set()  # failed requests for which the engine still sends responses
         worker._pull_pipe = self
 
     async def get_async(self) -> Any:
         return self._input
 
     async def batches(self) -> AsyncIterator[list[Any] | None]:
-        """As upstream's loop does, it ends with None when it receives None."""
+        """Yields the outputs for each batch of responses.
+
+        Like upstream's loop, it yields None and ends on receiving None.
+        """
         while True:
             received, outputs = await self._pipe.get_async(), []
             inputs = received if isinstance(received, list) else [received]

@@ -1,8 +1,8 @@
 """Hook `request-errors`: in the engine's worker, a request's error fails that request alone, and only once.
 
-Upstream's worker ends at any error that it does not expect while it submits a request. And a request with several
-choices gets an error for each, of which the second ends the thread that delivers everyone's tokens. Its RPC worker
-tells nobody that it has refused a request.
+It repairs three faults. Upstream's worker exits on any unexpected error while it submits a request. A request with
+several choices gets an error for each, and the second error ends the thread that delivers every request's tokens. And
+the RPC worker sends no error response for a request that it has refused.
 """
 
 from typing import Any
@@ -44,7 +44,10 @@ def _send_rpc_error(worker: Any, request: Any, error: Exception) -> None:
 
 
 def _is_for_ended_request(worker: Any, response: Any) -> bool:
-    """The worker forgets a failed request only after it has filtered a whole batch, so its result is marked here."""
+    """Whether the response is for a request that has already ended or failed.
+
+    The worker forgets a failed request only after it has filtered a whole batch, so the first error is marked here.
+    """
     if (result := worker._results.get(response.client_id)) is None or hasattr(result, "harmony_has_failed"):
         return True
     if response.has_error():

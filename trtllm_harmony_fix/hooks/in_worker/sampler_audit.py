@@ -14,7 +14,7 @@ _MISMATCHES_LOGGED = 100
 
 class _Before(NamedTuple):
     request: Any
-    slot: int | None  # None if it must get no token: it had finished, or is in mid-prefill
+    slot: int | None  # None if the request must get no token: it had finished, or is in mid-prefill
     length: int
     is_prefill: bool
 
@@ -38,7 +38,10 @@ class Audit:
         }
 
     def guarded(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        """An exception in `update_requests` would fail every active request, so our first one is also our last."""
+        """Calls `work`, and turns the audit off for good if it raises.
+
+        An exception in `update_requests` would fail every active request.
+        """
         if self.stopped_by:
             return None
         try:

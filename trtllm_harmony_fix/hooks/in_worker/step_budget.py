@@ -9,7 +9,7 @@ from typing import Any
 from ...trtllm.lookup import locate
 from ..patcher import Function, Patcher
 
-_UNIT_WITH_A_WINDOW = 256  # tokens, which upstream's attention kernel takes at a time
+_UNIT_WITH_A_WINDOW = 256  # with an attention window, upstream's kernel takes this many tokens at a time
 
 
 def install(patcher: Patcher) -> None:
@@ -41,7 +41,10 @@ def _fit_step(executor: Any, scheduled: Any) -> None:
 
 
 def _chunks_that_fit(executor: Any, prompts: list[Any], room: int) -> dict[int, int]:
-    """Sizes by request id. No prompt overtakes an older one, so none can starve."""
+    """The chunk size for each prompt that fits in `room`, by request id.
+
+    Prompts are taken oldest first, and none overtakes an older one, so none can starve.
+    """
     scheduled, chunks = {request.request_id for request in prompts}, {}
     for request in executor.active_requests:
         if request.request_id not in scheduled:
