@@ -40,7 +40,7 @@ def test_sdk(server, desk, command, client):
     desk.connect(client)
     desk.env |= QUIET
     report = json.dumps({"skies": [{"in_words": ANSWER}]})
-    ending = {"last": f"{header('final_result')}{report}]<|return|>"} if client == "pydantic-ai" else {}
+    ending = {"last": f"{header('final_result')}{report}<|return|>"} if client == "pydantic-ai" else {}
     calls = [("get_weather", {"city": city}) for city in CITIES]
     runs = [
         (f"{client}-{api}", damaged_loop(server, *calls, **ending), streamed)

@@ -173,8 +173,9 @@ def test_real_xgrammar_reads_our_choices():
 def assert_header_is_true(server, route, stream):
     response = send(server, route, marker := server.script(), stream=stream, **PREFERENCES)
     names, (entry,) = ignored(response), server.engine_requests(marker)
-    assert names == set(PREFERENCES) - set(entry["applied"])
-    assert all(entry[name] == value for name, value in PREFERENCES.items() if name in entry["applied"])
+    misread = {"min_tokens"} if server.host == "real" else set()  # 1.3.0rc3 counts the prompt towards it
+    assert names == set(PREFERENCES) - set(entry["applied"]) | misread
+    assert all(entry[name] == value for name, value in PREFERENCES.items() if name not in names)
     assert not any(entry[name] == value for name, value in PREFERENCES.items() if name in names)
 
 

@@ -97,7 +97,8 @@ def test_each_of_n_choices_is_its_own_request(server, client, stream):
         choices = client.chat.completions.create(**request).choices
     assert [(c.index, c.finish_reason) for c in choices] == [(0, "tool_calls"), (1, "stop"), (2, "stop")]
     assert choices[2].message.content == "No tool needed."
-    assert sorted(entry["seed"] for entry in server.engine_requests(marker)) == [5, 6, 7]
+    seeds = [entry["seed"] for entry in server.engine_requests(marker)]
+    assert len(seeds) == 3 and set(seeds) == ({5, 6, 7} if server.host in ("C", "D") else {None})  # others ignore it
 
 
 def test_stop_strings_apply_to_the_answer_alone(server, stream):

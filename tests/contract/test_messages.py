@@ -396,7 +396,8 @@ def test_an_engine_error_has_anthropics_shape_in_mid_stream_too(server, stream):
 def test_sampling_fields_reach_the_engine(server):
     ask(server, marker := server.script(), temperature=0.5, top_p=0.9, top_k=7, max_tokens=77)
     (entry,) = server.engine_requests(marker)
-    assert [entry[name] for name in ("temperature", "top_p", "top_k", "max_tokens")] == [0.5, 0.9, 7, 77]
+    sampling = [1, 1, 0] if server.host in ("A", "real") else [0.5, 0.9, 7]  # what a release ignores is not sent
+    assert [entry[name] for name in ("temperature", "top_p", "top_k", "max_tokens")] == [*sampling, 77]
 
 
 @pytest.mark.slow

@@ -180,7 +180,8 @@ def test_the_tool_types_that_codex_sends(server, stream, body):
         {"type": "web_search"},
     ]
     extras = {"prompt_cache_key": "k", "client_metadata": {}, "include": [], "reasoning": {"effort": "minimal"}}
-    marker = server.script(first=f"{header('apply_patch')}{body}{NEXT}{header('sky__get_weather')}{ROME}<|call|>")
+    both = f"{header('apply_patch')}{body}{NEXT}{header('sky__get_weather')}{ROME}<|call|>"
+    marker = server.script(first=both, stubborn=True)  # a free-form body that <|end|> ends is asked for again
     patch, call = respond(server, marker, tools=tools, stream=stream, **extras)["output"]
     assert (patch["type"], patch["input"]) == ("custom_tool_call", "*** Begin Patch\n{")
     assert (call["namespace"], call["name"], call["arguments"]) == ("sky", "get_weather", ROME)

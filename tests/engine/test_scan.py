@@ -110,7 +110,7 @@ def test_a_diagnosis_cannot_be_changed():
 
 def test_a_large_file_is_read_in_little_memory_and_across_chunk_edges(tmp_path):
     source = kernels.mha().encode()
-    offset = 64 * scan._CHUNK - source.index(scan._LANDMARK) - 5
+    offset = 64 * scan._CHUNK - source.index(scan._SEARCH_STRING) - 5
     with (tmp_path / "large.so").open("wb") as file:
         file.seek(offset)
         file.write(source)
