@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md. Each compares things within this run; a time is the best of several."""
+"""The figures of docs/figures.md. Each compares things within this run; a time is the best of several."""
 
 import asyncio
 import functools

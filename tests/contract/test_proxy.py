@@ -1,4 +1,4 @@
-"""The real nginx, set up as docs/proxy.md says."""
+"""The real nginx, set up as docs/sharing.md says."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from support.needs import needs
 
 NGINX, CHAT = "/usr/sbin/nginx", "/v1/chat/completions"
 pytestmark = [pytest.mark.slow, needs(programs=[NGINX, "openssl"])]
-GUIDE = (hosts.TESTS.parent / "docs" / "proxy.md").read_text(encoding="utf-8")
+GUIDE = (hosts.TESTS.parent / "docs" / "sharing.md").read_text(encoding="utf-8").partition("## Behind a proxy")[2]
 AROUND_THE_GUIDES = """
 daemon off; master_process off; pid nginx.pid; events {}
 http {

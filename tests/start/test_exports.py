@@ -206,7 +206,10 @@ def test_the_key_files_folder_is_mounted_so_that_a_save_is_seen(tmp_path, monkey
 
 
 def test_the_guides_later_exports_keep_the_host_and_the_keys():
-    guide = (ROOT / "docs" / "spark.md").read_text().partition("## Share it")[2].partition("## Keep your own")[0]
+    later = (
+        (ROOT / "docs" / "spark.md").read_text().partition("## Start it at boot")[2].partition("## Keep your own")[0]
+    )
+    guide = (ROOT / "docs" / "sharing.md").read_text() + later
     exports = re.findall("^trtllm-harmony recipe export .*", guide, re.MULTILINE)
     assert len(exports) == 3 and all(
         "--host 0.0.0.0 --harmony-api-key-file ~/trtllm-keys/keys" in one for one in exports

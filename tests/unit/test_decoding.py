@@ -1,4 +1,4 @@
-"""The rules of docs/decoding.md, on the cases and on further outputs of the same kinds."""
+"""The rules of docs/how-it-works.md, on the cases and on further outputs of the same kinds."""
 
 import json
 

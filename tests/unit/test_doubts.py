@@ -1,4 +1,4 @@
-"""A reading that damage may have changed is written again, once. docs/decoding.md lists the doubts."""
+"""A reading that damage may have changed is written again, once. docs/how-it-works.md lists the doubts."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The rules of docs/prompt.md. openai-harmony is the oracle wherever it follows them."""
+"""The rules of docs/how-it-works.md. openai-harmony is the oracle wherever it follows them."""
 
 import datetime
 

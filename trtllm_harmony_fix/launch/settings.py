@@ -138,7 +138,7 @@ OPTIONS = (
     Option(
         "resumes",
         _COUNT,
-        "Resumes after damage, per turn. Default 2; 0 fails at once.",
+        "Resumes after damage, per turn. Default 2; 0 fails at once. Asking again about a doubtful call uses none.",
         metavar="N",
         expects=_A_COUNT,
         in_recipes=True,
