@@ -88,10 +88,17 @@ class _LogitsProcessor:
 
 
 class _DraftHead:
-    lm_head, logits_processor = None, _LogitsProcessor()
+    """Eagle3 calls `model`, and MTP calls the head itself, as its one layer."""
+
+    lm_head = embed_tokens = None
+    logits_processor = shared_head = _LogitsProcessor()
 
     def __init__(self, length):
         self._draft_numbers = itertools.cycle(range(length))
+        self.mtp_layers = [self]
+
+    def __call__(self, **inputs):
+        return self.model(**inputs)[0]
 
     def apply_eagle3_fc(self, hidden):
         return hidden
@@ -109,7 +116,7 @@ def _load(self, checkpoint_dir, checkpoint_loader):
     speculation = self.spec_config
     weights.read(checkpoint_dir, getattr(speculation, "speculative_model", None))
     config = load_pretrained_config(str(checkpoint_dir))
-    config.torch_dtype = torch.bfloat16
+    config.torch_dtype, config.num_nextn_predict_layers = torch.bfloat16, 1
     loaded = object.__new__(SpecDecOneEngineForCausalLM)
     torch.nn.Module.__init__(loaded)
     loaded.model_config = ModelConfig(pretrained_config=config, mapping=self.mapping, spec_config=speculation)
