@@ -11,6 +11,7 @@ import pytest
 from support import hosts, loopback
 from support.commands import harmony
 from support.harmony import CITY, NAMELESS_CALL, RECOVERABLE_CALL, ROME, TOOLS, WANTS_ROME, json_schema
+from trtllm_harmony_fix.check.battery import battery
 from trtllm_harmony_fix.check.own_requests import read_own_requests
 from trtllm_harmony_fix.check.results import CheckResults, wilson
 
@@ -182,9 +183,13 @@ def test_each_reply_gets_its_class(tmp_path, request_, reply, expected):
 
 
 @pytest.mark.parametrize("host", ["A", hosts.REAL])
-def test_stock_fails_for_the_right_reasons_and_ours_passes(host, tmp_path):
+def test_stock_fails_for_the_right_reasons_and_ours_passes(host, tmp_path, monkeypatch):
     with hosts.serve(host, command=hosts.STOCK) as stock, hosts.serve(host) as ours:
-        assert harmony("check", stock.url, "--out", tmp_path / "stock.json").exit_code == 1
+        with monkeypatch.context() as patch:
+            # Under Eagle3, any request to stock's /v1/responses stops its engine.
+            survivable = [scenario for scenario in battery() if scenario.api != "responses"]
+            patch.setattr("trtllm_harmony_fix.cli.check.battery", lambda: survivable)
+            assert harmony("check", stock.url, "--out", tmp_path / "stock.json").exit_code == 1
         passed = harmony("check", f"{ours.url}/v1/", "--json", "--concurrency", "4")
         compared = harmony("compare", tmp_path / "stock.json", ours.url, "--json")
     rows = json.loads((tmp_path / "stock.json").read_text())["replies"]

@@ -35,6 +35,7 @@ def test_it_fits_one_screen(server):
 def test_accepted_drafts_are_counted_by_position(server):
     if server.host != "real":
         pytest.skip("the stand-in's sampler is not audited")
+    hosts.eventually(lambda: hosts.status(server)["drafts"]["steps"] > 4)  # the worker reports once a second
     drafts = hosts.status(server)["drafts"]
     taken = (drafts["steps"] + 1) // 2  # every other step takes two
     assert drafts["accepted"] == {"1": taken, "2": taken} and taken > 2
