@@ -103,7 +103,7 @@ def report(host):
     ):
         ours.http.headers.update(LET_IN)
         print("\nFrom a body to the engine's request, with 40 tools (ms, ours and stock's; times faster)")
-        for messages, repeats in ((200, 9), (2000, 3)):
+        for messages, repeats in ((200, 9), (1500, 3)):  # the rig's KV cache holds no more
             new, known = [], []
             for seed in range(repeats):
                 build = partial(conversation, seed=seed + messages)

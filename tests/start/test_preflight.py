@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import shutil
 import socket
 import tempfile
 from pathlib import Path
@@ -173,7 +174,10 @@ def tokenizer_json():
 @pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
 @pytest.mark.slow
 def test_the_vocabulary_is_rebuilt_from_the_checkpoint_for_upstream_too(host, tmp_path, cached, tokenizer_json):
-    (checkpoint := cached("openai/gpt-oss-20b")).joinpath("tokenizer.json").write_text(tokenizer_json)
+    checkpoint = cached("openai/gpt-oss-20b", (hosts.TESTS / "rig" / "model" / "config.json").read_text())
+    (checkpoint / "tokenizer.json").write_text(tokenizer_json)
+    if host == "real":  # upstream loads the file too, so it must be a whole tokenizer
+        shutil.copytree(VOCABULARY.parent.parent / "tokenizer", checkpoint, dirs_exist_ok=True)
     with hosts.serve(host, model=checkpoint, env={vocabulary.VARIABLE: ""}) as server:
         assert server.chat("Hi").content == "Done."
     assert [file.read_bytes() for file in (tmp_path / "hf" / "trtllm-harmony").iterdir()] == [VOCABULARY.read_bytes()]
