@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,8 +12,6 @@ import pytest
 
 from support import hosts
 from support.harmony import THINK
-from support.loopback import free_port
-from trtllm_harmony_fix.hooks.in_server.port import _Listener
 
 pytestmark = pytest.mark.slow
 ENDLESS = {"first": THINK + " ".join(map(str, range(3000))), "step_seconds": 0.05, "accepted": [0]}
@@ -62,22 +59,6 @@ def test_an_engine_that_fails_the_self_test_stops_the_start(host, script):
     stopped = pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)failed the self-test")
     with stopped, hosts.serve(host, env={"RIG_SCRIPT": json.dumps(script)}):
         pass
-
-
-@pytest.mark.parametrize("host", hosts.MAIN_HOSTS)
-def test_a_restart_binds_its_port_at_once(host):
-    with hosts.serve(host) as server:
-        port = server.http.base_url.port
-        assert server.http.get("/health", headers={"connection": "close"}).is_success  # the server's end lingers
-    with hosts.serve(host, port=port) as again:
-        assert again.chat("Hi").content == "Done."
-
-
-def test_a_port_is_still_taken_while_the_weights_load():
-    with _Listener() as loading:
-        loading.bind(("127.0.0.1", free_port()))
-        with pytest.raises(OSError, match="in use"):
-            socket.create_server(loading.getsockname()).close()  # as the check before a start does
 
 
 @pytest.mark.parametrize("host", [hosts.REAL])

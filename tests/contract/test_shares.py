@@ -11,6 +11,7 @@ import pytest
 from support import hosts
 from support.commands import harmony
 from support.harmony import NAMELESS_CALL, TOOLS, WANTS_ROME
+from trtllm_harmony_fix.serving.turn_queue import MAX_WAITING
 
 pytestmark = pytest.mark.slow
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
@@ -106,6 +107,25 @@ def test_a_waiting_stream_is_kept_alive_is_no_stall_and_never_reaches_the_engine
         wait_until(server, "bob", waiting=0)
     wait_until(server, "ann", running=0)
     assert server.chat("Hi").content and not server.engine_requests(marker)
+
+
+def test_past_the_limit_that_key_gets_429_on_every_route_and_another_key_is_served(server):
+    endless = server.script(**ENDLESS)
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as running:
+        running.enter_context(open_requests(server, "ann", 4, CHAT, body(CHAT, endless)))
+        wait_until(server, "ann", running=4)
+        with open_requests(server, "ann", MAX_WAITING // 128, CHAT, body(CHAT, endless, n=128)):
+            wait_until(server, "ann", waiting=MAX_WAITING)
+            asked = {path: body(path, "Hi") for path in (CHAT, COMPLETIONS, "/v1/messages")}
+            for path, one in (asked | {"/v1/responses": {"model": "m", "input": "Hi"}}).items():
+                refused = server.http.post(path, json=one, headers=key("ann"))
+                assert (refused.status_code, refused.headers["retry-after"]) == (429, "10"), path
+                assert refused.json()["error"]["type"] == "rate_limit_error"
+            other = pool.submit(server.chat, "Hi")
+            wait_until(server, "bob", waiting=1)
+            running.close()
+            assert other.result().content == "Done."
+    wait_until(server, "ann", running=0, waiting=0)
 
 
 def test_a_batch_of_prompts_is_answered_as_upstream_answers_it(server):
