@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from trtllm_harmony_fix.base.catalogue import SERVER_HOOKS, SWITCHES, WORKER_HOOKS
+from trtllm_harmony_fix.base.catalogue import FEATURES, SERVER_HOOKS, SWITCHES, WORKER_HOOKS, IfUnfit
 from trtllm_harmony_fix.base.releases import Change
 from trtllm_harmony_fix.harmony.faults import Fault
 from trtllm_harmony_fix.launch.settings import OPTIONS
@@ -12,11 +12,8 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 def features(kind, listed):
-    rows = [
-        (f"[`{one.name}`]({one.link})", f"`{one.target}`", one.reason, one.if_unfit.value, one.removal)
-        for one in listed
-    ]
-    return [(kind, "Target", "Why", "If it does not fit", "It can go when"), *rows]
+    rows = [(f"[`{one.name}`]({one.link})", one.reason, one.removal) for one in listed]
+    return [(kind, "Why", "It can go when"), *rows]
 
 
 TABLES = {
@@ -26,6 +23,11 @@ TABLES = {
     "worker_hooks": features("Hook", WORKER_HOOKS),
     "releases": [("From", "Change", "Source"), *((one.since, one.meaning, one.source) for one in Change)],
     "switches": features("Switch", SWITCHES),
+    "unfit": [
+        ("If this does not fit", "Then"),
+        *((f"`{one.name}`", one.if_unfit.value) for one in FEATURES.values() if one.if_unfit is not IfUnfit.WARN),
+        ("Any other", IfUnfit.WARN.value),
+    ],
 }
 
 
