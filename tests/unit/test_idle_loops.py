@@ -8,6 +8,7 @@ from cpu_rig import model
 from support.harmony import FINAL, NEXT, ROME, SAY, THINK, THOUGHT, WANTS_ROME, header, json_schema
 from support.turns import healthy, play
 from trtllm_harmony_fix.harmony.events import CallStart
+from trtllm_harmony_fix.harmony.faults import Fault
 
 SPACE = " \n\t"
 ADDRESS = "<|channel|>commentary to=functions.get_weather"
@@ -35,6 +36,39 @@ def test_a_run_that_says_nothing_is_cut_within_256_tokens_and_resumed(start, uni
     assert (played.calls, played.result.content) == ([("get_weather", ROME)], "") and "token_loop" in played.faults
     assert sum(len(step.tokens) for step in played.turn.history.attempts[0]) <= len(before) + 256
     assert not any(isinstance(event, CallStart) for event in played.sent)
+
+
+@pytest.mark.parametrize(("size", "stream"), [(1, True), (6, True), (100, False)])
+@pytest.mark.parametrize("unit", ["}", " ...", " ,", "\u200b", f" {ROME}", " We need to call it now."])
+@pytest.mark.parametrize("body", ["", ROME, '{"city":"Rome"]'])
+def test_a_phrase_that_repeats_after_a_calls_json_has_ended_or_broken_is_a_loop(body, unit, size, stream):
+    before = model.encode(THOUGHT + header())
+    first = [*before, *model.encode(body), *model.encode(unit) * 3000]
+    played = play(first, healthy(**WANTS_ROME), sizes=[size], stream=stream, max_tokens=2000)
+    assert (played.calls, played.faults) == ([("get_weather", ROME)], ["token_loop"])
+    assert played.turn.history.faults[Fault.TOKEN_LOOP] == len(before) + 256
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_endless_brackets_after_a_long_call_are_cut_too(stream):
+    value = {"city": " ".join(map(str, range(400))) + " Rome"}
+    text = json.dumps(value, separators=(",", ":"))
+    first = [*model.encode(header() + text), *model.encode("}") * 5000]
+    played = play(first, healthy(call={"name": "get_weather", "arguments": value}), stream=stream, max_tokens=4000)
+    assert (played.calls, played.faults) == ([("get_weather", text)], ["token_loop"])
+
+
+@pytest.mark.parametrize("ending", ["", " " * 5 + "\n\t" * 80])
+def test_json_that_repeats_is_no_loop_wherever_it_ends(ending):
+    for count in [*range(50, 135), 250, 1000]:
+        arguments = json.dumps({"city": [0] * count}, separators=(",", ":")) + ending
+        played = play(f"{header()}{arguments}<|call|>")
+        assert (played.calls, played.faults) == ([("get_weather", arguments)], [])
+
+
+def test_a_string_that_repeats_in_broken_json_is_no_loop():
+    played = play(header() + '{"city" "' + "la " * 600 + '"}<|call|>', healthy(**WANTS_ROME))
+    assert played.faults == ["invalid_arguments"]
 
 
 @pytest.mark.parametrize("size", [1, 6, 250])

@@ -54,7 +54,7 @@ class Fault(enum.Enum):
     INVALID_ARGUMENTS = _RESUME, "The arguments of the model's call are not one JSON object."
     ARGUMENTS_BREAK_SCHEMA = _RESUME, "The arguments of the model's call do not fit the strict tool's schema."
     NO_ANSWER = _RESUME, "The model stopped with neither an answer nor a call."
-    TOKEN_LOOP = _RESUME, "The model emitted a long run that says nothing: token 0 (!), white space or headers."
+    TOKEN_LOOP = _RESUME, "The model emitted a long run that says nothing: token 0 (!), white space, headers or junk."
     REASONING_LOOP = _RESUME, "The model's reasoning repeated itself exactly, at length."
     INVALID_ANSWER = _RESUME, "The model's answer is not the JSON that the request asks for."
 

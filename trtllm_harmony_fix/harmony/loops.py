@@ -12,6 +12,7 @@ BANG_RUN = 32  # this many `!` tokens in a row are a loop
 IDLE_RUN = 192  # this many tokens that say nothing, such as white space or headers, are a loop
 LONGEST_HEADER = 32  # tokens; a longer message has begun its body, with or without <|message|>
 _MIN_REPEATS = 3
+_FIRST_LOOK = 256  # tokens of a call's body
 
 
 def keeps_white_space(message: OpenMessage, tools: ToolSet, *, is_answer: bool) -> bool:
@@ -39,3 +40,18 @@ def is_in_body(message: OpenMessage, phrase: str, tools: ToolSet) -> bool:
     header, _ = message.split(tools, ends_in_call=False)
     has_words = not all(map(is_header_word, re.findall(r"\w[\w=.]*", phrase)))
     return header.channel == FINAL and not header.has_recipient and has_words
+
+
+def next_look(body_length: int) -> int:
+    """The next length of a call's body, in tokens, at which to look for a loop. It doubles, so the cost is linear."""
+    return max(_FIRST_LOOK, 1 << body_length.bit_length())
+
+
+def repeats_past_json(body: str) -> bool:
+    """Whether the last quarter of a call's body repeats a phrase, outside any string, after its JSON ended or broke."""
+    cut = len(body) * 3 // 4
+    before, tail = body[:cut], body[cut:]
+    if tail.find(tail[: len(tail) - len(tail) // _MIN_REPEATS], 1) < 0:
+        return False
+    is_still_json = (json := JsonPrefix()).extend(before) and json.is_open
+    return not is_still_json and json_text.skeleton(body).rstrip() != json_text.skeleton(before).rstrip()

@@ -215,6 +215,8 @@ class Parser:
             self._skim_until = message.body_start + (self._hold or 0)
         else:
             self._skim_until = _UNLIMITED if message.tool else -1
+        if message.tool:
+            self._skim_until = min(self._skim_until, self._next_look_in_call() - 1)
         return events
 
     def _note(self, fault: Fault, **about: Any) -> None:
@@ -278,6 +280,7 @@ class Parser:
             self._advance(token)
 
     def _advance(self, token: int, *, is_quoted: bool = False) -> None:
+        is_time_to_look = self._message.tool and self._next_look_in_call() == self.position + 1
         self.position += 1
         self._idle_run += 1
         self._read(token, is_quoted=is_quoted)
@@ -287,6 +290,12 @@ class Parser:
             self._end_idle_run()
         elif not (self._message.header or self.position % loops.LONGEST_HEADER):
             self._look_for_loop_in_header()
+        elif is_time_to_look and not self._is_in_free_form() and loops.repeats_past_json(self._message.text):
+            self._note_loop(had_begun=True)
+
+    def _next_look_in_call(self) -> int:
+        start = self._message.body_start
+        return start + loops.next_look(self.position - start)
 
     def _decide_at(self, token: int) -> None:
         """At a framing token, decide whether the undecided body was really more of the header.
