@@ -155,6 +155,23 @@ def test_the_log_and_the_metrics_say_who_used_what(server):
         assert f'trtllm_harmony_key_tokens_total{{key="key-4",kind="{kind}"}} {count}\n' in text
 
 
+def test_the_waiting_turns_of_a_key_that_is_taken_away_never_run(server):
+    marker, paths = server.script(), (CHAT, "/v1/messages", COMPLETIONS)
+    with ThreadPoolExecutor(6) as pool:
+        with open_requests(server, "bob", 4, CHAT, body(CHAT, server.script(**ENDLESS))):
+            wait_until(server, "bob", running=4)
+            asked = [(path, body(path, marker, stream=stream)) for path in paths for stream in (False, True)]
+            waiting = [pool.submit(server.http.post, path, json=one, headers=key("ann")) for path, one in asked]
+            wait_until(server, "ann", waiting=6)
+            server.key_file.write_text(KEYS.replace("ann-sesame", "another-sesame"))
+            hosts.eventually(lambda: server.http.get("/v1/models", headers=key("ann")).status_code == 401)
+        replies = [reply.result() for reply in waiting]
+    server.key_file.write_text(KEYS)
+    hosts.eventually(lambda: server.http.get("/v1/models", headers=key("ann")).status_code == 200)
+    assert all("invalid_api_key" in reply.text for reply in replies) and not server.engine_requests(marker)
+    assert [reply.status_code for reply in replies[::2]] == [401] * 3
+
+
 def test_keys_change_with_no_restart_and_inherit_nothing(server):
     def status_for(name, path="/v1/models"):
         return server.http.get(path, headers=key(name)).status_code

@@ -16,7 +16,7 @@ from .asgi import error_response, path_of
 
 # The request's owner, for the hooks inside upstream's handlers, which cannot see the ASGI scope.
 CURRENT_OWNER = ContextVar("owner", default="")
-_OWNER, _KEY_NAME = "trtllm_harmony.owner", "trtllm_harmony.key_name"
+_OWNER, _KEY_NAME, _KEY_RING = "trtllm_harmony.owner", "trtllm_harmony.key_name", "trtllm_harmony.key_ring"
 _SHOWS_EVERY_PROMPT = "/kv_cache_events"
 _POLICY_VIOLATION = 1008
 
@@ -32,6 +32,12 @@ def owner_of(scope: Scope) -> str:
 def key_name_of(scope: Scope) -> str:
     """The name of the request's API key, for the queue, the log and the metrics. Empty on a server with no keys."""
     return str(scope.get(_KEY_NAME, ""))
+
+
+def refuse_if_key_is_gone(scope: Scope) -> None:
+    """Raises BadRequest if the request's API key has been taken away since the request was let in."""
+    if (ring := scope.get(_KEY_RING)) and all(key.digest.hex() != scope[_OWNER] for key in ring.current()):
+        raise BadRequest(None, "The API key was taken away while this turn waited.", code="invalid_api_key", status=401)
 
 
 class OriginCheck:
@@ -77,7 +83,7 @@ class KeyCheck:
         if path_of(scope) == _SHOWS_EVERY_PROMPT and found[0] != keys[0]:
             message = "This route shows the prompts of every key, so only the server's first key may use it."
             return await _refuse(BadRequest(None, message, code="first_key_only", status=403), scope, receive, send)
-        scope[_OWNER], scope[_KEY_NAME] = found[0].digest.hex(), found[0].name
+        scope[_OWNER], scope[_KEY_NAME], scope[_KEY_RING] = found[0].digest.hex(), found[0].name, self._keys
         CURRENT_OWNER.set(scope[_OWNER])
         return await self._app(scope, receive, send)
 

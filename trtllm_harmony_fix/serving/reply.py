@@ -11,6 +11,7 @@ from ..api.errors import FAILURES, Failure
 from ..api.request import Writer
 from ..turn.result import Event, Outcome, TurnError, TurnResult
 from ..turn.runner import Turn
+from .access import refuse_if_key_is_gone
 from .asgi import STREAM_HEADERS, error_response, json_response
 from .turn_queue import Place
 
@@ -50,7 +51,7 @@ class Reply:
         if self._is_streamed:
             self._timer = self._loop.call_later(min(STATUS_SECONDS, KEEP_ALIVE_SECONDS), self._keep_alive)
         try:
-            ending = await self._ending()
+            ending = await self._ending(scope)
             if self._has_begun:
                 self._frames.put_nowait(ending if isinstance(ending, str) else self._writer.failure(ending))
                 self._frames.put_nowait(None)
@@ -61,11 +62,11 @@ class Reply:
         finally:
             sending.cancel()
 
-    async def _ending(self) -> str | Failure:
+    async def _ending(self, scope: Scope) -> str | Failure:
         """Runs the turns. Returns a stream's closing frames, a whole reply's body, or the error that replaces them."""
         try:
             try:
-                results = await self._run_turns()
+                results = await self._run_turns(scope)
             except FAILURES:
                 await self._before_closing()
                 raise
@@ -82,12 +83,12 @@ class Reply:
             if self._timer:
                 self._timer.cancel()
 
-    async def _run_turns(self) -> list[TurnResult]:
+    async def _run_turns(self, scope: Scope) -> list[TurnResult]:
         tasks: list[asyncio.Future[TurnResult]] = []
         otherwise = Outcome.DISCONNECTED
         try:
             for choice, turn in enumerate(self._turns):
-                tasks.append(asyncio.ensure_future(self._run_turn(choice)))
+                tasks.append(asyncio.ensure_future(self._run_turn(choice, scope)))
                 await asyncio.sleep(0)  # many choices of a long prompt take a while to submit
                 if tasks[-1].done() and not turn.history.attempts:
                     break  # the engine did not take this choice, which fails the reply
@@ -105,10 +106,11 @@ class Reply:
                 self._record(self._writer.id, turn)
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _run_turn(self, choice: int) -> TurnResult:
+    async def _run_turn(self, choice: int, scope: Scope) -> TurnResult:
         place = self._places[choice] if self._places else None
         if place:
             await place.wait()
+            refuse_if_key_is_gone(scope)
         result = await self._turns[choice].run(functools.partial(self._emit, choice))
         if place:
             place.leave()

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..api.body import load_json, validated
 from ..api.errors import FAILURES
 from . import asgi, prompt_batches
-from .access import key_name_of
+from .access import key_name_of, refuse_if_key_is_gone
 from .completions import COMPLETIONS
 from .health import EngineHealth
 from .metrics import Metrics
@@ -150,6 +150,7 @@ class _Request:
 
         try:
             await place.wait()
+            refuse_if_key_is_gone(scope)
             self._shared.health.raise_if_ended()
             await self._shared.app(scope, asgi.replaying(raw, self._disconnect), count_and_send)
         except asyncio.CancelledError:
