@@ -75,3 +75,13 @@ def chain(link):
     while link:
         yield link
         link = link.earlier
+
+
+def test_keys_that_are_added_later_share_one_bound_and_the_largest_store_gives_way():
+    store, owners = Store(105_000), [f"key-{number}" for number in range(20)]
+    put(store.of("modest"), "hers")
+    for owner in owners:
+        for number in range(30):
+            put(store.of(owner), str(number))
+    assert 7 * 105_000 < sum(store.of(owner).size for owner in [*owners, "modest"]) <= 8 * 105_000
+    assert has(store.of("modest"), "hers") and all(has(store.of(owner), "29") for owner in owners)

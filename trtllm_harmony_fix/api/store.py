@@ -11,7 +11,8 @@ from ..harmony.history import Entry
 from .errors import BadRequest
 
 logger = logging.getLogger(__name__)
-MAX_BYTES = 64 << 20
+MAX_BYTES = 64 << 20  # for one owner
+_FULL_STORES = 8  # all owners together may hold this many times what one may
 _LARGEST_SHARE = 1 / 8  # the share of the store that one request may add to it
 _OVERHEAD = 300  # bytes for an entry or a response, beyond its text
 
@@ -71,11 +72,15 @@ class Store:
         self._responses: collections.OrderedDict[str, _StoredResponse] = collections.OrderedDict()
         self._response_of_item: dict[str, str] = {}
         self._lock = threading.RLock()
-        self._of_owner: dict[str, Store] = collections.defaultdict(lambda: Store(max_bytes))
+        self._of_owner = {"": self}
 
     def of(self, owner: str) -> "Store":
-        """This owner's store. Each owner has a full-sized one, so that none can read or evict another's responses."""
-        return self._of_owner[owner] if owner else self
+        """This owner's store. No owner can read another's responses, or push another below an even share."""
+        with self._lock:
+            if owner not in self._of_owner:
+                store = self._of_owner[owner] = Store(self._max_bytes)
+                store._of_owner, store._lock = self._of_owner, self._lock
+            return self._of_owner[owner]
 
     def __contains__(self, response_id: str) -> bool:
         return response_id in self._responses
@@ -95,8 +100,7 @@ class Store:
             self._responses[response_id] = stored
             self._response_of_item |= dict.fromkeys(items, response_id)
             self.size += stored.size
-            while self.size > self._max_bytes:
-                self.delete(next(iter(self._responses)))
+            self._make_room()
         return True
 
     def body(self, response_id: str) -> str:
@@ -118,6 +122,15 @@ class Store:
                 del self._response_of_item[item_id]
             self.size -= stored.size
             self._release(stored.link)
+
+    def _make_room(self) -> None:
+        """Keeps this store within its size, and all stores within theirs, however many keys are added later."""
+        while self.size > self._max_bytes:
+            self.delete(next(iter(self._responses)))
+        stores = self._of_owner.values()
+        while sum(store.size for store in stores) > _FULL_STORES * self._max_bytes:
+            largest = max(stores, key=lambda store: store.size)
+            largest.delete(next(iter(largest._responses)))
 
     def _use(self, response_id: str, *, is_previous: bool = False) -> _StoredResponse:
         with self._lock:

@@ -8,7 +8,7 @@ from typing import Any
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp
 
-from ..api.store import MAX_BYTES, Store
+from ..api.store import Store
 from ..base.catalogue import FEATURES, Fit
 from ..base.checkpoint import at_revision, is_gpt_oss
 from ..base.keys import KeyRing
@@ -45,7 +45,6 @@ from .watchdog import Watchdog
 from .workers import Workers
 
 logger = logging.getLogger(__name__)
-_BYTES_OF_ALL_STORES = 8 * MAX_BYTES
 
 
 def add_middleware(process: Process, keys: KeyRing, server: Upstream) -> None:
@@ -105,7 +104,7 @@ def add_middleware(process: Process, keys: KeyRing, server: Upstream) -> None:
         status=status,
         service=Service(backend, rules, metrics, recorder, read_ahead, queue) if backend else None,
         routes=[route for switch, route in ROUTE_OF_SWITCH.items() if backend and plan.is_on(switch)],
-        store=_store(server, len(keys.current()), facts) if backend else None,
+        store=_store(server, facts) if backend else None,
         guard=guard,
         health=health,
         queue=queue,
@@ -174,13 +173,13 @@ def _may_be_gpt_oss(server: Upstream) -> bool:
     return not name or is_gpt_oss(at_revision(name, getattr(args, "revision", None)))
 
 
-def _store(server: Upstream, keys: int, facts: EngineFacts) -> Store | None:
+def _store(server: Upstream, facts: EngineFacts) -> Store | None:
     if os.environ.get("TRTLLM_RESPONSES_API_DISABLE_STORE") or facts.front_ends > 1:
         return None
     # Upstream's own store is also off with postprocess workers, which are no obstacle to ours.
     if server.stores_responses is False and not server.llm.args.num_postprocess_workers:
         return None
-    return Store(min(MAX_BYTES, _BYTES_OF_ALL_STORES // max(keys, 1)))
+    return Store()
 
 
 def _separate_upstreams_store(server: Upstream, process: Process) -> None:
