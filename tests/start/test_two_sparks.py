@@ -197,13 +197,15 @@ def test_the_exported_command_starts_one_rank_on_each_machine_and_sends_no_secre
 @needs(programs=["docker-compose"])
 def test_compose_and_systemd_carry_the_same_start(tmp_path):
     (tmp_path / "c.yml").write_text(harmony("recipe", "export", RECIPE, "--as", "compose").stdout)
-    printed = subprocess.check_output(["docker-compose", "-f", tmp_path / "c.yml", "config"], text=True)
+    # Compose would fill in the variables that the export passes through, and the rig sets some of them.
+    bare = {"PATH": os.environ["PATH"]}
+    printed = subprocess.check_output(["docker-compose", "-f", tmp_path / "c.yml", "config"], env=bare, text=True)
     (service,) = yaml.safe_load(printed.replace("$$", "$"))["services"].values()
     script, unit = (harmony("recipe", "export", RECIPE, "--as", kind).stdout for kind in ("docker", "systemd"))
     assert script.rstrip().endswith(shlex.join(service["command"]))
     assert service["environment"]["OMPI_MCA_rmaps_ppr_n_pernode"] == "1"
     for name, value in service["environment"].items():
-        assert not value or name == "HF_TOKEN" or (f"{name}={value}" in unit and value in script)
+        assert not value or (f"{name}={value}" in unit and value in script)
 
 
 # The server's side of a start, on upstream's real session, loader and queue. `mpi_rank` stands for the GPU's worker.
