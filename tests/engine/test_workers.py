@@ -91,7 +91,8 @@ def test_hooks_that_change_the_batch_are_on_every_rank_or_on_none(tmp_path, bare
 def test_a_rank_whose_own_kernel_cannot_be_repaired_stops_the_start(tmp_path, own):
     env = kernels.host_with_kernel(tmp_path, own(kernels.mha()), STANDIN_LAUNCH="siblings")
     other = kernels.host_with_kernel(tmp_path / "other", kernels.with_another_hash(kernels.mha()))
-    stopped = pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)rank 0 on \S+ has not repaired")
+    # The message names whichever rank reports first.
+    stopped = pytest.raises(RuntimeError, match=r"exit status 1(?s:.*)rank [01] on \S+ has not repaired")
     with hosts.siblings(tmp_path, env | {"PYTHONPATH": other["PYTHONPATH"]}), stopped:
         hosts.serve("B", "--tp_size", "2", env=env).__enter__()
 
