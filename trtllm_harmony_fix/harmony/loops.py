@@ -35,7 +35,7 @@ def repeated_phrase(message: OpenMessage) -> str:
 def is_in_body(message: OpenMessage, phrase: str, tools: ToolSet) -> bool:
     """Whether, in a message with no <|message|>, the phrase repeats in JSON or an answer and not in the header."""
     _, brace, rest = message.text.partition("{")
-    if brace and (json := JsonPrefix()).extend(brace + rest) and json.is_open:
+    if brace and _is_open_json(brace + rest):
         return True
     header, _ = message.split(tools, ends_in_call=False)
     has_words = not all(map(is_header_word, re.findall(r"\w[\w=.]*", phrase)))
@@ -53,5 +53,10 @@ def repeats_past_json(body: str) -> bool:
     before, tail = body[:cut], body[cut:]
     if tail.find(tail[: len(tail) - len(tail) // _MIN_REPEATS], 1) < 0:
         return False
-    is_still_json = (json := JsonPrefix()).extend(before) and json.is_open
-    return not is_still_json and json_text.skeleton(body).rstrip() != json_text.skeleton(before).rstrip()
+    return not _is_open_json(before) and json_text.skeleton(body).rstrip() != json_text.skeleton(before).rstrip()
+
+
+def _is_open_json(text: str) -> bool:
+    """Whether the text is the start of a JSON object that has neither ended nor broken."""
+    json = JsonPrefix()
+    return json.extend(text) and json.is_open
